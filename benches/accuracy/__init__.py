@@ -1,0 +1,1 @@
+"""Loss on real tables, beside the usual alternatives."""

@@ -1,0 +1,26 @@
+//! Borrowing NumPy arrays.
+
+use ndarray::{ArrayView, Dimension};
+use numpy::{Element, PyReadonlyArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+/// The values in C order. rust-numpy's own `as_slice` would also accept Fortran order.
+pub fn slice<'a, T: Element, D: Dimension>(
+    array: &'a PyReadonlyArray<'_, T, D>,
+) -> PyResult<&'a [T]> {
+    if !(array.is_c_contiguous() && array.is_aligned()) {
+        return Err(PyValueError::new_err(
+            "the native core needs aligned arrays in C order",
+        ));
+    }
+    Ok(array.as_slice()?)
+}
+
+/// As [`slice`], with the shape.
+pub fn view<'a, T: Element, D: Dimension>(
+    array: &'a PyReadonlyArray<'_, T, D>,
+) -> PyResult<ArrayView<'a, T, D>> {
+    slice(array)?;
+    Ok(array.as_array())
+}

@@ -1,0 +1,38 @@
+//! The Python extension module: one submodule for each family of kernels.
+
+mod als;
+mod arrays;
+mod call;
+mod clusterwise;
+mod cobra;
+mod kmeans;
+mod ranks;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _consensio_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    add_family(module, "als", als::register)?;
+    add_family(module, "clusterwise", clusterwise::register)?;
+    add_family(module, "cobra", cobra::register)?;
+    add_family(module, "kmeans", kmeans::register)?;
+    add_family(module, "ranks", ranks::register)
+}
+
+fn add_family(
+    parent: &Bound<'_, PyModule>,
+    name: &str,
+    register: fn(&Bound<'_, PyModule>) -> PyResult<()>,
+) -> PyResult<()> {
+    let path = format!("consensio._consensio_native.{name}");
+    let family = PyModule::new(parent.py(), &path)?;
+    register(&family)?;
+    // `import` finds an extension's submodules only here.
+    parent
+        .py()
+        .import("sys")?
+        .getattr("modules")?
+        .set_item(path, &family)?;
+    parent.add(name, family)
+}

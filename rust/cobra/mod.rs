@@ -1,0 +1,1 @@
+//! Kernel-weighted sums over reference rows.

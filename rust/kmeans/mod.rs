@@ -1,0 +1,1 @@
+//! Bregman k-means.

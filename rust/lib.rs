@@ -1,0 +1,14 @@
+//! The native core of `consensio`. Only `bindings` knows of Python.
+//!
+//! Imports run one way: `bindings`, the algorithms, `numeric` and `runtime`, `error`.
+
+pub mod als;
+pub mod clusterwise;
+pub mod cobra;
+pub mod error;
+pub mod kmeans;
+pub mod numeric;
+pub mod runtime;
+
+#[cfg(feature = "python")]
+mod bindings;

@@ -1,0 +1,86 @@
+//! Many small positive-definite systems at once, one per SIMD lane.
+//!
+//! A matrix is its lower triangle, row after row.
+
+use fearless_simd::prelude::*;
+
+/// The length of a triangle of `size` rows, which is also where row `size` starts.
+#[inline(always)]
+pub const fn triangle(size: usize) -> usize {
+    size * (size + 1) / 2
+}
+
+/// Overwrites `matrix` with its Cholesky factor, the diagonal inverted.
+///
+/// Returns a bit for each lane whose matrix is not positive definite to working precision. A bad
+/// pivot's unknown is left out of the system, so that lane's solution stays finite.
+#[inline(always)]
+pub fn factor<S: Simd>(simd: S, matrix: &mut [S::f64s], size: usize) -> u64 {
+    let zero = S::f64s::splat(simd, 0.0);
+    let mut failed = 0;
+    for i in 0..size {
+        let (above, row) = matrix[..triangle(i + 1)].split_at_mut(triangle(i));
+        let mut pivot = row[i];
+        for j in 0..i {
+            let earlier = &above[triangle(j)..triangle(j + 1)];
+            let mut value = row[j];
+            for (&ours, &theirs) in row[..j].iter().zip(earlier) {
+                value = (-ours).mul_add(theirs, value);
+            }
+            row[j] = value * earlier[j];
+            pivot = (-row[j]).mul_add(row[j], pivot);
+        }
+        let sound = pivot.simd_gt(row[i] * 1e-14);
+        failed |= (!sound).to_bitmask();
+        row[i] = sound.select(pivot.sqrt().recip(), zero);
+    }
+    failed
+}
+
+/// Overwrites `values`, a right-hand side, with the solution. `factor` comes from [`factor`].
+#[inline(always)]
+pub fn solve<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
+    for i in 0..values.len() {
+        let row = &factor[triangle(i)..triangle(i + 1)];
+        let mut value = values[i];
+        for (&entry, &known) in row.iter().zip(&values[..i]) {
+            value = (-entry).mul_add(known, value);
+        }
+        values[i] = value * row[i];
+    }
+    for i in (0..values.len()).rev() {
+        let row = &factor[triangle(i)..triangle(i + 1)];
+        let known = values[i] * row[i];
+        values[i] = known;
+        for (value, &entry) in values[..i].iter_mut().zip(row) {
+            *value = (-entry).mul_add(known, *value);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::dispatch;
+
+    use super::*;
+    use crate::numeric::simd::available_levels;
+
+    fn check<S: Simd>(simd: S) {
+        // Lane 1 is singular; the others solve to (1, 2, 3).
+        let sound = [4.0, 2.0, 5.0, 1.0, 3.0, 6.0];
+        let entry = |value| S::f64s::from_fn(simd, |lane| if lane == 1 { 1.0 } else { value });
+        let (mut matrix, mut values) = (sound.map(entry), [11.0, 21.0, 25.0].map(entry));
+        assert_eq!(factor(simd, &mut matrix, 3), 0b10);
+        solve::<S>(&matrix, &mut values);
+        for (value, expected) in values.iter().zip([1.0, 2.0, 3.0]) {
+            assert!((value[0] - expected).abs() < 1e-14 && value[1].is_finite());
+        }
+    }
+
+    #[test]
+    fn solves_each_lane_and_flags_the_singular_one() {
+        for level in available_levels() {
+            dispatch!(level, simd => check(simd));
+        }
+    }
+}

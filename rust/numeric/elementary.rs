@@ -1,0 +1,139 @@
+//! Vector exponential and logarithm.
+
+use std::f64::consts::{LN_2, LOG2_E, SQRT_2};
+
+use fearless_simd::prelude::*;
+
+/// Adding this leaves the nearest integer in the low bits of the sum.
+const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
+/// `LN_2` is this much short of the true value.
+const LN_2_ERROR: f64 = 2.319_046_813_846_299_6e-17;
+
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f64s, rising: [f64; N]) -> S::f64s {
+    let mut value = S::f64s::splat(simd, rising[N - 1]);
+    for i in (0..N - 1).rev() {
+        value = value.mul_add(x, rising[i]);
+    }
+    value
+}
+
+/// e to the `x`, within 1e-13 relatively. It is 0 below -708, and stays finite above 709.
+#[inline(always)]
+pub fn exp<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
+    const TAYLOR: [f64; 12] = {
+        let (mut terms, mut i) = ([1.0; 12], 1);
+        while i < terms.len() {
+            terms[i] = terms[i - 1] / i as f64;
+            i += 1;
+        }
+        terms
+    };
+    let bounded = x.max(-708.0).min(709.0);
+    let shifted = bounded.mul_add(LOG2_E, ROUNDER);
+    let doublings = shifted - ROUNDER;
+    let rest = doublings.mul_add(-LN_2_ERROR, doublings.mul_add(-LN_2, bounded));
+    let bits = polynomial(simd, rest, TAYLOR).to_bits() + (shifted.to_bits() << 52);
+    x.simd_lt(-708.0)
+        .select(S::f64s::splat(simd, 0.0), S::f64s::from_bits(bits))
+}
+
+/// ln(x / y), in parts that let a caller cancel the leading term exactly when x is near y.
+pub struct LogRatio<S: Simd> {
+    /// The power of two nearest to x / y.
+    pub doublings: S::f64s,
+    /// (x - y) / (x + y), after y has been doubled that many times.
+    pub contrast: S::f64s,
+    /// 2 atanh(contrast) - 2 contrast.
+    pub tail: S::f64s,
+}
+
+impl<S: Simd> LogRatio<S> {
+    /// Anything below the smallest normal number counts as that number.
+    #[inline(always)]
+    pub fn of(simd: S, x: S::f64s, y: S::f64s) -> Self {
+        const SERIES: [f64; 10] = {
+            let (mut terms, mut i) = ([0.0; 10], 0);
+            while i < terms.len() {
+                terms[i] = 2.0 / (2 * i + 3) as f64;
+                i += 1;
+            }
+            terms
+        };
+        let ((x, x_exponent), (y, y_exponent)) = (split::<S>(x), split::<S>(y));
+        let (above, below) = (x.simd_gt(y * SQRT_2), y.simd_gt(x * SQRT_2));
+        let doublings =
+            above.select(x_exponent + 1.0, x_exponent) - below.select(y_exponent + 1.0, y_exponent);
+        let (x, y) = (below.select(x + x, x), above.select(y + y, y));
+        let contrast = (x - y) / (x + y);
+        let square = contrast * contrast;
+        let tail = polynomial(simd, square, SERIES) * (square * contrast);
+        Self {
+            doublings,
+            contrast,
+            tail,
+        }
+    }
+
+    #[inline(always)]
+    pub fn value(&self) -> S::f64s {
+        self.doublings
+            .mul_add(LN_2, self.contrast.mul_add(2.0, self.tail))
+    }
+}
+
+/// The mantissa in [1, 2), and the exponent plus a constant.
+#[inline(always)]
+fn split<S: Simd>(x: S::f64s) -> (S::f64s, S::f64s) {
+    let bits = x.max(f64::MIN_POSITIVE).to_bits();
+    let mantissa = (bits & ((1 << 52) - 1)) | 1_f64.to_bits();
+    (
+        S::f64s::from_bits(mantissa),
+        S::f64s::from_bits((bits >> 52) | ROUNDER.to_bits()),
+    )
+}
+
+/// The natural logarithm of a positive, finite `x`.
+#[inline(always)]
+pub fn ln<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
+    LogRatio::of(simd, x, S::f64s::splat(simd, 1.0)).value()
+}
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::dispatch;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::numeric::simd::available_levels;
+
+    fn both<S: Simd>(simd: S, x: f64) -> (f64, f64) {
+        let x = S::f64s::splat(simd, x);
+        (exp(simd, x)[0], ln(simd, x)[0])
+    }
+
+    proptest! {
+        #[test]
+        fn match_the_standard_library(power in -700.0..700.0_f64, shrink in 0..12) {
+            let power = power / 4_f64.powi(shrink);
+            let value = power.exp();
+            for level in available_levels() {
+                let (exp, _) = dispatch!(level, simd => both(simd, power));
+                let (_, ln) = dispatch!(level, simd => both(simd, value));
+                prop_assert!((exp / value - 1.0).abs() < 1e-13);
+                prop_assert!((ln - value.ln()).abs() <= 1e-15 * power.abs());
+            }
+        }
+    }
+
+    #[test]
+    fn exp_is_exact_at_its_ends() {
+        for level in available_levels() {
+            assert_eq!(dispatch!(level, simd => both(simd, 0.0)).0, 1.0);
+            assert_eq!(
+                dispatch!(level, simd => both(simd, f64::NEG_INFINITY)).0,
+                0.0
+            );
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! One pass: tasks run on any thread, and their results merge in task order.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use fearless_simd::Level;
+
+use super::pool;
+use crate::error::{Error, Result};
+
+/// Below this many multiply-adds, waking a worker costs more than it saves.
+const WORTH_THREADS: usize = 1 << 20;
+/// How long the calling thread waits awake for the last task; sleeping adds tens of microseconds.
+const SPIN: Duration = Duration::from_micros(200);
+
+/// What a kernel may use: a SIMD level, some threads, and a way to learn that it should stop.
+///
+/// It is not `Sync`, which keeps every outer loop on the calling thread, the only one that can see
+/// Ctrl-C. Each task gets a one-thread `Runtime` of its own.
+#[derive(Clone, Copy)]
+pub struct Runtime<'a> {
+    pub level: Level,
+    threads: usize,
+    poll: &'a dyn Fn() -> Result<()>,
+}
+
+impl<'a> Runtime<'a> {
+    pub fn new(level: Level, threads: usize) -> Self {
+        Self {
+            level,
+            threads,
+            poll: &|| Ok(()),
+        }
+    }
+
+    /// Stops with the error of `poll`, which is called between tasks.
+    pub fn polling(self, poll: &'a dyn Fn() -> Result<()>) -> Self {
+        Self { poll, ..self }
+    }
+
+    /// Call this in any loop that can run for long outside a pass.
+    pub fn check_interrupt(&self) -> Result<()> {
+        (self.poll)()
+    }
+
+    /// Runs `work` on every task and hands the results to `merge` in task order.
+    ///
+    /// `cost` is the whole pass in multiply-adds, roughly. The first task in order to fail gives
+    /// the error. Tasks may carry disjoint `&mut` slices of an output.
+    pub fn reduce<T: Send, S: Send>(
+        &self,
+        tasks: impl Iterator<Item = T> + Send,
+        cost: usize,
+        work: impl Fn(&Runtime, T) -> Result<S> + Sync,
+        mut merge: impl FnMut(S),
+    ) -> Result<()> {
+        let alone = Runtime {
+            threads: 1,
+            ..*self
+        };
+        let queue = Mutex::new(tasks.enumerate());
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        // Erasing the closures' types keeps one copy of the machinery per result type.
+        let run_next = |runtime: &Runtime| next().map(|(index, task)| (index, work(runtime, task)));
+        if self.threads > 1 && cost >= WORTH_THREADS {
+            return self.share(&run_next, &mut merge);
+        }
+        while let Some((_, result)) = run_next(&alone) {
+            merge(result?);
+            self.check_interrupt()?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::reduce`], for tasks that write their own output.
+    pub fn for_each<T: Send>(
+        &self,
+        tasks: impl Iterator<Item = T> + Send,
+        cost: usize,
+        work: impl Fn(&Runtime, T) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.reduce(tasks, cost, work, |()| {})
+    }
+
+    /// As [`Self::reduce`], keeping every result.
+    pub fn map<T: Send, S: Send>(
+        &self,
+        tasks: impl Iterator<Item = T> + Send,
+        cost: usize,
+        work: impl Fn(&Runtime, T) -> Result<S> + Sync,
+    ) -> Result<Vec<S>> {
+        let mut results = Vec::new();
+        self.reduce(tasks, cost, work, |result| results.push(result))?;
+        Ok(results)
+    }
+
+    fn share<S: Send>(&self, run_next: &RunNext<S>, merge: &mut dyn FnMut(S)) -> Result<()> {
+        let (level, n_workers) = (self.level, self.threads - 1);
+        let failed = AtomicBool::new(false);
+        let still_wanted = || {
+            if failed.load(Relaxed) {
+                Err(Error::Abandoned)
+            } else {
+                Ok(())
+            }
+        };
+        pool::with_workers(n_workers)?.in_place_scope(|scope| {
+            // The bound keeps unmerged results from piling up in memory.
+            let (sender, receiver) = mpsc::sync_channel(8 * n_workers);
+            for _ in 0..n_workers {
+                let sender = sender.clone();
+                scope.spawn(move |_| {
+                    let runtime = Runtime::new(level, 1).polling(&still_wanted);
+                    while let Some(done) = run_next(&runtime) {
+                        if sender.send(done).is_err() {
+                            break;
+                        }
+                    }
+                });
+            }
+            drop(sender);
+            let outcome = self.work_and_merge(run_next, receiver, merge);
+            failed.store(outcome.is_err(), Relaxed);
+            outcome
+        })
+    }
+
+    /// The calling thread's share of a pass: it takes tasks too, and does all the merging.
+    fn work_and_merge<S>(
+        &self,
+        run_next: &RunNext<S>,
+        from_workers: Receiver<Done<S>>,
+        merge: &mut dyn FnMut(S),
+    ) -> Result<()> {
+        let (mut early, mut due) = (BTreeMap::new(), 0);
+        let mut accept = |(index, result): Done<S>| -> Result<()> {
+            early.insert(index, result);
+            while let Some(result) = early.remove(&due) {
+                merge(result?);
+                due += 1;
+            }
+            Ok(())
+        };
+        while let Some((index, result)) = run_next(&Runtime {
+            threads: 1,
+            ..*self
+        }) {
+            if let Err(interrupt @ Error::Caller(_)) = result {
+                return Err(interrupt);
+            }
+            accept((index, result))?;
+            from_workers.try_iter().try_for_each(&mut accept)?;
+            self.check_interrupt()?;
+        }
+        let idle_since = Instant::now();
+        loop {
+            let patience = if idle_since.elapsed() < SPIN { 0 } else { 20 };
+            match from_workers.recv_timeout(Duration::from_millis(patience)) {
+                Ok(done) => accept(done)?,
+                Err(RecvTimeoutError::Timeout) => self.check_interrupt()?,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+        }
+    }
+}
+
+/// A task's position and its result.
+type Done<S> = (usize, Result<S>);
+/// Takes the next task, if any is left, and runs it.
+type RunNext<'a, S> = dyn Fn(&Runtime) -> Option<Done<S>> + Sync + 'a;
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::thread;
+
+    use super::*;
+
+    fn on(threads: usize) -> Runtime<'static> {
+        Runtime::new(Level::new(), threads)
+    }
+
+    #[test]
+    fn results_merge_in_order_however_long_tasks_take() {
+        for threads in [1, 2, 5] {
+            let order = on(threads).map(0..60_u64, usize::MAX, |_, task| {
+                thread::sleep(Duration::from_micros(task * 7919 % 500));
+                Ok(task)
+            });
+            assert_eq!(order.unwrap(), (0..60).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn only_large_passes_leave_the_calling_thread() {
+        let threads_used = |cost| {
+            let ids = on(3).map(0..30, cost, |_, _| {
+                thread::sleep(Duration::from_millis(2));
+                Ok(thread::current().id())
+            });
+            ids.unwrap()
+                .into_iter()
+                .collect::<std::collections::HashSet<_>>()
+                .len()
+        };
+        assert_eq!(threads_used(10), 1);
+        assert!(threads_used(usize::MAX) > 1);
+    }
+
+    #[test]
+    fn the_first_failure_in_order_is_reported() {
+        let outcome = on(4).for_each(0..100, usize::MAX, |_, task| match task {
+            ..7 => Ok(()),
+            _ => Err(Error::Invalid(task.to_string())),
+        });
+        assert_eq!(outcome.unwrap_err().to_string(), "7");
+    }
+
+    #[test]
+    fn an_interrupt_reaches_tasks_on_every_thread() {
+        let started = AtomicUsize::new(0);
+        let poll = || match started.load(Relaxed) {
+            ..3 => Ok(()),
+            _ => Err(Error::Caller("stop".into())),
+        };
+        let outcome = on(3)
+            .polling(&poll)
+            .for_each(0..1000, usize::MAX, |runtime, _| {
+                started.fetch_add(1, Relaxed);
+                loop {
+                    runtime.check_interrupt()?;
+                }
+            });
+        assert_eq!(outcome.unwrap_err().to_string(), "stop");
+        assert_eq!(started.into_inner(), 3);
+    }
+}

@@ -1,0 +1,50 @@
+//! Worker threads that survive `fork`.
+//!
+//! Rayon's global pool hangs in a forked child, whose workers no longer exist. Ours is keyed by
+//! process id. It also belongs to the calling thread, so there is no lock for a child to inherit
+//! and no caller queues behind another.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::Result;
+
+struct Owned {
+    process: u32,
+    pool: Rc<ThreadPool>,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // Shutting down would take locks that the parent's workers may have held.
+            std::mem::forget(Rc::clone(&self.pool));
+        }
+    }
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Owned>> = const { RefCell::new(None) };
+}
+
+pub fn with_workers(n_workers: usize) -> Result<Rc<ThreadPool>> {
+    let process = std::process::id();
+    CURRENT.with_borrow_mut(|current| match current {
+        Some(owned)
+            if owned.process == process && owned.pool.current_num_threads() == n_workers =>
+        {
+            Ok(Rc::clone(&owned.pool))
+        }
+        _ => {
+            let builder = ThreadPoolBuilder::new().thread_name(|i| format!("consensio-{i}"));
+            let pool = Rc::new(builder.num_threads(n_workers).build()?);
+            *current = Some(Owned {
+                process,
+                pool: Rc::clone(&pool),
+            });
+            Ok(pool)
+        }
+    })
+}
