@@ -1,0 +1,5 @@
+"""Combine models by where they agree."""
+
+from consensio._consensio_native import __version__
+
+__all__ = ["__version__"]

@@ -1,0 +1,3 @@
+from . import ranks as ranks
+
+__version__: str

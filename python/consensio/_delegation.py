@@ -1,0 +1,85 @@
+"""Fitting and asking scikit-learn estimators that the user chose."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from consensio._validation import draw_seed
+
+
+def seeded_splitter(splitter: Any, random: np.random.RandomState) -> Any:
+    """A copy of an unseeded, shuffling splitter with a seed; any other as it is."""
+    if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
+        splitter = copy.copy(splitter)
+        splitter.random_state = draw_seed(random)
+    return splitter
+
+
+def seeded_clone(estimator: Any, random: np.random.RandomState) -> Any:
+    """A clone in which everything random that had no seed has one."""
+    estimator = clone(estimator, safe=False)
+    if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "get_params"):
+        return estimator
+    seeds = {}
+    for name, value in sorted(estimator.get_params().items()):
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            seeds[name] = draw_seed(random)
+        elif hasattr(value, "get_n_splits"):
+            seeds[name] = seeded_splitter(value, random)
+    return estimator.set_params(**seeds) if seeds else estimator
+
+
+def fit_arguments(
+    estimator: Any, weights: np.ndarray | None, groups: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """The keywords that bring weights, and groups if it has a use for them, to its `fit`."""
+    given = {"sample_weight": weights, "groups": groups}
+    arguments = {name: value for name, value in given.items() if value is not None}
+    if not arguments:
+        return {}
+    if get_config()["enable_metadata_routing"]:
+        routing = get_routing_for_object(estimator)
+        if not isinstance(routing, MetadataRequest):
+            wanted = {"sample_weight", *routing.consumes("fit", arguments)}
+            return {name: value for name, value in arguments.items() if name in wanted}
+        declined = {name for name, request in routing.fit.requests.items() if request is False}
+        arguments = {name: value for name, value in arguments.items() if name not in declined}
+    elif isinstance(estimator, Pipeline):
+        step, last = estimator.steps[-1]
+        return {f"{step}__{k}": v for k, v in fit_arguments(last, weights, groups).items()}
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    # A search takes groups among its keywords, and hands them to its splitter.
+    if not (has_fit_parameter(estimator, "groups") or hasattr(estimator, "error_score")):
+        arguments.pop("groups", None)
+    if "sample_weight" in arguments and not (
+        takes_any or has_fit_parameter(estimator, "sample_weight")
+    ):
+        raise ValueError(
+            f"{type(estimator).__name__} takes no sample_weight. Replace it, or fit without weights."
+        )
+    return arguments
+
+
+def class_probabilities(classifier: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """Its probabilities over all of `classes`; one that has none is sure of its labels."""
+    known = np.asarray(getattr(classifier, "classes_", classes))
+    if not np.array_equal(known, classes) and not set(known.tolist()) <= set(classes.tolist()):
+        raise ValueError(
+            f"it knows the classes {known.tolist()}, but y has {classes.tolist()}. Fit it on the "
+            "same labels."
+        )
+    if not hasattr(classifier, "predict_proba"):
+        return (np.reshape(classifier.predict(X), (-1, 1)) == classes).astype(float)
+    own = np.asarray(classifier.predict_proba(X))
+    probabilities = np.zeros((len(own), len(classes)))
+    probabilities[:, np.searchsorted(classes, known)] = own
+    return probabilities

@@ -1,0 +1,53 @@
+"""What every estimator shares: a versioned saved state, and fits that are all or nothing."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sklearn.base import BaseEstimator
+
+FORMAT_VERSION = 1
+_FORMAT_KEY = "_consensio_format"
+
+_Self = TypeVar("_Self", bound=BaseEstimator)
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Estimator(BaseEstimator):
+    """A scikit-learn estimator whose saved state says which format it is in."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), _FORMAT_KEY: FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop(_FORMAT_KEY)
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format {version}, and this release of "
+                f"consensio reads formats up to {FORMAT_VERSION}. Upgrade consensio to open it."
+            )
+        super().__setstate__(state)
+
+
+def atomic_fit(
+    fit: Callable[Concatenate[_Self, _Arguments], _Result],
+) -> Callable[Concatenate[_Self, _Arguments], _Result]:
+    """Start `fit` with no fitted attributes, and put everything back if it fails."""
+
+    @functools.wraps(fit)
+    def guarded(self: _Self, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        state = vars(self)
+        before = dict(state)
+        try:
+            for name in before:
+                if name.endswith("_"):
+                    del state[name]
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            state.clear()
+            state.update(before)
+            raise
+
+    return guarded

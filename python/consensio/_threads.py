@@ -1,0 +1,102 @@
+"""How many threads the native core, and BLAS beside it, may use."""
+
+import contextlib
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import joblib
+import threadpoolctl
+
+from consensio._consensio_native import __version__
+
+# No pass has work for more, and a mistyped limit must not exhaust the process.
+_MOST_THREADS = 256
+
+_limit: int | None = None
+_alone = contextvars.ContextVar("consensio_alone", default=False)
+
+
+def thread_count() -> int:
+    """The size of the native pool, for a call made now."""
+    return 1 if _alone.get() else min(_limit or _default_count(), _MOST_THREADS)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep this Python thread's native calls on it, leaving other Python threads as they are."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
+def _default_count() -> int:
+    for variable in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS"):
+        # OpenMP takes a list, with one entry for each level of nesting.
+        value = os.environ.get(variable, "").partition(",")[0].strip()
+        if value.isdecimal() and int(value) > 0:
+            return int(value)
+    return _usable_cores(os.getpid())
+
+
+@functools.cache
+def _usable_cores(process: int) -> int:
+    """Cached for each process, because joblib reads the container's quota from disk."""
+    return joblib.cpu_count()
+
+
+class _Controller(threadpoolctl.LibController):
+    user_api = internal_api = "consensio"
+    filename_prefixes = ("_consensio_native",)
+
+    def get_num_threads(self) -> int:
+        return _limit or _default_count()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        global _limit
+        # threadpoolctl lifts a limit by setting the old value, which must not become a limit.
+        _limit = None if num_threads == _default_count() else max(int(num_threads), 1)
+
+    def get_version(self) -> str:
+        return __version__
+
+
+threadpoolctl.register(_Controller)
+
+
+class _SerialBlas(contextlib.ContextDecorator):
+    """Holds BLAS to one thread, where its sums round alike, while any Python thread is inside."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._limiter: Any = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    @functools.cached_property
+    def _libraries(self) -> threadpoolctl.ThreadpoolController:
+        return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limiter = self._libraries.limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limiter.restore_original_limits()
+
+
+serial_blas = _SerialBlas()

@@ -1,0 +1,182 @@
+"""Checks of parameters and data, with messages that name the cause and the cure."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.validation import validate_data
+
+
+def check_choice(name: str, value: Any, options: Collection[Any]) -> None:
+    if not (isinstance(value, str | None) and value in options):
+        raise ValueError(f"{name}={value!r} is unknown. Use one of {list(options)}.")
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
+    """A whole number from `low` to `high`."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (whole and low <= value <= high):
+        raise ValueError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+    return int(value)
+
+
+def check_number(
+    name: str, value: Any, low: float = 0.0, high: float = math.inf, *, above: bool = False
+) -> float:
+    """A finite number from `low` (or `above` it) to `high`."""
+    finite = isinstance(value, numbers.Real) and math.isfinite(value)
+    if not (finite and (low < value if above else low <= value) and value <= high):
+        start = f"above {low:g}" if above else f"of at least {low:g}"
+        end = f" and at most {high:g}" if high < math.inf else ""
+        raise ValueError(f"{name} must be a finite number {start}{end}, not {value!r}.")
+    return float(value)
+
+
+def draw_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def as_native(values: Any, dtype: Any = np.float64) -> np.ndarray:
+    """`values` as the native core takes them, copied only if they must be."""
+    return np.require(values, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+
+
+def count_rows(X: Any) -> int:
+    try:
+        return X.shape[0] if hasattr(X, "shape") else len(X)
+    except (TypeError, IndexError):
+        raise TypeError(f"Expected rows of data, got a {type(X).__name__}.") from None
+
+
+def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
+    """Record the number and names of the columns of `X`, or check them against the record."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not reset and isinstance(frame, nw.DataFrame) and hasattr(estimator, "feature_names_in_"):
+        fitted = list(estimator.feature_names_in_)
+        if frame.columns != fitted and set(frame.columns) == set(fitted):
+            moved = [name for name, due in zip(frame.columns, fitted, strict=True) if name != due]
+            # The first two lines are scikit-learn's, which does not name the columns.
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                "Feature names must be in the same order as they were in fit.\n"
+                f"Columns {moved} have moved. Select them in the order of feature_names_in_."
+            )
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether one object is None, NaN, NaT or pandas' NA."""
+    differs = value != value
+    return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def find_missing(values: np.ndarray) -> np.ndarray:
+    if values.dtype == object:
+        return np.vectorize(is_missing, otypes=[bool])(values)
+    return values != values
+
+
+def _read_column(name: str, values: Any, n_rows: int) -> np.ndarray:
+    if values is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    column = np.asarray(values)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column_or_1d(column, warn=name == "y")
+    if column.ndim != 1:
+        raise ValueError(
+            f"{name} should be a 1d array, one value a row, not of shape {column.shape}."
+        )
+    if len(column) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {name} has {len(column)} values for {n_rows} "
+            "rows. Give one value a row."
+        )
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real.")
+    if (missing := find_missing(column)).any():
+        raise ValueError(
+            f"Input {name} contains NaN or a missing value, first in row {missing.argmax()}. "
+            "Drop those rows or fill them in."
+        )
+    return column
+
+
+def _read_numbers(name: str, values: Any, n_rows: int) -> np.ndarray:
+    column = _read_column(name, values, n_rows)
+    if column.dtype.kind in "mM":
+        raise ValueError(f"{name} holds times. Convert them to numbers, such as days.")
+    try:
+        column = as_native(column)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numeric ({error}).") from None
+    return check_array(column, ensure_2d=False, input_name=name)
+
+
+def read_target(y: Any, n_rows: int) -> np.ndarray:
+    """A regression target, as finite float64."""
+    return _read_numbers("y", y, n_rows)
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Sample weights as float64, or None if there are none."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = _read_numbers("sample_weight", sample_weight, n_rows)
+    if weights.min() < 0:
+        raise ValueError(
+            f"sample_weight is negative in row {weights.argmin()}. Use 0 to drop a row."
+        )
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
+    if not 1e-100 <= weights.max() <= 1e100:
+        raise ValueError(
+            f"The largest sample_weight is {weights.max():g}, outside 1e-100 to 1e100. "
+            "Divide the weights by their mean."
+        )
+    return weights
+
+
+def _number_distinct(name: str, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return np.unique(column, return_inverse=True)
+    except TypeError:
+        kinds = sorted({type(value).__name__ for value in column})
+        raise ValueError(f"{name} mixes the types {kinds}. Convert it to one type.") from None
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """Groups numbered from 0, or None if there are none."""
+    if groups is None:
+        return None
+    return _number_distinct("groups", _read_column("groups", groups, n_rows))[1]
+
+
+def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's position among them."""
+    classes, codes = _number_distinct("y", _read_column("y", y, n_rows))
+    if classes.dtype == object and all(isinstance(c, numbers.Real | np.bool_) for c in classes):
+        classes = np.array(classes.tolist())
+    if classes.dtype.kind == "f":
+        check_array(classes, ensure_2d=False, input_name="y")
+    fractional = classes.dtype.kind == "f" and bool((classes != classes.round()).any())
+    mostly_unique = len(classes) > max(20, n_rows / 2)
+    mostly_rare = len(classes) > 100 and np.median(np.bincount(codes)) < 5
+    if fractional or mostly_unique or mostly_rare:
+        raise ValueError(
+            f"Unknown label type: continuous. y has {len(classes)} distinct values in {n_rows} rows "
+            "and looks like a regression target. Use a regressor, or give class labels."
+        )
+    return classes, codes

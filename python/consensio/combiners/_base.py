@@ -1,0 +1,242 @@
+"""The protocol that every combiner follows, and the checks that they share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from consensio import _validation
+from consensio._estimator import Estimator, atomic_fit
+from consensio._threads import serial_blas
+from consensio.combiners import _predictions
+
+REGRESSION, CLASSIFICATION = "regression", "classification"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Checked training data. Its arrays may be the user's own: copy what you keep."""
+
+    predictions: np.ndarray
+    #: float64, or each row's position in `classes_`.
+    y: np.ndarray
+    #: Ones if the user gave none.
+    weights: np.ndarray
+    #: Numbered from 0.
+    groups: np.ndarray | None
+    #: As given, one row for each row of predictions.
+    inputs: Any
+    #: 0 for regression.
+    n_classes: int
+
+    @property
+    def targets(self) -> np.ndarray:
+        """`y`, one-hot for classes."""
+        return np.eye(self.n_classes)[self.y] if self.n_classes else self.y
+
+    @property
+    def mean_target(self) -> np.ndarray:
+        """The weighted mean of `y`, or the class frequencies."""
+        shares = self.weights / self.weights.sum()
+        return np.bincount(self.y, shares, self.n_classes) if self.n_classes else shares @ self.y
+
+
+class Combiner(Estimator, ABC):
+    """Subclasses write `_fit` and `_predict`; one for both tasks has a `task` parameter."""
+
+    _tasks: ClassVar[tuple[str, ...]] = (REGRESSION, CLASSIFICATION)
+    _allows_missing: ClassVar[bool] = False
+    #: Whether two classes arrive as (rows, experts), the second's probabilities, to save memory.
+    _binary_as_matrix: ClassVar[bool] = False
+
+    # scikit-learn would take a first argument that is not called X for metadata.
+    __metadata_request__fit: ClassVar = {"predictions": UNUSED}
+    __metadata_request__predict: ClassVar = {"predictions": UNUSED}
+    __metadata_request__predict_proba: ClassVar = {"predictions": UNUSED}
+    __metadata_request__score: ClassVar = {"predictions": UNUSED}
+
+    @abstractmethod
+    def _fit(self, sample: Sample) -> np.ndarray | None:
+        """Learn from `sample`.
+
+        A regressor flexible enough to memorise rows returns its leave-one-out predictions for them
+        (NaN where it made none), on which an ensemble calibrates its intervals.
+        """
+
+    @abstractmethod
+    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        """Values of shape (rows,), or probabilities of shape (rows, classes)."""
+
+    @atomic_fit
+    def fit(
+        self,
+        predictions: Any,
+        y: Any,
+        *,
+        inputs: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        classes: Any = None,
+    ) -> Self:
+        """Learn to combine predictions that were made on rows the experts had not seen.
+
+        Parameters
+        ----------
+        predictions : array-like of shape (rows, experts) or (rows, experts, classes)
+            Classes are in sorted order. NaN means that an expert gave no answer.
+        y : array-like of shape (rows,)
+        inputs : table, optional
+            What the experts were given, for the combiners that use it.
+        sample_weight, groups : array-like of shape (rows,), optional
+        classes : array-like, optional
+            Every class, needed only if `y` lacks one.
+        """
+        self._fit_held_out(predictions, y, inputs, sample_weight, groups, classes)
+        return self
+
+    @serial_blas
+    def _fit_held_out(self, *training: Any) -> np.ndarray | None:
+        return self._fit(self._read_sample(*training))
+
+    def predict(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+        """The combined value, or the likeliest class, for each row."""
+        combined = self._predict(self._read_query(predictions, inputs), inputs)
+        return combined if self.task_ == REGRESSION else self.classes_[combined.argmax(axis=1)]
+
+    @available_if(lambda self: self._known_task() != REGRESSION)
+    def predict_proba(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+        """The combined probabilities, of shape (rows, classes)."""
+        return self._predict(self._read_query(predictions, inputs), inputs)
+
+    def score(
+        self, predictions: Any, y: Any, *, inputs: Any = None, sample_weight: Any = None
+    ) -> float:
+        """R² for regression, accuracy for classes."""
+        predicted = self.predict(predictions, inputs=inputs)
+        metric = r2_score if self.task_ == REGRESSION else accuracy_score
+        return float(metric(y, predicted, sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = self._allows_missing
+        if self._known_task() == REGRESSION:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        elif self._known_task() == CLASSIFICATION:
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+            tags.input_tags.three_d_array = True
+        return tags
+
+    def _known_task(self) -> str:
+        if len(self._tasks) == 1:
+            return self._tasks[0]
+        return getattr(self, "task_", self.task)
+
+    def _choose_task(self, values: np.ndarray, y: Any) -> str:
+        task = self._known_task()
+        _validation.check_choice("task", task, ("auto", *self._tasks))
+        if task != "auto":
+            return task
+        if values.ndim == 3:
+            return CLASSIFICATION
+        if _could_be_labels(y, len(values)):
+            raise ValueError(
+                "With (rows, experts) predictions and a y that is two-valued or not numeric, the "
+                "task is ambiguous. Pass task='classification' or task='regression'."
+            )
+        return REGRESSION
+
+    def _read_sample(
+        self, predictions: Any, y: Any, inputs: Any, sample_weight: Any, groups: Any, classes: Any
+    ) -> Sample:
+        """Check the training data, and set `task_`, `classes_` and `n_features_in_`."""
+        values = _predictions.read_array(predictions)
+        n_rows, n_classes = len(values), 0
+        self.task_ = self._choose_task(values, y)
+        if self.task_ == REGRESSION:
+            target = _validation.read_target(y, n_rows)
+        else:
+            self.classes_, target = _read_classes(y, classes, n_rows)
+            n_classes = len(self.classes_)
+        _validation.check_columns(self, predictions if values.ndim == 2 else values, reset=True)
+        weights = _validation.read_weights(sample_weight, n_rows)
+        return Sample(
+            self._read_values(values, inputs),
+            target,
+            np.ones(n_rows) if weights is None else weights,
+            _validation.read_groups(groups, n_rows),
+            inputs,
+            n_classes,
+        )
+
+    def _read_query(self, predictions: Any, inputs: Any = None) -> np.ndarray:
+        """Check further predictions against those of `fit`."""
+        check_is_fitted(self, "task_")
+        values = _predictions.read_array(predictions)
+        if values.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"These predictions come from {values.shape[1]} experts, but {type(self).__name__} "
+                f"was fitted on {self.n_features_in_} experts. Pass the same ones, in the same order."
+            )
+        if values.ndim == 2 and (values is not predictions or hasattr(self, "feature_names_in_")):
+            _validation.check_columns(self, predictions, reset=False)
+        return self._read_values(values, inputs)
+
+    def _read_values(self, values: np.ndarray, inputs: Any) -> np.ndarray:
+        if inputs is not None and _validation.count_rows(inputs) != len(values):
+            raise ValueError(
+                f"inputs has {_validation.count_rows(inputs)} rows and predictions has "
+                f"{len(values)}. They must describe the same rows."
+            )
+        if self.task_ == CLASSIFICATION:
+            values = self._read_probabilities(values)
+        elif values.ndim == 2:
+            values = _predictions.as_numbers(values)
+        else:
+            raise ValueError(
+                f"For regression, predictions have shape (rows, experts), not {values.shape}."
+            )
+        if not self._allows_missing and np.isnan(values.min()):
+            raise ValueError(
+                f"Predictions contain NaN, {_predictions.first_cell(np.isnan(values))}, and "
+                f"{type(self).__name__} cannot use missing answers. Mean can, and for classes so "
+                "can Vote, CFEnsemble and FactorPool."
+            )
+        return values
+
+    def _read_probabilities(self, values: np.ndarray) -> np.ndarray:
+        values = _predictions.check_probabilities(_predictions.as_numbers(values))
+        n_classes = values.shape[2] if values.ndim == 3 else 2
+        if n_classes != len(self.classes_):
+            raise ValueError(
+                f"Predictions of shape {values.shape} are probabilities of {n_classes} classes, but "
+                f"y has {len(self.classes_)}: {self.classes_.tolist()}. Pass (rows, experts, "
+                "classes), and give fit every class as `classes` if y lacks one."
+            )
+        if self._binary_as_matrix and n_classes == 2:
+            return values if values.ndim == 2 else _validation.as_native(values[:, :, 1])
+        return _predictions.with_class_axis(values)
+
+
+def _could_be_labels(y: Any, n_rows: int) -> bool:
+    if any(isinstance(value, str | bytes) for value in np.ravel(y)[:1]):
+        return True
+    target = _validation.read_target(y, n_rows)
+    low, high = target.min(), target.max()
+    return bool(low < high and ((target == low) | (target == high)).all())
+
+
+def _read_classes(y: Any, classes: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    seen, codes = _validation.read_labels(y, n_rows)
+    if classes is None:
+        return seen, codes
+    classes = np.unique(classes)
+    if not np.isin(seen, classes).all():
+        raise ValueError(f"y has the classes {seen.tolist()}, but `classes` is {classes.tolist()}.")
+    return classes, np.searchsorted(classes, seen)[codes]
