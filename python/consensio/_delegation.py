@@ -37,6 +37,11 @@ def seeded_clone(estimator: Any, random: np.random.RandomState) -> Any:
     return estimator.set_params(**seeds) if seeds else estimator
 
 
+def fit_accepts(estimator: Any, keyword: str) -> bool:
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
 def fit_arguments(
     estimator: Any, weights: np.ndarray | None, groups: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
@@ -55,16 +60,12 @@ def fit_arguments(
     elif isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
         return {f"{step}__{k}": v for k, v in fit_arguments(last, weights, groups).items()}
-    parameters = inspect.signature(estimator.fit).parameters.values()
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     # A search takes groups among its keywords, and hands them to its splitter.
     if not (has_fit_parameter(estimator, "groups") or hasattr(estimator, "error_score")):
         arguments.pop("groups", None)
-    if "sample_weight" in arguments and not (
-        takes_any or has_fit_parameter(estimator, "sample_weight")
-    ):
+    if "sample_weight" in arguments and not fit_accepts(estimator, "sample_weight"):
         raise ValueError(
-            f"{type(estimator).__name__} takes no sample_weight. Replace it, or fit without weights."
+            f"{type(estimator).__name__} takes no sample_weight. Replace it, or drop the weights."
         )
     return arguments
 

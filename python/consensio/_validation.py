@@ -7,7 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import validate_data
 
@@ -73,6 +73,12 @@ def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
                 f"Columns {moved} have moved. Select them in the order of feature_names_in_."
             )
     validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def check_input_features(estimator: BaseEstimator, input_features: Any) -> None:
+    """Check the argument of `get_feature_names_out` against the columns of `fit`."""
+    if input_features is not None:
+        OneToOneFeatureMixin.get_feature_names_out(estimator, input_features)
 
 
 def is_missing(value: Any) -> bool:

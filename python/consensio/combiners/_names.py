@@ -1,0 +1,20 @@
+"""The names that an ensemble's `combiner` parameter takes."""
+
+from consensio._validation import check_choice
+from consensio.combiners._base import Combiner
+from consensio.combiners._fixed import Mean, Vote
+from consensio.combiners._linear import LogPool, WeightedMean
+from consensio.combiners._stacking import Stacking
+
+BY_NAME: dict[str, type[Combiner]] = {
+    "mean": Mean,
+    "weighted_mean": WeightedMean,
+    "vote": Vote,
+    "log_pool": LogPool,
+    "stacking": Stacking,
+}
+
+
+def named_combiner(name: str) -> Combiner:
+    check_choice("combiner", name, BY_NAME)
+    return BY_NAME[name]()
