@@ -6,8 +6,6 @@ use fearless_simd::prelude::*;
 
 /// Adding this leaves the nearest integer in the low bits of the sum.
 const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
-/// `LN_2` is this much short of the true value.
-const LN_2_ERROR: f64 = 2.319_046_813_846_299_6e-17;
 
 #[inline(always)]
 fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f64s, rising: [f64; N]) -> S::f64s {
@@ -18,22 +16,27 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f64s, rising: [f64; N]) ->
     value
 }
 
-/// e to the `x`, within 1e-13 relatively. It is 0 below -708, and stays finite above 709.
+/// e to the `x`, within 2e-13 relatively. It is 0 below -708, and stays finite above 709.
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
-    const TAYLOR: [f64; 12] = {
-        let (mut terms, mut i) = ([1.0; 12], 1);
-        while i < terms.len() {
-            terms[i] = terms[i - 1] / i as f64;
-            i += 1;
-        }
-        terms
-    };
-    let bounded = x.max(-708.0).min(709.0);
+    // The polynomial through (0, 1) of least relative error for |rest| <= ln(2) / 2.
+    const MINIMAX: [f64; 10] = [
+        1.0,
+        0.9999999999999132,
+        0.4999999999960994,
+        0.16666666667746788,
+        0.041666666985424095,
+        0.008333333007542732,
+        0.0013888808148540906,
+        0.00019841603263485207,
+        2.488201797091481e-05,
+        2.747676764018775e-06,
+    ];
+    let bounded = x.min(709.0);
     let shifted = bounded.mul_add(LOG2_E, ROUNDER);
     let doublings = shifted - ROUNDER;
-    let rest = doublings.mul_add(-LN_2_ERROR, doublings.mul_add(-LN_2, bounded));
-    let bits = polynomial(simd, rest, TAYLOR).to_bits() + (shifted.to_bits() << 52);
+    let rest = doublings.mul_add(-LN_2, bounded);
+    let bits = polynomial(simd, rest, MINIMAX).to_bits() + (shifted.to_bits() << 52);
     x.simd_lt(-708.0)
         .select(S::f64s::splat(simd, 0.0), S::f64s::from_bits(bits))
 }
@@ -120,7 +123,7 @@ mod tests {
             for level in available_levels() {
                 let (exp, _) = dispatch!(level, simd => both(simd, power));
                 let (_, ln) = dispatch!(level, simd => both(simd, value));
-                prop_assert!((exp / value - 1.0).abs() < 1e-13);
+                prop_assert!((exp / value - 1.0).abs() < 2e-13);
                 prop_assert!((ln - value.ln()).abs() <= 1e-15 * power.abs());
             }
         }

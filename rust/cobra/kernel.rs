@@ -1,0 +1,180 @@
+//! Kernels: from a scaled distance to a weight, and the slope of that weight.
+
+use std::f64::consts::LN_2;
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::tile::{Tile, VECTORS, pow, splat};
+use crate::error::{Error, Result, require};
+use crate::numeric::elementary::{exp, ln};
+
+/// The square of anything smaller could be subnormal, which is a hundred times slower.
+const NEGLIGIBLE: f64 = 1e-140;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernel {
+    /// exp(-t)
+    Gaussian,
+    /// exp(-t^power)
+    Exponential(f64),
+    /// cosh(t)^-power
+    ReverseCosh(f64),
+    /// 1 / (1 + t)
+    Cauchy,
+    /// max(1 - t, 0)^degree
+    Polynomial(u8),
+    /// 1 where t is below the threshold
+    Window(f64),
+}
+
+impl Kernel {
+    /// `parameter` is the kernel's power or threshold, if it has one.
+    pub fn named(name: &str, parameter: f64) -> Result<Self> {
+        require(
+            parameter > 0.0 && parameter.is_finite(),
+            "a kernel's parameter must be positive and finite",
+        )?;
+        Ok(match name {
+            "gaussian" => Self::Gaussian,
+            "exponential" if parameter == 1.0 => Self::Gaussian,
+            "exponential" => Self::Exponential(parameter),
+            "reverse_cosh" => Self::ReverseCosh(parameter),
+            "cauchy" => Self::Cauchy,
+            "epanechnikov" => Self::Polynomial(1),
+            "biweight" => Self::Polynomial(2),
+            "triweight" => Self::Polynomial(3),
+            "cobra" => Self::Window(parameter),
+            _ => return Err(Error::Invalid(format!("unknown kernel {name:?}"))),
+        })
+    }
+
+    /// Whether weights are exp(shift - exponent), the shift being the least exponent so far.
+    pub(super) fn is_shifted(self) -> bool {
+        matches!(
+            self,
+            Self::Gaussian | Self::Exponential(_) | Self::ReverseCosh(_)
+        )
+    }
+}
+
+/// Overwrites scaled distances with weights; an infinite distance gets none.
+///
+/// Lowers `shift` to the least exponent seen, and returns the factor by which earlier weights fade.
+#[simd]
+pub fn weigh<S: Simd>(
+    simd: S,
+    kernel: Kernel,
+    values: &mut [Tile<S>],
+    shift: &mut Tile<S>,
+) -> Tile<S> {
+    let (zero, one) = (S::f64s::splat(simd, 0.0), S::f64s::splat(simd, 1.0));
+    let flat = values.as_flattened_mut();
+    match kernel {
+        Kernel::Gaussian => {}
+        Kernel::Exponential(power) => {
+            for t in flat {
+                *t = pow(simd, *t, power);
+            }
+        }
+        Kernel::ReverseCosh(power) => {
+            for t in flat {
+                *t = (*t + (ln(simd, exp(simd, *t * -2.0) + 1.0) - LN_2)) * power;
+            }
+        }
+        Kernel::Cauchy => {
+            for t in flat {
+                *t = (*t + 1.0).recip();
+            }
+        }
+        Kernel::Polynomial(degree) => {
+            for t in flat {
+                *t = integer_power::<S>(one, (one - *t).max(zero), degree);
+            }
+        }
+        Kernel::Window(threshold) => {
+            for t in flat {
+                *t = t.simd_lt(threshold).select(one, zero);
+            }
+        }
+    }
+    if kernel.is_shifted() {
+        exponentiate(simd, values, shift)
+    } else {
+        splat(simd, 1.0)
+    }
+}
+
+#[inline(always)]
+fn integer_power<S: Simd>(factor: S::f64s, base: S::f64s, degree: u8) -> S::f64s {
+    match degree {
+        0 => factor,
+        1 => factor * base,
+        2 => factor * base * base,
+        _ => factor * base * base * base,
+    }
+}
+
+#[inline(always)]
+fn exponentiate<S: Simd>(simd: S, exponents: &mut [Tile<S>], shift: &mut Tile<S>) -> Tile<S> {
+    let mut least = *shift;
+    for tile in exponents.iter() {
+        for v in 0..VECTORS {
+            least[v] = least[v].min(tile[v]);
+        }
+    }
+    for tile in exponents {
+        for v in 0..VECTORS {
+            tile[v] = exp(simd, least[v] - tile[v]);
+        }
+    }
+    let mut fade = least;
+    for v in 0..VECTORS {
+        fade[v] = exp(simd, least[v] - shift[v]);
+    }
+    *shift = least;
+    fade
+}
+
+/// Turns Gaussian weights into those of twice the bandwidth.
+#[inline(always)]
+pub fn square<S: Simd>(simd: S, weights: &mut [Tile<S>]) {
+    let zero = S::f64s::splat(simd, 0.0);
+    for weight in weights.as_flattened_mut() {
+        let kept = weight.simd_gt(NEGLIGIBLE).select(*weight, zero);
+        *weight = kept * kept;
+    }
+}
+
+/// Overwrites scaled distances with the kernel's slope there, given their `weights`.
+#[simd]
+pub fn differentiate<S: Simd>(
+    simd: S,
+    kernel: Kernel,
+    weights: &[Tile<S>],
+    values: &mut [Tile<S>],
+) {
+    let (zero, one) = (S::f64s::splat(simd, 0.0), S::f64s::splat(simd, 1.0));
+    for (t, &weight) in values
+        .as_flattened_mut()
+        .iter_mut()
+        .zip(weights.as_flattened())
+    {
+        let fall = match kernel {
+            Kernel::Gaussian => weight,
+            Kernel::Exponential(power) => {
+                weight * power * pow(simd, *t, power) / t.max(f64::MIN_POSITIVE)
+            }
+            Kernel::ReverseCosh(power) => {
+                let decay = exp(simd, *t * -2.0);
+                weight * power * (one - decay) / (one + decay)
+            }
+            Kernel::Cauchy => weight * weight,
+            Kernel::Polynomial(degree) => {
+                integer_power::<S>(one * f64::from(degree), one - *t, degree.saturating_sub(1))
+            }
+            Kernel::Window(_) => zero,
+        };
+        *t = weight.simd_gt(0.0).select(-fall, zero);
+    }
+}
