@@ -1,0 +1,7 @@
+"""Combiners that weigh held-out rows by how near their predictions lie."""
+
+from consensio.combiners._kernel._cobra import Cobra
+from consensio.combiners._kernel._local_stack import LocalStack
+from consensio.combiners._kernel._mixcobra import MixCobra
+
+__all__ = ["Cobra", "LocalStack", "MixCobra"]

@@ -1,0 +1,130 @@
+"""LocalStack's two kinds of stack, and the local correction that suits each.
+
+Both work on plain state, which `fit` returns: a dict with the stack's `weights` and `intercept`,
+and the `experts` that the kernel step looks at.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from consensio._consensio_native import cobra as native
+from consensio._threads import thread_count
+from consensio._validation import as_native
+from consensio.combiners._kernel import _axes
+from consensio.combiners._linear import fit_log_pool, floored_logs, least_squares, pool_logits
+
+Stack = dict[str, Any]
+
+# The local regression's cost grows as the square of this.
+_MOST_EXPERTS = 8
+# An expert this near to the stack, in standard deviations of the target, differs by rounding.
+_SAME = 1e-7
+
+
+def _leading_experts(stack_weights: np.ndarray, losses: np.ndarray) -> np.ndarray:
+    return np.sort(np.lexsort((losses, -stack_weights))[:_MOST_EXPERTS])
+
+
+class Regression:
+    """Non-negative least squares, corrected by a local ridge on the experts' differences from it."""
+
+    distance = "sqeuclidean"
+    prediction_bandwidths: tuple[float, ...] = (1.0, 4.0, 16.0)
+    input_bandwidths: tuple[float, ...] = (2.0, 5.0, 12.0)
+    penalties: tuple[float, ...] = (10.0, 50.0, 250.0)
+
+    def __init__(self, stack: Stack, predictions: np.ndarray) -> None:
+        self.stack, self.predictions = stack, predictions
+        self.offsets = np.einsum("nm,m->n", predictions - stack["center"], stack["weights"])
+        self.stacked = stack["center"] + self.offsets
+
+    @classmethod
+    def fit(cls, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Stack:
+        center, unit = _axes.center_and_spread(y, weights)
+        design = predictions - center
+        # Columns of one size keep a wild expert from drowning the others in rounding.
+        sizes = np.maximum(design.max(axis=0), -design.min(axis=0))
+        sizes[sizes == 0] = 1.0
+        unit = float(unit or sizes.max())
+        design /= sizes
+        slopes = least_squares(design, (y - center) / unit, weights, positive=True) * unit / sizes
+        errors = np.einsum("n,nm->m", weights / weights.sum(), np.abs(predictions - y[:, None]))
+        stack = {
+            "center": float(center),
+            "unit": unit,
+            "weights": slopes,
+            "intercept": float(center * (1 - slopes.sum())),
+            "experts": _leading_experts(slopes, errors),
+        }
+        differences = cls(stack, predictions).differences(slice(None))
+        size = np.hypot(*_axes.center_and_spread(differences, weights))
+        varies = size > _SAME * unit
+        varies[size.argmax()] = True
+        size = np.maximum(size, _SAME * unit)
+        return stack | {"features": _axes.fit_axes(differences, 0.0, size, varies)}
+
+    def differences(self, rows: Any) -> np.ndarray:
+        chosen = self.predictions[rows][:, self.stack["experts"]]
+        return chosen - self.stack["center"] - self.offsets[rows, None]
+
+    def features(self, rows: Any) -> np.ndarray:
+        """Each has mean square 1, so one penalty suits all."""
+        placed = _axes.place(self.stack["features"], self.differences(rows))
+        return as_native(np.column_stack([np.ones(len(placed)), placed]))
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        return self.offsets[rows]
+
+    def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+        features = self.features(rows)
+        residuals = (y - self.stack["center"] - self.offsets[rows]) / self.stack["unit"]
+        first, second = np.tril_indices(features.shape[1])
+        return np.hstack([features[:, first] * features[:, second], features * residuals[:, None]])
+
+    def corrected(self, rows: Any, sums: np.ndarray, penalty: float) -> np.ndarray:
+        features = self.features(rows)
+        ridge = np.full((1, features.shape[1]), penalty)
+        correction = native.local_ridge(as_native(sums), features, ridge, thread_count())
+        return self.stacked[rows] + self.stack["unit"] * correction[:, 0]
+
+    def row_losses(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return ((predicted - y) / self.stack["unit"]) ** 2
+
+
+class Classification:
+    """The log pool, corrected by one damped Newton step on the neighbours' residuals."""
+
+    distance = "euclidean"
+    prediction_bandwidths: tuple[float, ...] = (2.0, 4.0, 8.0, 16.0, 32.0)
+    input_bandwidths: tuple[float, ...] = ()
+    penalties: tuple[float, ...] = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+
+    def __init__(self, stack: Stack, predictions: np.ndarray) -> None:
+        self.logits = pool_logits(floored_logs(predictions), stack["weights"], stack["intercept"])
+        self.stacked = special.softmax(self.logits, axis=1)
+
+    @classmethod
+    def fit(cls, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Stack:
+        logs = floored_logs(predictions)
+        pool, intercept = fit_log_pool(logs, y, weights)
+        experts = _leading_experts(pool, -weights @ logs[np.arange(len(y)), :, y])
+        return {"weights": pool, "intercept": intercept, "experts": experts}
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        return special.log_softmax(self.logits[rows], axis=1)
+
+    def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+        pooled = self.stacked[rows]
+        truth = y[:, None] == np.arange(pooled.shape[1])
+        return np.hstack([truth - pooled, 4 * pooled * (1 - pooled)])
+
+    def corrected(self, rows: Any, sums: np.ndarray, penalty: float) -> np.ndarray:
+        residuals, curvature = np.hsplit(sums, 2)
+        # Two classes move their logits apart, so each takes half the step.
+        gain = 2 if residuals.shape[1] == 2 else 4
+        return special.softmax(self.logits[rows] + gain * residuals / (curvature + penalty), axis=1)
+
+    def row_losses(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -np.log(np.maximum(predicted[np.arange(len(y)), y], 1e-300))

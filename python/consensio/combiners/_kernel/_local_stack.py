@@ -1,0 +1,187 @@
+"""A stack, and a kernel that corrects what it gets wrong nearby."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils import gen_batches
+
+from consensio._table import encoder_if_table
+from consensio.combiners._base import REGRESSION, Sample
+from consensio.combiners._kernel import _axes
+from consensio.combiners._kernel._base import KernelCombiner
+from consensio.combiners._kernel._corrections import Classification, Regression
+from consensio.combiners._kernel._pairs import GAUSSIAN, terms_over
+from consensio.combiners._kernel._reference import TrainingRows, subsample
+from consensio.combiners._kernel._trials import Trial, held_out_trials, scatter
+
+_MOST_INPUTS = 24
+# Scales and relevance settle long before this many rows.
+_SCALE_ROWS = 10_000
+_N_WEIGHTINGS = 100
+_BATCH = 8192
+
+
+class LocalStack(KernelCombiner):
+    """Stacking with non-negative weights, plus a correction from the nearby held-out rows.
+
+    For regression the stack is non-negative least squares, and the correction a local ridge
+    regression of its residuals. Rows are near by their predictions or, if `inputs` is a table, by
+    their relevant inputs. For classes the stack is the log pool, and the correction shifts its
+    logits. Several kernels and penalties compete with no correction at all on leave-one-out loss,
+    and the winners are averaged.
+
+    Parameters
+    ----------
+    max_reference : int or None, default=4096
+        More training rows than this are replaced by this many k-means centres. None stays exact.
+    task : {"auto", "regression", "classification"}, default="auto"
+        "auto" goes by the number of axes of the predictions.
+    random_state : int, RandomState or None, default=0
+        Seeds the choice among corrections, and the compression.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (experts,)
+        The experts' weights in the stack.
+    intercept_ : float or ndarray of shape (classes,)
+    correction_share_ : float
+        The share of the average that is corrected; 0 is the plain stack.
+    n_reference_ : int
+        The rows or centres that each prediction visits.
+
+    Examples
+    --------
+    One expert is right below zero and the other above it, which no fixed weights can express.
+
+    >>> import numpy as np
+    >>> from consensio.combiners import LocalStack, WeightedMean
+    >>> random = np.random.default_rng(0)
+    >>> y, noise = random.uniform(-3, 3, 1000), random.normal(size=1000)
+    >>> predictions = np.column_stack([y + noise * (y > 0), y + noise * (y < 0)])
+    >>> for combiner in WeightedMean(), LocalStack():
+    ...     combiner = combiner.fit(predictions[:800], y[:800])
+    ...     print(round(combiner.score(predictions[800:], y[800:]), 2))
+    0.92
+    0.98
+    """
+
+    def __init__(
+        self, *, max_reference: int | None = 4096, task: str = "auto", random_state: Any = 0
+    ) -> None:
+        self.max_reference = max_reference
+        self.task = task
+        self.random_state = random_state
+
+    @property
+    def _kind(self) -> type[Regression] | type[Classification]:
+        return Regression if self.task_ == REGRESSION else Classification
+
+    def _fit(self, sample: Sample) -> np.ndarray | None:
+        random, max_reference = self._random(), self._max_reference()
+        live = slice(None) if sample.weights.all() else sample.weights > 0
+        self._stack = self._kind.fit(sample.predictions[live], sample.y[live], sample.weights[live])
+        self.weights_, self.intercept_ = self._stack["weights"], self._stack["intercept"]
+        stack = self._kind(self._stack, sample.predictions)
+        training = TrainingRows(
+            self._fit_points(sample, stack, random),
+            # The penalties count rows, so a typical row must weigh 1.
+            sample.weights / sample.weights[live].mean(),
+            lambda rows: stack.payload(rows, sample.y[rows]),
+        ).compressed(max_reference, random)
+        trials = held_out_trials(training, sample, None, self._terms, self._kernel, random)
+        held_out = self._elect(trials, sample, stack, random)
+        self._keep_reference(training, sample, random)
+        return None if held_out is None else scatter(trials, held_out, len(sample.y))
+
+    def _fit_points(
+        self, sample: Sample, stack: Regression | Classification, random: np.random.Generator
+    ) -> np.ndarray:
+        """Scale each distance to a mean of 1 over pairs, and list the candidate kernels."""
+        rows = subsample(np.flatnonzero(sample.weights), _SCALE_ROWS, random)
+        weights, chosen = sample.weights[rows], self._chosen(sample.predictions)
+        shares = np.full(chosen.shape[1], 1 / chosen.shape[1])
+        self._prediction_axes = _axes.common_axes(chosen[rows], weights, chosen[rows[0]], shares)
+        blocks = [_axes.place(self._prediction_axes, chosen)]
+        grids = [stack.prediction_bandwidths]
+        self._encoder = encoder_if_table(sample.inputs) if stack.input_bandwidths else None
+        if self._encoder is not None:
+            inputs, scores = self._encoder.transform(sample.inputs), [stack.scores(rows)]
+            self._input_axes = _axes.fit_rank_axes(inputs[rows], scores, weights, _MOST_INPUTS)
+            blocks.append(_axes.place_ranks(self._input_axes, inputs))
+            grids.append(stack.input_bandwidths)
+        self._terms, self._kernel = terms_over(blocks, stack.distance), GAUSSIAN
+        units = np.eye(len(blocks))
+        if stack.distance == "euclidean":
+            others = random.permutation(rows)
+            means = [np.linalg.norm(b[rows] - b[others], axis=1).mean() or 1.0 for b in blocks]
+            units /= means
+        self._bandwidths = np.vstack([np.outer(*both) for both in zip(grids, units, strict=True)])
+        return np.hstack(blocks)
+
+    def _chosen(self, predictions: np.ndarray) -> np.ndarray:
+        chosen = predictions[:, self._stack["experts"]]
+        # The first of two classes says nothing that the second does not.
+        return chosen[:, :, 1] if chosen.shape[2:] == (2,) else chosen.reshape(len(chosen), -1)
+
+    def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        points = _axes.place(self._prediction_axes, self._chosen(predictions))
+        if self._encoder is None:
+            return points
+        if inputs is None:
+            raise ValueError("This LocalStack was fitted with inputs, so pass inputs= here too.")
+        ranks = _axes.place_ranks(self._input_axes, self._encoder.transform(inputs))
+        return np.hstack([points, ranks])
+
+    def _elect(
+        self,
+        trials: list[Trial],
+        sample: Sample,
+        stack: Regression | Classification,
+        random: np.random.Generator,
+    ) -> np.ndarray | None:
+        """Give each correction the share of random row weightings under which it wins.
+
+        Returns the held-out predictions of their average, for regression.
+        """
+        rows = np.concatenate([trial.rows for trial in trials])
+        sums = np.concatenate([trial.pairs.at(self._bandwidths).sums() for trial in trials])
+        penalties = np.array(stack.penalties)
+
+        def candidates() -> Iterator[np.ndarray]:
+            yield stack.stacked[rows]
+            for kernel, penalty in np.ndindex(len(self._bandwidths), len(penalties)):
+                yield stack.corrected(rows, sums[:, kernel], penalties[penalty])
+
+        losses = np.array([stack.row_losses(each, sample.y[rows]) for each in candidates()])
+        losses *= sample.weights[rows] / sample.weights.max()
+        winners = (losses @ random.exponential(size=(len(rows), _N_WEIGHTINGS))).argmin(axis=0)
+        votes = np.bincount(winners, minlength=len(losses))[1:].reshape(-1, len(penalties))
+        # With no correction, the best of the kernels still says which rows are near.
+        support = votes.sum(axis=1)
+        if not support.any():
+            support[losses[1:].sum(axis=1).argmin() // len(penalties)] = 1
+        kept = support > 0
+        self._bandwidths, self._votes = self._bandwidths[kept], votes[kept] / _N_WEIGHTINGS
+        self._penalties, self._shares = penalties, (support[kept] / support.sum()).tolist()
+        self.correction_share_ = int(votes.sum()) / _N_WEIGHTINGS
+        return None if sample.n_classes else self._average(stack, rows, sums[:, kept])
+
+    def _average(
+        self, stack: Regression | Classification, rows: Any, sums: np.ndarray
+    ) -> np.ndarray:
+        plain = stack.stacked[rows]
+        average = plain.copy()
+        for kernel, penalty in zip(*self._votes.nonzero(), strict=True):
+            corrected = stack.corrected(rows, sums[:, kernel], self._penalties[penalty])
+            average += self._votes[kernel, penalty] * (corrected - plain)
+        return average if self.task_ == REGRESSION else average.clip(0, 1)
+
+    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        points, stack = self._points(predictions, inputs), self._kind(self._stack, predictions)
+        if not self.correction_share_:
+            return stack.stacked
+        batches = gen_batches(len(points), _BATCH)
+        return np.concatenate(
+            [self._average(stack, rows, self._pairs_at(points[rows]).sums()) for rows in batches]
+        )

@@ -1,0 +1,191 @@
+"""Fitting, tuning and predicting with a kernel-weighted mean: the body of Cobra and MixCobra."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from consensio._consensio_native import cobra as native
+from consensio._threads import thread_count
+from consensio._validation import as_native, check_choice, check_number
+from consensio.combiners._base import CLASSIFICATION, Sample
+from consensio.combiners._kernel import _axes
+from consensio.combiners._kernel._base import KernelCombiner
+from consensio.combiners._kernel._losses import MeanLoss, OwnLoss, named_loss
+from consensio.combiners._kernel._objective import Objective, weighted_means
+from consensio.combiners._kernel._options import DISTANCES, read_kernel, read_term
+from consensio.combiners._kernel._reference import TrainingRows, subsample
+from consensio.combiners._kernel._search import Search, search
+from consensio.combiners._kernel._trials import Trial, held_out_trials, scatter
+from consensio.combiners._linear import least_squares
+
+# The stack only sets the experts' scales, which this many values pin down.
+_MOST_STACKED = 200_000
+# Huber's choice, in standard deviations of normal errors, and their median absolute size.
+_HUBER_DELTA, _MEDIAN_NORMAL_ERROR = 1.345, 0.6745
+
+
+class Smoother(KernelCombiner):
+    """Subclasses have Cobra's parameters, and say which distances there are and what they name."""
+
+    @abstractmethod
+    def _given_bandwidths(self) -> dict[str, np.ndarray | None]:
+        """For each term, its parameter's name and the values that the user gave."""
+
+    @abstractmethod
+    def _record(self, found: Search, losses: np.ndarray) -> None:
+        """Set the public attributes of the search, whose `losses` are now in the user's unit."""
+
+    def _fit(self, sample: Sample) -> np.ndarray | None:
+        random = self._random()
+        self._fit_space(sample, random)
+        training = self._training_rows(sample).compressed(self._max_reference(), random)
+        trials = held_out_trials(training, sample, self.cv, self._terms, self._kernel, random)
+        objective = self._tune(trials, sample)
+        self._keep_reference(training, sample, random)
+        if sample.n_classes:
+            return None
+        held_out = self._restore(objective.means(self._bandwidths)[:, 0, 0])
+        return scatter(trials, held_out, len(sample.y))
+
+    def _fit_space(self, sample: Sample, random: np.random.Generator) -> None:
+        """Check the parameters, and fix the units of the target and of the distances."""
+        check_choice("distance", self.distance, DISTANCES)
+        check_choice("scale", self.scale, ["weighted", "spread", None])
+        check_choice("search", self.search, ["grid", "gradient"])
+        self._kernel = read_kernel(self.kernel, self.kernel_power, self.threshold)
+        if self.search == "gradient" and self.kernel == "cobra":
+            raise ValueError("kernel='cobra' is a step, which has no gradient. Use search='grid'.")
+        self._epsilon = check_number("epsilon", self.epsilon)
+        self._distance = self.distance
+        live = sample.weights > 0
+        weights, center, unit = sample.weights[live], 0.0, 0.0
+        self._neutral = sample.mean_target if sample.n_classes else np.zeros(1)
+        if not sample.n_classes:
+            center, unit = _axes.center_and_spread(sample.y[live], weights)
+        # A positive epsilon draws predictions toward zero, so zero must stay where it is.
+        self._origin = 0.0 if self._epsilon else float(center)
+        self._unit = float(unit or abs(center) or 1.0)
+        values = sample.predictions[live].reshape(len(weights), -1)
+        if self.distance == "hamming":
+            self._prediction_axes = None
+        elif self.scale is None:
+            self._prediction_axes = _axes.unscaled_axes(values)
+        else:
+            shares = np.repeat(self._expert_shares(sample, random), max(sample.n_classes, 1))
+            self._prediction_axes = _axes.common_axes(values, weights, center, shares)
+
+    def _expert_shares(self, sample: Sample, random: np.random.Generator) -> np.ndarray:
+        n_experts = self.n_features_in_
+        # An expert with no weight would always agree, so the agreement rule treats all alike.
+        if self.scale == "weighted" and self.distance != "agreement":
+            n_outputs = max(sample.n_classes, 1)
+            rows = subsample(np.flatnonzero(sample.weights), _MOST_STACKED // n_outputs, random)
+            mean = sample.mean_target
+            design = (sample.predictions[rows] - mean).swapaxes(1, -1).reshape(-1, n_experts)
+            truth = np.eye(n_outputs)[sample.y[rows]] if sample.n_classes else sample.y[rows]
+            weights = np.repeat(sample.weights[rows], n_outputs)
+            stack = least_squares(design, (truth - mean).ravel(), weights, positive=True)
+            if stack.any():
+                return stack / stack.sum()
+        return np.full(n_experts, 1 / n_experts)
+
+    def _blocks(self, predictions: np.ndarray, inputs: Any) -> list[tuple[np.ndarray, int]]:
+        """For each term, its scaled columns and how many of them an expert has."""
+        if self._prediction_axes is None:
+            return [(predictions.argmax(axis=2) if predictions.ndim == 3 else predictions, 1)]
+        scaled = _axes.place(self._prediction_axes, predictions.reshape(len(predictions), -1))
+        return [(scaled, len(self._neutral))]
+
+    def _join(self, blocks: list[tuple[np.ndarray, int]]) -> np.ndarray:
+        parts = [_axes.directions(b) if self._distance == "cosine" else b for b, _ in blocks]
+        return as_native(np.hstack(parts) if len(parts) > 1 else parts[0])
+
+    def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        return self._join(self._blocks(predictions, inputs))
+
+    def _training_rows(self, sample: Sample) -> TrainingRows:
+        """The sample as points with payloads. This also fixes the terms of the distance."""
+        blocks = self._blocks(sample.predictions, sample.inputs)
+        self._terms, start = [], 0
+        for block, width in blocks:
+            columns = range(start, start := start + self._join([(block[:1], width)]).shape[1])
+            term = read_term(self.distance, columns, width, self.minkowski_power, self.agreement)
+            self._terms.append(term)
+        return TrainingRows(
+            self._join(blocks),
+            sample.weights,
+            lambda rows: self._payload(sample.y[rows]),
+            discrete=self.distance == "hamming",
+        )
+
+    def _payload(self, y: np.ndarray) -> np.ndarray:
+        """A one, then the standardised target or the one-hot class."""
+        if self.task_ == CLASSIFICATION:
+            return np.column_stack([np.ones(len(y)), y[:, None] == np.arange(len(self._neutral))])
+        return np.column_stack([np.ones(len(y)), (y - self._origin) / self._unit])
+
+    def _restore(self, means: np.ndarray) -> np.ndarray:
+        if self.task_ == CLASSIFICATION:
+            return means.clip(0, 1)
+        return self._origin + self._unit * means[:, 0]
+
+    def _tune(self, trials: list[Trial], sample: Sample) -> Objective:
+        rows = np.concatenate([trial.rows for trial in trials])
+        y, weights = sample.y[rows], sample.weights[rows]
+        loss: MeanLoss | OwnLoss
+        if callable(self.loss):
+            truth = self.classes_[y] if sample.n_classes else y
+            loss, degree = OwnLoss(self.loss, truth, weights, self._restore), 0
+        else:
+            row_loss, degree = named_loss(self.loss, bool(sample.n_classes))
+            parameter = self._loss_parameter(sample, rows)
+            loss = MeanLoss(row_loss, parameter, self._payload(y)[:, 1:], weights / weights.sum())
+        objective = Objective(trials, loss, self._epsilon, self._neutral)
+        found = search(objective, self._given_bandwidths(), self.search)
+        self._bandwidths, self._shares = found.best[None].copy(), [1.0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            factor = np.float64(self._unit) ** degree
+            self._record(found, np.where(found.losses == 0, 0.0, found.losses * factor))
+        return objective
+
+    def _loss_parameter(self, sample: Sample, rows: np.ndarray) -> float:
+        if self.loss != "huber":
+            return check_number("quantile", self.quantile, 0, 1, above=True)
+        if self.huber_delta is not None:
+            return check_number("huber_delta", self.huber_delta, above=True) / self._unit
+        errors = np.abs(sample.predictions[rows] - sample.y[rows, None])
+        typical = np.median(errors, axis=0).min() / self._unit / _MEDIAN_NORMAL_ERROR
+        return _HUBER_DELTA * (typical or 1.0)
+
+    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        means = weighted_means(self._pairs(predictions, inputs), self._epsilon, self._neutral)
+        return self._restore(means[:, 0, 0])
+
+    @available_if(lambda self: self._known_task() != CLASSIFICATION)
+    def predict_quantiles(
+        self, predictions: Any, quantiles: Any = (0.05, 0.5, 0.95), *, inputs: Any = None
+    ) -> np.ndarray:
+        """Quantiles of the training targets under each row's kernel weights.
+
+        Parameters
+        ----------
+        predictions : array-like of shape (rows, experts)
+        quantiles : float or array-like of shape (levels,), default=(0.05, 0.5, 0.95)
+        inputs : table, optional
+
+        Returns
+        -------
+        ndarray of shape (rows, levels), or (rows,) for one number
+            The least target at which the running weight reaches each level.
+        """
+        levels = [check_number("quantiles", level, 0, 1) for level in np.ravel(quantiles).tolist()]
+        rising, positions = np.unique(levels, return_inverse=True)
+        check_is_fitted(self, "task_")
+        targets, mass = self._members["targets"], self._members["mass"]
+        order = np.argsort(targets, kind="stable")
+        pairs = self._member_pairs(predictions, inputs, order)
+        found = native.quantiles(pairs, self._shares, mass[order], rising.tolist(), thread_count())
+        return targets[order[found[:, positions.reshape(np.shape(quantiles))]]]
