@@ -16,6 +16,23 @@ pub const fn triangle(size: usize) -> usize {
 /// pivot's unknown is left out of the system, so that lane's solution stays finite.
 #[inline(always)]
 pub fn factor<S: Simd>(simd: S, matrix: &mut [S::f64s], size: usize) -> u64 {
+    factor_interleaved::<S, 1>(simd, matrix.as_chunks_mut().0, size)
+}
+
+/// Overwrites `values`, a right-hand side, with the solution. `factor` comes from [`factor`].
+#[inline(always)]
+pub fn solve<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
+    solve_interleaved::<S, 1>(factor.as_chunks().0, values.as_chunks_mut().0);
+}
+
+/// As [`factor`], for `N` vectors of systems. Each step waits for the one before, and the other
+/// vectors' work fills that wait.
+#[inline(always)]
+pub fn factor_interleaved<S: Simd, const N: usize>(
+    simd: S,
+    matrix: &mut [[S::f64s; N]],
+    size: usize,
+) -> u64 {
     let zero = S::f64s::splat(simd, 0.0);
     let mut failed = 0;
     for i in 0..size {
@@ -24,37 +41,61 @@ pub fn factor<S: Simd>(simd: S, matrix: &mut [S::f64s], size: usize) -> u64 {
         for j in 0..i {
             let earlier = &above[triangle(j)..triangle(j + 1)];
             let mut value = row[j];
-            for (&ours, &theirs) in row[..j].iter().zip(earlier) {
-                value = (-ours).mul_add(theirs, value);
+            for (ours, theirs) in row[..j].iter().zip(earlier) {
+                subtract_product::<S, N>(&mut value, ours, theirs);
             }
-            row[j] = value * earlier[j];
-            pivot = (-row[j]).mul_add(row[j], pivot);
+            row[j] = product::<S, N>(value, &earlier[j]);
+            subtract_product::<S, N>(&mut pivot, &row[j], &row[j]);
         }
-        let sound = pivot.simd_gt(row[i] * 1e-14);
-        failed |= (!sound).to_bitmask();
-        row[i] = sound.select(pivot.sqrt().recip(), zero);
+        for (n, diagonal) in row[i].iter_mut().enumerate() {
+            let sound = pivot[n].simd_gt(*diagonal * 1e-14);
+            failed |= (!sound).to_bitmask() << (n * S::f64s::LEN);
+            *diagonal = sound.select(pivot[n].sqrt().recip(), zero);
+        }
     }
     failed
 }
 
-/// Overwrites `values`, a right-hand side, with the solution. `factor` comes from [`factor`].
+/// As [`solve`], with a factor from [`factor_interleaved`].
 #[inline(always)]
-pub fn solve<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
+pub fn solve_interleaved<S: Simd, const N: usize>(
+    factor: &[[S::f64s; N]],
+    values: &mut [[S::f64s; N]],
+) {
     for i in 0..values.len() {
         let row = &factor[triangle(i)..triangle(i + 1)];
         let mut value = values[i];
-        for (&entry, &known) in row.iter().zip(&values[..i]) {
-            value = (-entry).mul_add(known, value);
+        for (entry, known) in row.iter().zip(&values[..i]) {
+            subtract_product::<S, N>(&mut value, entry, known);
         }
-        values[i] = value * row[i];
+        values[i] = product::<S, N>(value, &row[i]);
     }
     for i in (0..values.len()).rev() {
         let row = &factor[triangle(i)..triangle(i + 1)];
-        let known = values[i] * row[i];
+        let known = product::<S, N>(values[i], &row[i]);
         values[i] = known;
-        for (value, &entry) in values[..i].iter_mut().zip(row) {
-            *value = (-entry).mul_add(known, *value);
+        for (value, entry) in values[..i].iter_mut().zip(row) {
+            subtract_product::<S, N>(value, entry, &known);
         }
+    }
+}
+
+#[inline(always)]
+fn product<S: Simd, const N: usize>(mut left: [S::f64s; N], right: &[S::f64s; N]) -> [S::f64s; N] {
+    for n in 0..N {
+        left[n] *= right[n];
+    }
+    left
+}
+
+#[inline(always)]
+fn subtract_product<S: Simd, const N: usize>(
+    total: &mut [S::f64s; N],
+    left: &[S::f64s; N],
+    right: &[S::f64s; N],
+) {
+    for n in 0..N {
+        total[n] = (-left[n]).mul_add(right[n], total[n]);
     }
 }
 

@@ -1,0 +1,241 @@
+"""CF-Ensemble: a factorisation of the experts' probabilities that the labels help to shape."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from consensio._validation import check_choice, check_flag, check_number, draw_seed
+from consensio.combiners._base import Sample
+from consensio.combiners._factor import _confidence
+from consensio.combiners._factor._base import (
+    FactorCombiner,
+    as_layers,
+    from_layers,
+    layer_basis,
+    weighted_labels,
+)
+from consensio.combiners._factor._folds import label_folds
+from consensio.combiners._factor._learned_confidence import UNKNOWN_INPUTS
+from consensio.combiners._factor._solvers import Solver
+from consensio.factorization._cells import Cells, rebuild
+from consensio.factorization._logistic import probabilities_of
+from consensio.factorization._start import choose_rank
+from consensio.factorization._supervised import Problem, Solution
+
+_RHO_CANDIDATES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1)
+
+
+class CFEnsemble(FactorCombiner):
+    """Rebuild the experts' probabilities from a few factors, then aggregate what was rebuilt.
+
+    It minimises `rho` times the confidence-weighted reconstruction error, plus `1 - rho` times
+    the aggregator's loss on the labels. Any row, seen or new, is predicted from factors that are
+    solved from its own cells alone.
+
+    Parameters
+    ----------
+    rho : float, "auto" or callable, default=0.5
+        Above 0 and at most 1, where the labels leave the factors alone. "auto" cross-validates it.
+        A callable is a schedule: it gets each sweep's number, from 0, and all `max_iter` run.
+    n_components : int, optional
+        The rank: 20 by default, and never more than the number of experts.
+    regularization : float, default=0.01
+        The penalty on factors and loadings.
+    confidence : str, LearnedConfidence or callable, default="uniform"
+        "uniform", "certainty", "calibration", "adaptive", "label_aware" or "learned". A callable
+        maps probabilities of shape (rows, experts, classes) to (rows, experts) or (experts,).
+    aggregator : {"learned", "mean"}, default="learned"
+        Logistic regression on the rebuilt probabilities, or their mean, which ignores `rho`.
+    alpha : float, default=0.5
+        The penalty on the learned aggregator's weights.
+    refit : bool, default=True
+        Whether to finish by refitting the aggregator on factors that never saw the labels.
+        Without that it is overconfident, since a labelled row's factors store its label.
+    class_weight : dict or "balanced", optional
+    focal_gamma : float, default=0.0
+        The exponent of the focal loss. 0 is the log loss.
+    solver : {"als", "gradient", "hybrid"}, default="als"
+        "gradient" needs PyTorch, and so does "hybrid", which starts it from the ALS solution.
+    device : str, default="cpu"
+        Where PyTorch computes.
+    max_iter : int, default=100
+        The most sweeps of each solver.
+    tol : float, default=1e-4
+        Stop when a sweep lowers the objective by less than this share of it. 0 runs every sweep.
+    cv : int or splitter, default=5
+        The folds of `rho="auto"`.
+    random_state : int, RandomState or None, default=None
+    verbose : bool, default=False
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (rank, experts)
+    weights_ : ndarray of shape (experts,)
+        The aggregator's weight on each expert's rebuilt probability.
+    intercept_ : ndarray of shape (1,) for two classes, otherwise (classes,)
+    rho_ : float
+        The chosen value, or the last of a schedule.
+    rho_losses_ : dict
+        With `rho="auto"`, each candidate's cross-validated log loss.
+    loss_curve_ : ndarray of shape (n_iter_,)
+        The objective after each sweep.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from consensio.combiners._factor import CFEnsemble
+    >>> nan = float("nan")
+    >>> probabilities = [[0.1, 0.6, 0.2], [0.9, nan, 0.7], [0.2, 0.5, nan], [0.8, 0.5, 0.9]] * 10
+    >>> model = CFEnsemble(n_components=2).fit(probabilities, ["no", "yes"] * 20)
+    >>> model.predict([[nan, 0.5, 0.8], [0.2, 0.6, nan]]).tolist()
+    ['yes', 'no']
+    """
+
+    def __init__(
+        self,
+        *,
+        rho: Any = 0.5,
+        n_components: int | None = None,
+        regularization: float = 0.01,
+        confidence: Any = "uniform",
+        aggregator: str = "learned",
+        alpha: float = 0.5,
+        refit: bool = True,
+        class_weight: Any = None,
+        focal_gamma: float = 0.0,
+        solver: str = "als",
+        device: Any = "cpu",
+        max_iter: int = 100,
+        tol: float = 1e-4,
+        cv: Any = 5,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.rho = rho
+        self.n_components = n_components
+        self.regularization = regularization
+        self.confidence = confidence
+        self.aggregator = aggregator
+        self.alpha = alpha
+        self.refit = refit
+        self.class_weight = class_weight
+        self.focal_gamma = focal_gamma
+        self.solver = solver
+        self.device = device
+        self.max_iter = max_iter
+        self.tol = tol
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _fit_rows(self, sample: Sample, unlabeled: np.ndarray) -> None:
+        check_choice("aggregator", self.aggregator, ("learned", "mean"))
+        check_flag("refit", self.refit)
+        if isinstance(self.rho, str):
+            check_choice("rho", self.rho, ("auto",))
+        elif not callable(self.rho):
+            check_number("rho", self.rho, high=1, above=True)
+        solver = Solver(self.solver, self.device, self.max_iter, self.tol, self.verbose)
+        self._ridge = check_number("regularization", self.regularization, high=1e100)
+        self._averages = self.aggregator == "mean"
+        random = check_random_state(self.random_state)
+        # Drawn first, so that "auto" ends with the very fit that its choice would give.
+        seed, rho = draw_seed(random), 1.0 if self._averages else self.rho
+        if isinstance(rho, str):
+            rho = self._choose_rho(sample, unlabeled, solver, seed, random)
+        self._solve(*self._pose(sample, unlabeled, seed), solver, rho)
+
+    def _pose(
+        self, sample: Sample, unlabeled: np.ndarray, seed: int
+    ) -> tuple[Problem, Cells, Solution]:
+        """The problem, the labelled rows as prediction would see them, and the start."""
+        rank = choose_rank(self.n_components, self.n_features_in_)
+        labels = weighted_labels(sample, self.classes_, self.class_weight, self.focal_gamma)
+        alpha = check_number("alpha", self.alpha, high=1e100)
+        self._fallback = replace(sample, weights=labels.weights).mean_target
+        self._strategy, label_free = _confidence.fit_strategy(
+            self.confidence, sample, unlabeled, check_random_state(seed)
+        )
+        plain = Cells(as_layers(sample.predictions), label_free)
+        labeled = Cells(plain.values, _confidence.with_labels(self._strategy, sample, label_free))
+        others = replace(self._cells(unlabeled, UNKNOWN_INPUTS), first_row=len(sample.y))
+        self._seen = labeled.observed().any(axis=0) | others.observed().any(axis=0)
+        problem = Problem(labeled, others, labels, self._ridge, alpha)
+        return problem, plain, problem.start(rank, seed)
+
+    def _solve(
+        self, problem: Problem, plain: Cells, start: Solution, solver: Solver, rho: Any
+    ) -> None:
+        solution, curve, self.rho_ = solver.minimize(problem, start, rho)
+        if self._averages:
+            weights = self._seen / max(self._seen.sum(), 1)
+            solution = solution._replace(weights=weights, intercept=0 * solution.intercept)
+        elif self.refit:
+            labels = replace(problem.labels, weights=problem.labels.weights * ~self._blank(plain))
+            solution = solution._replace(
+                factors=plain.fold_in(solution.loadings, self._ridge),
+                weights=0 * solution.weights,
+                intercept=0 * solution.intercept,
+            )
+            solution = replace(problem, labels=labels).fit_aggregator(solution)
+        self.components_ = np.ascontiguousarray(solution.loadings.T)
+        self.weights_, self.intercept_ = solution.weights, solution.intercept
+        self.loss_curve_, self.n_iter_ = np.array(curve), len(curve)
+
+    def _choose_rho(
+        self, sample: Sample, unlabeled: np.ndarray, solver: Solver, seed: int, random: Any
+    ) -> float:
+        """Each fold hides its labels, by giving them no weight, and keeps its cells."""
+        losses, total = np.zeros(len(_RHO_CANDIDATES)), 0.0
+        weights = weighted_labels(sample, self.classes_, self.class_weight, 0).weights
+        for train, test in label_folds(self.cv, sample, random):
+            shown = np.where(np.isin(np.arange(len(weights)), train), sample.weights, 0.0)
+            problem, plain, start = self._pose(replace(sample, weights=shown), unlabeled, seed)
+            for index, rho in enumerate(_RHO_CANDIDATES):
+                self._solve(problem, plain, start, solver, rho)
+                true = self._aggregate(plain)[test, sample.y[test]]
+                losses[index] -= weights[test] @ np.log(np.maximum(true, 1e-15))
+            total += weights[test].sum()
+        self.rho_losses_ = dict(zip(_RHO_CANDIDATES, (losses / total).tolist(), strict=True))
+        return _RHO_CANDIDATES[losses.argmin()]
+
+    def _cells(self, predictions: np.ndarray, inputs: Any) -> Cells:
+        confidence = _confidence.apply_strategy(self._strategy, predictions, inputs)
+        return Cells(as_layers(predictions), confidence)
+
+    def _blank(self, cells: Cells) -> np.ndarray:
+        """The rows of which the factors know nothing. Their zeros would read as certainty."""
+        return ~(cells.observed() & self._seen).any(axis=1)
+
+    def _direction(self) -> np.ndarray:
+        return np.einsum("du,u->d", self.components_, self.weights_)
+
+    def _aggregate(self, cells: Cells) -> np.ndarray:
+        factors = cells.fold_in(self.components_.T, self._ridge)
+        scores = rebuild(factors, self._direction()[None]) + self.intercept_[:, None]
+        if self._averages:
+            combined = from_layers(scores)[:, 0]
+        else:
+            combined = probabilities_of(scores[:, :, 0], layer_basis(len(self.classes_)))
+        return np.where(self._blank(cells)[:, None], self._fallback, combined)
+
+    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        return self._aggregate(self._cells(predictions, inputs))
+
+    def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        cells, loadings = self._cells(predictions, inputs), self.components_.T
+        rebuilt = from_layers(rebuild(cells.fold_in(loadings, self._ridge), loadings))
+        unknown = self._blank(cells)[:, None] | ~self._seen
+        return np.where(unknown[:, :, None], self._aggregate(cells)[:, None], rebuilt)
+
+    def trust(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+        """The weight that each expert's answer carried, of shape (rows, experts).
+
+        A class's score is its intercept plus the sum of trust times the experts' probabilities
+        for it. Trust is 0 where there was no answer, and negative for an expert that serves to
+        correct the others.
+        """
+        cells = self._cells(self._read_query(predictions, inputs), inputs)
+        return cells.influence(self.components_.T, self._ridge, self._direction())

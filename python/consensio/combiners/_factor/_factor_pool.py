@@ -1,0 +1,171 @@
+"""FactorPool: factor analysis of log-probabilities, then a log pool of what it rebuilds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from consensio._validation import check_count
+from consensio.combiners._base import Sample
+from consensio.combiners._factor._base import FactorCombiner, from_layers
+from consensio.combiners._predictions import with_class_axis
+from consensio.factorization._blocks import Total, add_up, chunks, total_over
+from consensio.factorization._cells import Cells, rebuild
+from consensio.factorization._factor_analysis import FactorModel, analyse_factors
+from consensio.factorization._logistic import Expansion, Labels, Penalty, newton, probabilities_of
+
+# Keeps the logarithm of an expert's exact 0 within reach of the others'.
+_SMOOTHING = 0.01
+# The priors: weights near each other, their sum near 1, a small intercept, and the residuals'
+# weights near 0 under one of several strengths.
+_EQUALITY, _UNIT_SUM, _INTERCEPT = 10.0, 2.0, 4.0
+_RESIDUAL_PENALTIES = (256.0, 64.0, 16.0, 4.0)
+
+
+def score_cells(predictions: np.ndarray) -> Cells:
+    """Log-probabilities in the Helmert basis, without BLAS, whose rounding follows the batch."""
+    n_rows, n_experts = predictions.shape[:2]
+    n_layers = 1 if predictions.ndim == 2 else predictions.shape[2] - 1
+    scores = np.empty((n_rows, n_layers, n_experts))
+    for rows in chunks(n_rows, n_layers * n_experts):
+        logs = np.log(with_class_axis(predictions[rows]) + _SMOOTHING)
+        earlier = np.zeros(logs.shape[:2])
+        for k in range(1, n_layers + 1):
+            earlier += logs[:, :, k - 1]
+            scores[rows, k - 1] = (earlier - k * logs[:, :, k]) / np.sqrt(k * (k + 1))
+    return Cells(scores, np.ones((1, n_experts)))
+
+
+@dataclass(frozen=True)
+class LabeledCells:
+    cells: Cells
+    labels: Labels
+
+    @classmethod
+    def of(cls, cells: Cells, y: np.ndarray, weights: np.ndarray) -> "LabeledCells":
+        return cls(cells, Labels(y, weights, linalg.helmert(cells.values.shape[1] + 1)))
+
+    def expand(self, model: FactorModel, parameters: np.ndarray) -> tuple:
+        # The design is twice the size of the cells, so it is built anew, a chunk at a time.
+        return add_up(
+            self.labels[rows].expand(_design(model, self.cells[rows]), parameters)
+            for rows in chunks(len(self.cells.values), self.cells.values[:1].size)
+        )
+
+
+def _rebuilt_scores(model: FactorModel, cells: Cells) -> np.ndarray:
+    return model.offsets + rebuild(model.fold_in(cells), model.loadings)
+
+
+def _design(model: FactorModel, cells: Cells) -> np.ndarray:
+    """Each expert's rebuilt score, then what the factors left of the score that it gave."""
+    rebuilt = _rebuilt_scores(model, cells)
+    residuals = np.where(model.weigh(cells).observed()[:, None], cells.values - rebuilt, 0.0)
+    return np.concatenate([rebuilt, residuals], axis=2)
+
+
+def _fit_pool(labeled: Total, model: FactorModel) -> np.ndarray:
+    """Coefficients for `_design` and intercepts, averaged over priors by Laplace's evidence."""
+    n_layers, n_experts = model.offsets.shape
+    centre = np.repeat([1 / n_experts, 0], [n_experts, n_experts + n_layers])
+    on_weights = _EQUALITY * (np.eye(n_experts) - 1 / n_experts) + _UNIT_SUM
+    at: np.ndarray | Expansion = centre
+    fits, log_evidence = [], []
+    for strength in _RESIDUAL_PENALTIES:
+        on_rest = np.diag(np.repeat([strength, _INTERCEPT], [n_experts, n_layers]))
+        penalty = Penalty(linalg.block_diag(on_weights, on_rest), centre)
+        at = newton(lambda point: labeled(LabeledCells.expand, model, point), at, penalty)
+        posterior = penalty.added_to(at)
+        narrowing = np.linalg.slogdet(posterior.hessian)[1] - np.linalg.slogdet(penalty.matrix)[1]
+        fits.append(at.parameters)
+        log_evidence.append(-posterior.loss - narrowing / 2)
+    return special.softmax(log_evidence) @ np.array(fits)
+
+
+class FactorPool(FactorCombiner):
+    """A log pool of the experts, after factor analysis has cleaned their answers and filled gaps.
+
+    The factor model learns from every row, labelled or not, how the experts move together and how
+    noisy each is. The labels only set the pool's weights, which start from equal ones, so a few
+    labels are enough.
+
+    Parameters
+    ----------
+    n_components : int, default=3
+        The number of factors, at most one fewer than the experts, and at least 1.
+    max_iter : int, default=20
+        The number of EM sweeps.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (rank, experts)
+    confidence_ : ndarray of shape (experts,)
+        The inverse of the variance that the factors leave in each expert's log-probabilities.
+    weights_ : ndarray of shape (experts,)
+        Each expert's `trust` on a row that all of them answered.
+    loss_curve_ : ndarray of shape (max_iter,)
+        The factor model's negative log-likelihood at the start of each sweep.
+
+    Examples
+    --------
+    >>> from consensio.combiners._factor import FactorPool
+    >>> nan = float("nan")
+    >>> unlabeled = [[0.1, 0.3, 0.2], [0.9, nan, 0.7], [0.2, 0.4, nan], [0.8, 0.6, 0.9]] * 10
+    >>> pool = FactorPool().fit(unlabeled[:4], ["no", "yes"] * 2, unlabeled=unlabeled)
+    >>> pool.predict([[nan, 0.6, 0.8], [0.2, 0.3, nan]]).tolist()
+    ['yes', 'no']
+    """
+
+    def __init__(self, *, n_components: int = 3, max_iter: int = 20) -> None:
+        self.n_components = n_components
+        self.max_iter = max_iter
+
+    def _fit_rows(self, sample: Sample, unlabeled: np.ndarray) -> None:
+        cells = score_cells(sample.predictions)
+        labeled = LabeledCells.of(cells, sample.y, sample.weights)
+        self._fit_totals(total_over(cells, score_cells(unlabeled)), total_over(labeled))
+
+    def _fit_totals(self, every_row: Total, labeled: Total) -> None:
+        n_experts = self.n_features_in_
+        rank = max(min(check_count("n_components", self.n_components), n_experts - 1), 1)
+        n_sweeps = check_count("max_iter", self.max_iter)
+        model, self.loss_curve_ = analyse_factors(every_row, rank, n_sweeps)
+        self.components_ = np.ascontiguousarray(model.loadings.T)
+        self._offsets, self.confidence_ = model.offsets, model.confidence
+        self._coefficients, self._intercept = np.split(_fit_pool(labeled, model), [2 * n_experts])
+        self.weights_ = self._trust(Cells(model.offsets[None], model.confidence[None]))[0]
+
+    def _model(self) -> FactorModel:
+        return FactorModel(self.components_.T, self._offsets, self.confidence_)
+
+    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        model, coefficients = self._model(), self._coefficients[None]
+        scores = [
+            rebuild(_design(model, score_cells(predictions[rows])), coefficients)[:, :, 0]
+            for rows in chunks(len(predictions), predictions[0].size)
+        ]
+        basis = linalg.helmert(len(self.classes_))
+        return probabilities_of(np.concatenate(scores) + self._intercept, basis)
+
+    def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+        scores = _rebuilt_scores(self._model(), score_cells(predictions)).swapaxes(1, 2)
+        n_classes = len(self.classes_)
+        smoothed = probabilities_of(scores.reshape(-1, n_classes - 1), linalg.helmert(n_classes))
+        layers = smoothed.reshape(len(scores), -1, n_classes).swapaxes(1, 2)
+        return from_layers(layers * (1 + n_classes * _SMOOTHING) - _SMOOTHING)
+
+    def trust(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+        """The weight that each expert's answer carried, of shape (rows, experts).
+
+        A class's logit is a constant, which depends on who answered, plus the sum of trust times
+        log(probability + 0.01). Trust is 0 where there was no answer, and negative for an expert
+        that serves to correct the others.
+        """
+        return self._trust(self._model().weigh(score_cells(self._read_query(predictions, inputs))))
+
+    def _trust(self, cells: Cells) -> np.ndarray:
+        on_rebuilt, on_residuals = np.split(self._coefficients, 2)
+        direct = cells.observed() * on_residuals
+        directions = rebuild(on_rebuilt - direct, self.components_)
+        return direct + cells.influence(self.components_.T, 1.0, directions)

@@ -1,0 +1,37 @@
+"""Inner folds over the labelled rows."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+
+from consensio._delegation import seeded_splitter
+from consensio._validation import check_count, draw_seed
+from consensio.combiners._base import Sample
+
+
+def label_folds(
+    cv: Any, sample: Sample, random: np.random.RandomState
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Training and test rows, none of weight 0. A number of folds shrinks to fit the rows."""
+    labeled = sample.weights > 0
+    if isinstance(cv, numbers.Integral):
+        rows = np.flatnonzero(labeled)
+        groups = None if sample.groups is None else sample.groups[rows]
+        n_units = len(rows) if groups is None else len(np.unique(groups))
+        if n_units < 2:
+            raise ValueError(
+                "Learned confidence and rho='auto' need at least two labelled rows, in different "
+                "groups. Label more rows, or fix `confidence` and `rho`."
+            )
+        kind = KFold if groups is None else GroupKFold
+        n_folds = min(check_count("cv", cv, low=2), n_units)
+        splitter = kind(n_folds, shuffle=True, random_state=draw_seed(random))
+        return [(rows[train], rows[test]) for train, test in splitter.split(rows, groups=groups)]
+    splitter = seeded_splitter(check_cv(cv), random)
+    pairs = (map(np.asarray, pair) for pair in splitter.split(sample.y, sample.y, sample.groups))
+    folds = [(train[labeled[train]], test[labeled[test]]) for train, test in pairs]
+    if not (folds and all(len(train) and len(test) for train, test in folds)):
+        raise ValueError("cv gave a fold with no labelled rows on one side. Use fewer folds.")
+    return folds

@@ -1,0 +1,94 @@
+"""A report on a pool of classifiers, to read before choosing a combiner."""
+
+from typing import Any
+
+import numpy as np
+
+from consensio._threads import serial_blas
+from consensio.combiners._factor import _statistics as statistics
+from consensio.combiners._factor._factor_pool import FactorPool
+from consensio.combiners._predictions import with_class_axis
+
+
+@serial_blas
+def pool_report(
+    predictions: Any, y: Any, *, sample_weight: Any = None, classes: Any = None
+) -> dict[str, dict[str, Any]]:
+    """How good each classifier is, how much they differ, and how their plain mean compares.
+
+    Weighting helps when some classifier beats the mean. Any combiner needs diversity.
+
+    Parameters
+    ----------
+    predictions, y, sample_weight, classes
+        As in `FactorPool.fit`.
+
+    Returns
+    -------
+    dict
+        "experts" holds one array a column, ready for a data frame: "expert" (names or numbers),
+        "coverage" (the share of rows answered), "accuracy", "log_loss" and "brier" on those rows,
+        and `FactorPool`'s "confidence" and "weight". "mean" holds the same four scores for the
+        plain mean. "diversity" holds "disagreement" (how often two classifiers choose different
+        classes) and "error_correlation", both averaged over pairs. A figure with no rows to
+        measure it on is NaN.
+
+    Examples
+    --------
+    >>> from consensio.combiners._factor import pool_report
+    >>> report = pool_report([[0.1, 0.6], [0.9, 0.4], [0.2, None], [0.8, 0.7]], [0, 1, 0, 1])
+    >>> report["experts"]["coverage"], report["mean"]["accuracy"]
+    (array([1.  , 0.75]), 1.0)
+    """
+    pool = FactorPool()
+    sample = pool._read_sample(predictions, y, None, sample_weight, None, classes)
+    pool._fit(sample)
+    probabilities, y, weights = with_class_axis(sample.predictions), sample.y, sample.weights
+    covered = statistics.answered(probabilities).any(axis=1, keepdims=True)
+    mean = np.where(covered, statistics.over_experts(probabilities), np.nan)[:, None]
+    return {
+        "experts": {
+            "expert": getattr(pool, "feature_names_in_", np.arange(pool.n_features_in_)),
+            **_scores(probabilities, y, weights),
+            "confidence": pool.confidence_,
+            "weight": pool.weights_,
+        },
+        "mean": {name: score.item() for name, score in _scores(mean, y, weights).items()},
+        "diversity": _diversity(probabilities, y, weights / weights.sum()),
+    }
+
+
+def _scores(probabilities: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    cells = {
+        "coverage": statistics.answered(probabilities).astype(float),
+        "accuracy": statistics.hits(probabilities, y),
+        "log_loss": -np.log(np.maximum(statistics.of_class(probabilities, y), np.finfo(float).eps)),
+        "brier": statistics.brier_scores(probabilities, y),
+    }
+    return {name: statistics.over_rows(values, weights, np.nan) for name, values in cells.items()}
+
+
+def _diversity(probabilities: np.ndarray, y: np.ndarray, shares: np.ndarray) -> dict[str, float]:
+    """Each pair of experts is compared on the rows that both answered."""
+    answered = statistics.answered(probabilities)
+    shared = (answered.T * shares) @ answered
+
+    def pair_means(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return (left.T * shares) @ right / np.where(shared > 0, shared, np.nan)
+
+    choices = np.where(answered, probabilities.argmax(axis=2), -1)
+    agreement = sum(pair_means(choices == k, choices == k) for k in range(probabilities.shape[2]))
+    errors = np.nan_to_num(1 - statistics.of_class(probabilities, y))
+    means = pair_means(errors, answered)
+    variances = pair_means(errors**2, answered) - means**2
+    scales = np.sqrt(np.where(variances > 1e-12, variances, np.nan))
+    correlations = (pair_means(errors, errors) - means * means.T) / (scales * scales.T)
+    return {
+        "disagreement": _over_pairs(1 - agreement),
+        "error_correlation": _over_pairs(correlations),
+    }
+
+
+def _over_pairs(table: np.ndarray) -> float:
+    pairs = table[np.triu_indices(len(table), 1)]
+    return float("nan") if np.isnan(pairs).all() else float(np.nanmean(pairs))

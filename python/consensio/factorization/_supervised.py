@@ -1,0 +1,159 @@
+"""CF-Ensemble's objective, and its minimisation by block descent."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from consensio.factorization._blocks import total_over
+from consensio.factorization._cells import Cells, Equations, solve
+from consensio.factorization._logistic import Labels, Penalty, newton
+from consensio.factorization._start import check_finite, singular_loadings
+
+_MOST_DOUBLINGS = 12
+
+
+class Solution(NamedTuple):
+    #: (experts, rank)
+    loadings: np.ndarray
+    #: (labelled rows, layers, rank)
+    factors: np.ndarray
+    #: (experts,)
+    weights: np.ndarray
+    #: (layers,)
+    intercept: np.ndarray
+    #: The term that rho multiplies.
+    reconstruction: float
+    #: The term that 1 - rho multiplies.
+    supervision: float = np.nan
+
+    def objective(self, rho: float) -> float:
+        return rho * self.reconstruction + (1 - rho) * self.supervision
+
+    def scores(self) -> np.ndarray:
+        return self.factors @ (self.weights @ self.loadings) + self.intercept
+
+
+@dataclass(frozen=True)
+class Problem:
+    labeled: Cells
+    unlabeled: Cells
+    labels: Labels
+    ridge: float
+    alpha: float
+
+    def start(self, rank: int, seed: int) -> Solution:
+        loadings = singular_loadings(total_over(self.labeled, self.unlabeled), rank, seed)
+        ours, factors = self.labeled.equations_and_factors(loadings, self.ridge)
+        theirs = self.unlabeled.equations(loadings, self.ridge)
+        loss = check_finite(ours.loss + theirs.loss + self.ridge * np.vdot(loadings, loadings))
+        flat = np.zeros(len(loadings)), np.zeros(factors.shape[1])
+        return self.fit_aggregator(Solution(loadings, factors, *flat, loss))
+
+    def fit_aggregator(self, solution: Solution, most_steps: int = 100) -> Solution:
+        """Newton steps on the weights, in the span of the loadings: the rest is only penalised."""
+        basis, triangle = linalg.qr(solution.loadings, mode="economic")
+        rank, n_layers = len(triangle), len(solution.intercept)
+        lift = linalg.block_diag(triangle.T, np.eye(n_layers))
+
+        def expand(parameters: np.ndarray) -> tuple:
+            loss, gradient, hessian = self.labels.expand(solution.factors, lift @ parameters)
+            return loss, gradient @ lift, lift.T @ hessian @ lift
+
+        start = np.concatenate([solution.weights @ basis, solution.intercept])
+        penalty = Penalty(np.diag(np.repeat([self.alpha, 0], [rank, n_layers])), 0 * start)
+        best = newton(expand, start, penalty, most_steps)
+        return solution._replace(
+            weights=basis @ best.parameters[:rank],
+            intercept=best.parameters[rank:],
+            supervision=penalty.added_to(best).loss,
+        )
+
+
+class BlockDescent:
+    """Replaces the label loss by a quadratic above it, which makes a label one more expert."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.values = np.pad(problem.labeled.values, [(0, 0), (0, 0), (0, 1)])
+        weights = problem.labels.weights
+        # Equal weights keep confidence shared, and with it one factorisation per pattern.
+        self.label_weights = weights[:1] if np.ptp(weights) == 0 else weights
+        height = max(len(self.label_weights), len(problem.labeled.confidence))
+        self.confidence = np.empty((height, self.values.shape[2]))
+        self.confidence[:, :-1] = problem.labeled.confidence
+        self.curvature = 1 / 4 if self.values.shape[1] == 1 else 1 / 2
+
+    def sweep(self, solution: Solution, rho: float) -> Solution:
+        """A solution that is no worse."""
+        for _ in range(_MOST_DOUBLINGS):
+            strength = self.curvature * (1 - rho) / (2 * rho)
+            trial, equations = self._solve_rows(solution, strength)
+            trial = self._solve_experts(trial, equations, strength)
+            trial = self.problem.fit_aggregator(trial, most_steps=1)
+            if trial.objective(rho) <= solution.objective(rho):
+                return trial
+            if not self.problem.labels.focal_gamma:
+                break
+            # The bound holds for the log loss only. Doubling it halves the labels' step.
+            self.curvature *= 2
+        return solution
+
+    def _responses(self, solution: Solution) -> np.ndarray:
+        scores = solution.scores()
+        return scores - solution.intercept - self.problem.labels.slopes(scores) / self.curvature
+
+    def _solve_rows(self, solution: Solution, strength: float) -> tuple[Solution, Equations]:
+        """New factors, and the equations of the experts followed by those of the labels."""
+        problem, loadings = self.problem, solution.loadings
+        direction = solution.weights @ loadings
+        self.values[:, :, -1] = responses = self._responses(solution)
+        self.confidence[:, -1] = strength * self.label_weights
+        ours, factors = Cells(self.values, self.confidence).equations_and_factors(
+            np.vstack([loadings, direction]), problem.ridge
+        )
+        misfit = problem.labels.weights @ ((responses - factors @ direction) ** 2).sum(axis=1)
+        theirs = problem.unlabeled.equations(loadings, problem.ridge)
+        ours.grams[:-1] += theirs.grams
+        ours.targets[:-1] += theirs.targets
+        loss = ours.loss - strength * misfit + theirs.loss
+        return solution._replace(factors=factors), ours._replace(loss=loss)
+
+    def _solve_experts(self, solution: Solution, equations: Equations, strength: float) -> Solution:
+        """All loadings at once: the labels couple them only through weightsᵀ loadings."""
+        ridge, weights, rank = self.problem.ridge, solution.weights, solution.loadings.shape[1]
+        loss, grams, targets = equations
+        grams, targets, label_gram = grams[:-1], targets[:-1], grams[-1]
+        # The responses follow the new factors, so the pass's own sum for them is out of date.
+        responses = strength * self.problem.labels.weights[:, None] * self._responses(solution)
+        label_target = np.tensordot(responses, solution.factors, axes=2)
+        identities = np.broadcast_to(np.eye(rank), grams.shape)
+        solved = solve(grams, np.concatenate([targets[:, None], identities], axis=1), ridge)
+        plain, inverses = solved[:, 0], solved[:, 1:]
+        give = np.tensordot(weights**2, inverses, axes=1)
+        direction = np.linalg.solve(
+            np.eye(rank) + give @ label_gram, weights @ plain + give @ label_target
+        )
+        loadings = plain + weights[:, None] * (inverses @ (label_target - label_gram @ direction))
+        slopes = np.einsum("uij,uj->ui", grams, loadings + solution.loadings) - 2 * targets
+        change = np.vdot(loadings - solution.loadings, slopes)
+        reconstruction = loss + change + ridge * np.vdot(loadings, loadings)
+        return solution._replace(loadings=loadings, reconstruction=reconstruction)
+
+
+def run_sweeps(
+    sweep: Callable[[Solution, float], Solution],
+    solution: Solution,
+    rhos: Iterable[float],
+    tol: float,
+) -> tuple[Solution, list[float]]:
+    """One sweep for each rho, until one gains less than `tol`. Returns each sweep's objective."""
+    curve = []
+    for rho in rhos:
+        before, solution = solution.objective(rho), sweep(solution, rho)
+        curve.append(check_finite(solution.objective(rho)))
+        if tol and before - curve[-1] <= tol * curve[-1]:
+            break
+    return solution, curve

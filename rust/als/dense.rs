@@ -1,0 +1,266 @@
+//! A pass over dense rows: solve each row's factors, and sum the columns' normal equations.
+
+use std::ops::Range;
+
+use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+use ndarray::{Array2, Array3, ArrayView2, ArrayView3};
+
+use super::patterns::{Groups, group};
+use super::product::padded;
+use super::systems::{tile_height, whole_tiles};
+use super::tile::{Sums, Tile};
+use crate::error::{Error, Result, require};
+use crate::numeric::cholesky::triangle;
+use crate::runtime::memory::filled;
+use crate::runtime::{Runtime, blocks};
+
+/// Up to this rank, factorising every row costs less than looking for patterns.
+const TOO_SMALL_TO_SHARE: usize = 4;
+
+/// Rows of cells, NaN where missing. A row has one *layer* of cells per class, and its layers
+/// share their confidence and their gaps.
+pub struct Cells<'a> {
+    values: &'a [f64],
+    confidence: &'a [f64],
+    per_cell: bool,
+    pub(super) n_rows: usize,
+    pub(super) n_layers: usize,
+    pub(super) n_columns: usize,
+    /// The number by which errors call row 0, when these rows are part of a larger table.
+    pub(super) first_row: usize,
+}
+
+impl<'a> Cells<'a> {
+    /// `values` is (rows, layers, columns). `confidence` has a row for each row, or one for all.
+    pub fn new(
+        values: ArrayView3<'a, f64>,
+        confidence: ArrayView2<'a, f64>,
+        first_row: usize,
+    ) -> Result<Self> {
+        let (n_rows, n_layers, n_columns) = values.dim();
+        require(n_layers > 0 && n_columns > 0, "the rows have no cells")?;
+        require(
+            [(1, n_columns), (n_rows, n_columns)].contains(&confidence.dim()),
+            "confidence needs one value per column or per cell",
+        )?;
+        let scattered = || Error::Invalid("cells must be in C order".into());
+        Ok(Self {
+            values: values.to_slice().ok_or_else(scattered)?,
+            confidence: confidence.to_slice().ok_or_else(scattered)?,
+            per_cell: confidence.nrows() > 1,
+            n_rows,
+            n_layers,
+            n_columns,
+            first_row,
+        })
+    }
+
+    /// The slice runs on past the row's end, so that a whole vector can be loaded there.
+    #[inline(always)]
+    pub(super) fn values_from(&self, row: usize, layer: usize, column: usize) -> &[f64] {
+        &self.values[(row * self.n_layers + layer) * self.n_columns + column..]
+    }
+
+    #[inline(always)]
+    pub(super) fn confidence_from(&self, row: usize, column: usize) -> &[f64] {
+        &self.confidence[if self.per_cell {
+            row * self.n_columns
+        } else {
+            0
+        } + column..]
+    }
+}
+
+/// What the columns' regressions need from a set of rows. Bar the factors, two sets' add up.
+pub struct Equations {
+    /// The weighted squared residuals plus the factors' penalty. For a posterior sweep, also
+    /// each layer's log-determinant.
+    pub loss: f64,
+    /// (columns, rank, rank): the factors' outer products, weighted by confidence.
+    pub grams: Array3<f64>,
+    /// (columns, rank): the factors, weighted by confidence times cell.
+    pub targets: Array2<f64>,
+    /// (columns, layers, rank): the factors, weighted by confidence. No layers unless posterior.
+    pub totals: Array3<f64>,
+    /// (rows, layers, rank). No rows unless they were to be kept.
+    pub factors: Array3<f64>,
+}
+
+/// The column side of a factorisation, laid out for the products of a pass.
+pub struct Model {
+    pub(super) rank: usize,
+    pub(super) ridge: f64,
+    /// (layers, columns), subtracted from the cells.
+    pub(super) offsets: Array2<f64>,
+    /// (triangle, columns): each column's outer product.
+    pub(super) outer: Vec<f64>,
+    /// (rank, columns).
+    pub(super) transposed: Vec<f64>,
+    /// (columns, rank).
+    pub(super) negated: Vec<f64>,
+}
+
+/// How much a pass gathers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Gather {
+    Nothing,
+    Equations,
+    /// Treats the ridge as a Gaussian prior, and adds each row's posterior covariance.
+    Posterior,
+}
+
+impl Model {
+    /// `loadings` is (columns, rank).
+    pub fn new(loadings: ArrayView2<f64>, offsets: ArrayView2<f64>, ridge: f64) -> Result<Self> {
+        let (n_columns, rank) = loadings.dim();
+        require(rank > 0 && n_columns > 0, "the loadings are empty")?;
+        require(offsets.ncols() == n_columns, "each column needs an offset")?;
+        let mut outer = filled(&[padded(triangle(rank)), n_columns], 0.0)?;
+        let mut transposed = filled(&[padded(rank), n_columns], 0.0)?;
+        let mut negated = filled(&[padded(n_columns), rank], 0.0)?;
+        for ((column, i), &loading) in loadings.indexed_iter() {
+            transposed[i * n_columns + column] = loading;
+            negated[column * rank + i] = -loading;
+            for j in 0..=i {
+                outer[(triangle(i) + j) * n_columns + column] = loading * loadings[[column, j]];
+            }
+        }
+        Ok(Self {
+            rank,
+            ridge,
+            offsets: offsets.to_owned(),
+            outer,
+            transposed,
+            negated,
+        })
+    }
+
+    /// The best factors for each row.
+    pub fn fold_in(&self, runtime: &Runtime, cells: &Cells) -> Result<Array3<f64>> {
+        let mut factors = zeros([cells.n_rows, cells.n_layers, self.rank])?;
+        self.pass(runtime, cells, Gather::Nothing, &mut factors)?;
+        Ok(factors)
+    }
+
+    /// Folds in every row, and sums the equations of the columns.
+    /// With `posterior` this is the E step of factor analysis.
+    pub fn sweep(
+        &self,
+        runtime: &Runtime,
+        cells: &Cells,
+        posterior: bool,
+        keep_factors: bool,
+    ) -> Result<Equations> {
+        let (gather, n_layers) = match posterior {
+            true => (Gather::Posterior, cells.n_layers),
+            false => (Gather::Equations, 0),
+        };
+        let (rank, n_columns) = (self.rank, cells.n_columns);
+        let n_kept = if keep_factors { cells.n_rows } else { 0 };
+        let mut equations = Equations {
+            loss: 0.0,
+            grams: zeros([n_columns, rank, rank])?,
+            targets: Array2::zeros((n_columns, rank)),
+            totals: zeros([n_columns, n_layers, rank])?,
+            factors: zeros([n_kept, cells.n_layers, rank])?,
+        };
+        if let Some(sums) = self.pass(runtime, cells, gather, &mut equations.factors)? {
+            equations.loss = sums.loss;
+            let moment = |entry: usize, column: usize| sums.moments[entry * n_columns + column];
+            for ((column, i, j), gram) in equations.grams.indexed_iter_mut() {
+                *gram = moment(triangle(i.max(j)) + i.min(j), column);
+            }
+            for ((column, layer, k), total) in equations.totals.indexed_iter_mut() {
+                *total = moment(triangle(rank) + layer * rank + k, column);
+            }
+            for ((column, k), target) in equations.targets.indexed_iter_mut() {
+                *target = sums.targets[k * n_columns + column];
+            }
+        }
+        Ok(equations)
+    }
+
+    fn pass(
+        &self,
+        runtime: &Runtime,
+        cells: &Cells,
+        gather: Gather,
+        factors: &mut Array3<f64>,
+    ) -> Result<Option<Sums>> {
+        require(
+            self.offsets.dim() == (cells.n_layers, cells.n_columns),
+            "the cells and the model differ in their columns or layers",
+        )?;
+        let cost = (triangle(self.rank) + cells.n_layers * self.rank) * (2 * cells.n_columns + 8);
+        let size = whole_tiles(cells.n_rows, cost);
+        let factors = factors.as_slice_mut().unwrap_or_default();
+        let mut outputs = factors.chunks_mut(size * cells.n_layers * self.rank);
+        let tasks = blocks(cells.n_rows, size).map(move |rows| (rows, outputs.next()));
+        let mut total: Option<Sums> = None;
+        runtime.reduce(
+            tasks,
+            cost.saturating_mul(cells.n_rows),
+            |runtime, (rows, out)| {
+                dispatch!(runtime.level, simd => block(simd, self, cells, gather, rows, out))
+            },
+            |sums| match &mut total {
+                Some(total) => total.add(&sums),
+                None => total = Some(sums),
+            },
+        )?;
+        Ok(total)
+    }
+}
+
+fn zeros(shape: [usize; 3]) -> Result<Array3<f64>> {
+    Array3::from_shape_vec(shape, filled(&shape, 0.0)?).map_err(|_| Error::Memory(shape.to_vec()))
+}
+
+#[simd]
+fn block<S: Simd>(
+    simd: S,
+    model: &Model,
+    cells: &Cells,
+    gather: Gather,
+    rows: Range<usize>,
+    mut factors: Option<&mut [f64]>,
+) -> Result<Sums> {
+    let height = tile_height::<S>();
+    let groups = if cells.per_cell || model.rank <= TOO_SMALL_TO_SHARE {
+        Groups {
+            shared: Vec::new(),
+            others: rows.clone().collect(),
+        }
+    } else {
+        group(simd, cells, rows.clone(), height)
+    };
+    let mut tile = Tile::new(simd, model, cells, gather)?;
+    let shared = groups.shared.iter().map(Vec::as_slice);
+    for group in shared.chain(groups.others.chunks(height)) {
+        tile.factorise(&group[..height.min(group.len())])?;
+        for members in group.chunks(height) {
+            for layer in 0..cells.n_layers {
+                tile.solve(members, layer);
+                if let Some(factors) = &mut factors {
+                    for (system, row) in members.iter().enumerate() {
+                        let start = ((row - rows.start) * cells.n_layers + layer) * model.rank;
+                        let out = &mut factors[start..start + model.rank];
+                        tile.systems.read_solution(system, out);
+                    }
+                }
+                if gather != Gather::Nothing {
+                    tile.gather_layer(members.len(), layer);
+                }
+            }
+            if gather == Gather::Posterior {
+                tile.gather_covariance(members.len());
+            }
+        }
+        if gather != Gather::Nothing {
+            tile.spread_moments();
+        }
+    }
+    Ok(tile.finish())
+}
