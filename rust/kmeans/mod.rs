@@ -1,1 +1,32 @@
 //! Bregman k-means.
+//!
+//! The nearest centre under any Bregman divergence is the largest of some affine [`Scores`], so one
+//! kernel serves them all. A fit is a [`Survey`] of the [`Points`], a start such as [`plus_plus`],
+//! and [`lloyd`] over an [`Assignment`].
+
+mod assignment;
+mod dense;
+mod distances;
+mod divergence;
+mod lloyd;
+mod points;
+mod pruning;
+mod scores;
+mod seeding;
+mod sparse;
+mod survey;
+mod tile;
+
+pub use assignment::{Algorithm, Assignment, predict};
+pub use dense::Dense;
+pub use distances::{inertia, pairwise};
+pub use divergence::{Divergence, Generator, Named};
+pub use lloyd::{FarRow, Rows, Solution, Stop, lloyd};
+pub use points::{Points, Scorer};
+pub use scores::Scores;
+pub use seeding::plus_plus;
+pub use sparse::Sparse;
+pub use survey::{Survey, origin};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,154 @@
+"""K-means against scikit-learn, faiss, scikit-learn-intelex and kfc-procedure."""
+
+import importlib.util
+import warnings
+from functools import partial
+
+import faiss
+import numpy as np
+from sklearn import cluster
+from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.preprocessing import StandardScaler
+
+from benches.accuracy import tables
+from benches.compare.harness import OURS, Case
+from consensio import BregmanKMeans, pairwise_divergences
+from consensio.cluster._points import Points
+
+SHAPES = [(200_000, 8, 8), (200_000, 32, 64), (50_000, 128, 256)]
+RAGGED_SHAPES = [(199_999, 3, 5), (100_003, 21, 37)]
+TABLES = [("diamonds", 8), ("diamonds", 64), ("hotel_rates", 32), ("budget_food", 16)]
+ITERATIONS = 20
+
+
+def ours(X, start, max_iter=ITERATIONS, tol=0, **settings):
+    model = BregmanKMeans(len(start), init=start, max_iter=max_iter, tol=tol, **settings).fit(X)
+    return model.cluster_centers_, model.n_iter_
+
+
+def scikit_learn(X, start, max_iter=ITERATIONS, tol=0, kind=cluster.KMeans, **settings):
+    model = kind(len(start), init=start, n_init=1, max_iter=max_iter, tol=tol, **settings).fit(X)
+    return model.cluster_centers_, model.n_iter_
+
+
+def intelex(X, start):
+    from sklearnex.cluster import KMeans
+
+    # oneDAL has its own pool, which threadpoolctl cannot reach.
+    return scikit_learn(X, start, kind=partial(KMeans, n_jobs=faiss.omp_get_max_threads()))
+
+
+def faiss_kmeans(X, start):
+    """It works in float32 whatever it is given."""
+    model = faiss.Kmeans(X.shape[1], len(start), niter=ITERATIONS, max_points_per_centroid=len(X))
+    model.train(X, init_centroids=start.astype(np.float32))
+    return model.centroids, len(model.obj)
+
+
+def kfc_procedure(X, start, divergence):
+    from kfc_procedure.core.clustering.bregman import BregmanKMeans
+
+    name = {"itakura_saito": "is"}.get(divergence, divergence)
+    model = BregmanKMeans(len(start), divergence=name, n_init=1, max_iter=ITERATIONS, tol=0)
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(X, init=start).cluster_centers_, ITERATIONS
+
+
+def euclidean_inertia(X, centers):
+    _, distances = pairwise_distances_argmin_min(X.astype(float), centers.astype(float))
+    return distances @ distances
+
+
+def after_all_iterations(objective):
+    """A contender that stopped early would look fast."""
+
+    def checked(answer):
+        centers, n_iter = answer
+        if n_iter != ITERATIONS:
+            raise RuntimeError(f"stopped after {n_iter} of {ITERATIONS} iterations")
+        return objective(centers)
+
+    return checked
+
+
+def lloyd_cases():
+    for n_rows, n_columns, k in SHAPES + RAGGED_SHAPES:
+        for dtype in ("float64", "float32"):
+            X = np.random.default_rng(0).normal(size=(n_rows, n_columns)).astype(dtype)
+            contenders = {
+                OURS: partial(ours, algorithm="lloyd"),
+                "scikit-learn": scikit_learn,
+                "faiss": faiss_kmeans,
+            }
+            if importlib.util.find_spec("sklearnex"):
+                contenders["scikit-learn-intelex"] = intelex
+            yield Case(
+                f"Lloyd, {n_rows:,} x {n_columns} x {k}, {dtype}",
+                {name: partial(fit, X, X[:k]) for name, fit in contenders.items()},
+                after_all_iterations(partial(euclidean_inertia, X)),
+                # One more pass labels the rows by the final centres.
+                multiply_adds=(ITERATIONS + 1) * X.size * k,
+                bytes_read=(ITERATIONS + 1) * X.nbytes,
+                dtype=dtype,
+            )
+
+
+def whole_fit_cases():
+    for name, k in TABLES:
+        X = StandardScaler().fit_transform(tables.encode(tables.load_frame(name)[0]))
+        start, _ = cluster.kmeans_plusplus(X, k, random_state=0)
+        job = {"X": X, "start": start, "max_iter": 300, "tol": 1e-4}
+        yield Case(
+            f"Whole fit, {name}, k = {k}",
+            {
+                OURS: partial(ours, **job),
+                "consensio, lloyd": partial(ours, **job, algorithm="lloyd"),
+                "consensio, pruned": partial(ours, **job, algorithm="pruned"),
+                "scikit-learn, Lloyd": partial(scikit_learn, **job),
+                "scikit-learn, Elkan": partial(scikit_learn, **job, algorithm="elkan"),
+            },
+            lambda answer, X=X: euclidean_inertia(X, answer[0]),
+        )
+
+
+def our_seeds(X, k):
+    points = Points(X, "euclidean")
+    survey = points.survey()
+    return points.plus_plus(points.origin(survey), survey.total / len(X), k, 0)
+
+
+def seeding_cases():
+    for n_rows, n_columns, k in SHAPES:
+        X = np.random.default_rng(0).normal(size=(n_rows, n_columns))
+        yield Case(
+            f"Seeding, {n_rows:,} x {n_columns} x {k}",
+            {
+                OURS: partial(our_seeds, X, k),
+                "scikit-learn": lambda X=X, k=k: cluster.kmeans_plusplus(X, k, random_state=0)[0],
+            },
+            partial(euclidean_inertia, X),
+        )
+
+
+def divergence_cases():
+    n_rows, n_columns, k = SHAPES[0]
+    X = np.random.default_rng(0).uniform(0.05, 0.95, size=(n_rows, n_columns))
+    for divergence in ("gkl", "itakura_saito", "logistic"):
+        yield Case(
+            f"Lloyd under {divergence}, {n_rows:,} x {n_columns} x {k}",
+            {
+                OURS: partial(ours, X, X[:k], divergence=divergence, algorithm="lloyd"),
+                "consensio, euclidean": partial(ours, X, X[:k], algorithm="lloyd"),
+                "kfc-procedure": partial(kfc_procedure, X, X[:k], divergence),
+            },
+            after_all_iterations(
+                lambda c, d=divergence: pairwise_divergences(X, c, d).min(axis=1).sum()
+            ),
+        )
+
+
+def cases():
+    yield from lloyd_cases()
+    yield from whole_fit_cases()
+    yield from seeding_cases()
+    yield from divergence_cases()

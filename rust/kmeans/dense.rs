@@ -1,0 +1,208 @@
+//! Points in a C-order matrix of `f32` or `f64`.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+use fearless_simd_macros::simd;
+
+use super::points::{Entry, Points, Scorer, Targets};
+use super::scores::Scores;
+use super::survey::Survey;
+use super::tile::{TileScorer, row_starts};
+use crate::error::{Result, require};
+use crate::numeric::simd::{MAX_LANES, Real, Vector, load, store, transpose};
+
+pub struct Dense<'a, T> {
+    values: &'a [T],
+    n_columns: usize,
+}
+
+impl<'a, T: Real> Dense<'a, T> {
+    pub fn new(values: &'a [T], n_columns: usize) -> Result<Self> {
+        let whole = n_columns > 0 && values.len().is_multiple_of(n_columns);
+        require(whole, "points need at least one column, and whole rows")?;
+        Ok(Self { values, n_columns })
+    }
+
+    #[inline(always)]
+    fn row(&self, row: usize) -> &[T] {
+        &self.values[row * self.n_columns..][..self.n_columns]
+    }
+}
+
+impl<T: Real> Points for Dense<'_, T> {
+    fn n_rows(&self) -> usize {
+        self.values.len() / self.n_columns
+    }
+
+    fn n_columns(&self) -> usize {
+        self.n_columns
+    }
+
+    fn epsilon(&self) -> f64 {
+        T::EPSILON
+    }
+
+    fn round(&self, value: f64) -> f64 {
+        T::round_from(value).into()
+    }
+
+    fn write_row(&self, row: usize, out: &mut [f64]) {
+        for (out, &value) in out.iter_mut().zip(self.row(row)) {
+            *out = value.into();
+        }
+    }
+
+    fn survey(&self, level: Level, rows: Range<usize>) -> Survey {
+        let values = &self.values[rows.start * self.n_columns..rows.end * self.n_columns];
+        dispatch!(level, simd => survey(simd, values, self.n_columns))
+    }
+
+    fn scorer(&self, scores: &Scores) -> Result<Box<dyn Scorer + '_>> {
+        require(
+            scores.origin.len() == self.n_columns,
+            "the centres and the rows differ in width",
+        )?;
+        Ok(Box::new(TileScorer::new(self.values, scores)?))
+    }
+
+    fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]) {
+        dispatch!(level, simd => add(simd, self, entries, origin, sums));
+    }
+
+    fn divergences(
+        &self,
+        level: Level,
+        to: &Targets,
+        rows: &[usize],
+        labels: &[u32],
+        out: &mut [f64],
+    ) {
+        dispatch!(level, simd => divergences(simd, self, to, rows, labels, out));
+    }
+}
+
+#[simd]
+fn survey<S: Simd, T: Real>(simd: S, values: &[T], n_columns: usize) -> Survey {
+    // In stretches of whole rows that fill whole vectors, each lane always meets the same column.
+    let lanes = Vector::<T, S>::LEN;
+    let n_vectors = n_columns >> n_columns.trailing_zeros().min(lanes.ilog2());
+    let n_vectors = n_vectors * 4_usize.div_ceil(n_vectors);
+    let splat = |value| Vector::<T, S>::splat(simd, T::round_from(value));
+    let mut seen = vec![[splat(f64::INFINITY), splat(f64::NEG_INFINITY), splat(0.0)]; n_vectors];
+    let mut stretches = values.chunks_exact(n_vectors * lanes);
+    for stretch in &mut stretches {
+        for ([low, high, sum], values) in seen.iter_mut().zip(stretch.chunks_exact(lanes)) {
+            let values = Vector::<T, S>::from_slice(simd, values);
+            (*low, *high, *sum) = (low.min(values), high.max(values), *sum + values);
+        }
+    }
+    let mut survey = Survey::empty(n_columns);
+    let mut column = 0;
+    for index in 0..n_vectors * lanes {
+        let ([low, high, sum], lane) = (&seen[index / lanes], index % lanes);
+        survey.include(
+            column,
+            low[lane].into(),
+            high[lane].into(),
+            sum[lane].into(),
+        );
+        if let Some(&value) = stretches.remainder().get(index) {
+            survey.include(column, value.into(), value.into(), value.into());
+        }
+        column = if column + 1 == n_columns {
+            0
+        } else {
+            column + 1
+        };
+    }
+    survey
+}
+
+/// As `load`, into `f64` lanes.
+#[inline(always)]
+fn load_wide<S: Simd, T: Real>(simd: S, values: &[T]) -> S::f64s {
+    let mut wide = [0.0; MAX_LANES];
+    if let Some(whole) = values.get(..S::f64s::LEN) {
+        for lane in 0..S::f64s::LEN {
+            wide[lane] = whole[lane].into();
+        }
+        return load(simd, &wide);
+    }
+    load_wide_short(simd, values)
+}
+
+#[cold]
+#[inline(never)]
+fn load_wide_short<S: Simd, T: Real>(simd: S, values: &[T]) -> S::f64s {
+    S::f64s::from_fn(simd, |lane| {
+        values.get(lane).map_or(0.0, |&value| value.into())
+    })
+}
+
+#[simd]
+fn add<S: Simd, T: Real>(
+    simd: S,
+    points: &Dense<T>,
+    entries: &[Entry],
+    origin: &[f64],
+    sums: &mut [f64],
+) {
+    let (lanes, width) = (S::f64s::LEN, points.n_columns);
+    let origin = &origin[..width];
+    for entry in entries {
+        let (row, sums) = (
+            points.row(entry.row),
+            &mut sums[entry.cluster as usize * (width + 1)..][..=width],
+        );
+        let chunks = row
+            .chunks_exact(lanes)
+            .zip(origin.chunks_exact(lanes))
+            .zip(sums.chunks_exact_mut(lanes));
+        for ((row, origin), sums) in chunks {
+            let centered = load_wide(simd, row) - S::f64s::from_slice(simd, origin);
+            centered
+                .mul_add(entry.weight, S::f64s::from_slice(simd, sums))
+                .store_slice(sums);
+        }
+        for j in width - width % lanes..width {
+            sums[j] += entry.weight * (row[j].into() - origin[j]);
+        }
+        sums[width] += entry.weight;
+    }
+}
+
+#[simd]
+fn divergences<S: Simd, T: Real>(
+    simd: S,
+    points: &Dense<T>,
+    to: &Targets,
+    rows: &[usize],
+    labels: &[u32],
+    out: &mut [f64],
+) {
+    let (lanes, width) = (S::f64s::LEN, points.n_columns);
+    let zero = S::f64s::splat(simd, 0.0);
+    for ((rows, labels), out) in rows
+        .chunks(lanes)
+        .zip(labels.chunks(lanes))
+        .zip(out.chunks_mut(lanes))
+    {
+        let starts = row_starts(rows, 0, lanes, width);
+        let mut total = zero;
+        for first in (0..width).step_by(lanes) {
+            let (mut values, mut centers) = ([zero; MAX_LANES], [zero; MAX_LANES]);
+            for lane in 0..lanes {
+                let label = labels.get(lane).map_or(0, |&label| label as usize);
+                values[lane] = load_wide(simd, &points.values[starts[lane] + first..]);
+                centers[lane] = load(simd, &to.centers[label * width + first..]);
+            }
+            let (values, centers) = (transpose(values), transpose(centers));
+            for j in 0..lanes.min(width - first) {
+                total += to.named.term(simd, values[j], centers[j]);
+            }
+        }
+        store(total, out);
+    }
+}

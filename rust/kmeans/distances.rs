@@ -1,0 +1,218 @@
+//! Divergences themselves, computed from differences rather than from scores.
+
+use std::ops::Range;
+
+use ndarray::{Array1, Array2, ArrayView2, Axis, aview1};
+
+use super::divergence::{Divergence, Named};
+use super::points::{Points, Targets, weight_of};
+use super::scores::overflow;
+use crate::error::{Result, require};
+use crate::runtime::{Runtime, block_rows, blocks, memory};
+
+/// A logarithm, or moving a value into its lane, in multiply-adds.
+const TERM_COST: usize = 16;
+
+/// Centres, with whatever measuring from them needs that is the same for every row.
+pub(super) struct Ruler<'a> {
+    points: &'a dyn Points,
+    divergence: Divergence<'a>,
+    centers: Array2<f64>,
+    /// The generator's values for a user's divergence; the zero row's divergences for sparse points.
+    constants: Vec<f64>,
+    /// For a user's divergence.
+    gradients: Array2<f64>,
+}
+
+impl<'a> Ruler<'a> {
+    pub fn new(
+        runtime: &Runtime,
+        points: &'a dyn Points,
+        divergence: Divergence<'a>,
+        centers: ArrayView2<f64>,
+    ) -> Result<Self> {
+        points.check_fits(centers, None)?;
+        let (constants, gradients) = match divergence {
+            Divergence::Own(generator) => (
+                generator.values(centers)?.to_vec(),
+                generator.gradients(centers)?,
+            ),
+            Divergence::Named(named) if points.is_sparse() => {
+                let zeros = vec![0.0; centers.ncols()];
+                let from_zero = |center: ndarray::ArrayView1<f64>| {
+                    named
+                        .terms(runtime.level, &zeros, &center.to_vec())
+                        .iter()
+                        .sum()
+                };
+                (
+                    centers.rows().into_iter().map(from_zero).collect(),
+                    Array2::default((0, 0)),
+                )
+            }
+            Divergence::Named(_) => Default::default(),
+        };
+        let centers = centers.as_standard_layout().into_owned();
+        Ok(Self {
+            points,
+            divergence,
+            centers,
+            constants,
+            gradients,
+        })
+    }
+
+    pub fn targets(&self, named: Named) -> Targets<'_> {
+        Targets {
+            named,
+            centers: self.centers.as_slice().expect("C order"),
+            from_zero: &self.constants,
+        }
+    }
+
+    /// The size of a block, and the pass's cost. A user's generator stays on the calling thread.
+    fn plan(&self, per_row: usize) -> (usize, usize) {
+        let row_cost = TERM_COST * self.points.width() * per_row;
+        let shared = matches!(self.divergence, Divergence::Named(_));
+        (
+            block_rows(self.points.n_rows(), row_cost),
+            usize::from(shared) * self.points.n_rows() * row_cost,
+        )
+    }
+
+    /// For each set of labels in turn, the divergence of every one of `rows` from its centre.
+    fn measure<L: AsRef<[u32]>>(
+        &self,
+        runtime: &Runtime,
+        rows: Range<usize>,
+        label_sets: impl Iterator<Item = L>,
+        mut take: impl FnMut(usize, &[f64]),
+    ) -> Result<()> {
+        let rows: Vec<_> = rows.collect();
+        let mut out = vec![0.0; rows.len()];
+        let (mut values, mut heights) = (Array2::default((0, 0)), Array1::default(0));
+        if let Divergence::Own(generator) = self.divergence {
+            values = self.points.take(&rows)?;
+            heights = generator.values(values.view())?;
+        }
+        for (index, labels) in label_sets.enumerate() {
+            let labels = labels.as_ref();
+            if let Divergence::Named(named) = self.divergence {
+                self.points.divergences(
+                    runtime.level,
+                    &self.targets(named),
+                    &rows,
+                    labels,
+                    &mut out,
+                );
+            } else {
+                for (i, &label) in labels.iter().enumerate() {
+                    out[i] = self.above_tangent(values.row(i).iter(), heights[i], label as usize);
+                }
+            }
+            take(index, &out);
+        }
+        Ok(())
+    }
+
+    /// How far the generator at a row lies above its tangent at a centre.
+    fn above_tangent<'v>(
+        &self,
+        row: impl Iterator<Item = &'v f64>,
+        height: f64,
+        center: usize,
+    ) -> f64 {
+        let steps = row
+            .zip(self.centers.row(center))
+            .map(|(x, center)| x - center);
+        // No step along an infinite slope is no rise.
+        let moves = steps
+            .zip(self.gradients.row(center))
+            .filter(|&(step, _)| step != 0.0);
+        let rise: f64 = moves.map(|(step, slope)| step * slope).sum();
+        (height - self.constants[center] - rise).clamp(0.0, f64::INFINITY)
+    }
+
+    /// Hands `summarise` each block's rows and their divergences from their own centres.
+    pub fn reduce<S: Send>(
+        &self,
+        runtime: &Runtime,
+        labels: &[u32],
+        summarise: impl Fn(Range<usize>, &[f64]) -> S + Sync,
+        merge: impl FnMut(S),
+    ) -> Result<()> {
+        require(
+            labels.len() == self.points.n_rows(),
+            "there must be one label a row",
+        )?;
+        let largest = labels.iter().copied().fold(0, u32::max) as usize;
+        require(largest < self.centers.nrows(), "a label has no centre")?;
+        let (size, cost) = self.plan(1);
+        let work = |runtime: &Runtime, rows: Range<usize>| {
+            let mut summary = None;
+            let own = [&labels[rows.clone()]].into_iter();
+            self.measure(runtime, rows.clone(), own, |_, found| {
+                summary = Some(summarise(rows.clone(), found))
+            })?;
+            Ok(summary.expect("one set of labels"))
+        };
+        runtime.reduce(blocks(labels.len(), size), cost, work, merge)
+    }
+}
+
+/// The weighted sum of the rows' divergences from their centres.
+pub fn inertia(
+    runtime: &Runtime,
+    points: &dyn Points,
+    weights: Option<&[f64]>,
+    divergence: Divergence,
+    centers: ArrayView2<f64>,
+    labels: &[u32],
+) -> Result<f64> {
+    points.check_fits(centers, weights)?;
+    let ruler = Ruler::new(
+        runtime,
+        points,
+        divergence,
+        divergence.inside(centers)?.view(),
+    )?;
+    let weighted_sum = |rows: Range<usize>, found: &[f64]| match weights {
+        None => aview1(found).sum(),
+        Some(_) => rows
+            .zip(found)
+            .map(|(row, found)| weight_of(weights, row) * found)
+            .sum(),
+    };
+    let mut total = 0.0;
+    ruler.reduce(runtime, labels, weighted_sum, |part| total += part)?;
+    total.is_finite().then_some(total).ok_or_else(overflow)
+}
+
+/// The divergence of every row from every centre, infinity included.
+pub fn pairwise(
+    runtime: &Runtime,
+    points: &dyn Points,
+    divergence: Divergence,
+    centers: ArrayView2<f64>,
+) -> Result<Array2<f64>> {
+    let n_centers = centers.nrows();
+    let mut table = memory::zeros(points.n_rows(), n_centers)?;
+    let ruler = Ruler::new(runtime, points, divergence, centers)?;
+    let (size, cost) = ruler.plan(n_centers);
+    // A short block keeps its rows, and its part of the table, in the cache for all centres.
+    let size = size.min(384);
+    let tasks = blocks(points.n_rows(), size).zip(table.axis_chunks_iter_mut(Axis(0), size));
+    runtime.for_each(tasks, cost, |runtime, (rows, mut table)| {
+        let n_rows = rows.len();
+        let label_sets = (0..n_centers as u32).map(|center| vec![center; n_rows]);
+        ruler.measure(runtime, rows, label_sets, |center, found| {
+            table.column_mut(center).assign(&aview1(found))
+        })?;
+        if table.iter().any(|value: &f64| value.is_nan()) {
+            Err(overflow())
+        } else {
+            Ok(())
+        }
+    })?;
+    Ok(table)
+}

@@ -1,0 +1,116 @@
+//! What k-means needs from a matrix, dense or sparse. Each method works on one block of rows.
+
+use std::ops::Range;
+
+use fearless_simd::Level;
+use ndarray::{Array2, ArrayView2};
+
+use super::divergence::Named;
+use super::scores::Scores;
+use super::survey::Survey;
+use crate::error::{Result, require};
+use crate::runtime::memory;
+
+/// Adds `weight` times a row to a cluster's sums. A negative weight takes the row out.
+pub struct Entry {
+    pub row: usize,
+    pub cluster: u32,
+    pub weight: f64,
+}
+
+/// Centres to measure from.
+pub struct Targets<'a> {
+    pub named: Named,
+    /// In C order.
+    pub centers: &'a [f64],
+    /// The divergence of the zero row from each centre; only sparse points need it.
+    pub from_zero: &'a [f64],
+}
+
+pub trait Points: Sync {
+    fn n_rows(&self) -> usize;
+
+    fn n_columns(&self) -> usize;
+
+    /// Stored values in an average row, which is what a row costs.
+    fn width(&self) -> usize {
+        self.n_columns()
+    }
+
+    /// Sparse points are measured from zero, since a shift would fill them in.
+    fn is_sparse(&self) -> bool {
+        false
+    }
+
+    /// The relative precision of values and scores.
+    fn epsilon(&self) -> f64;
+
+    /// The nearest value that the points' type can hold.
+    fn round(&self, value: f64) -> f64;
+
+    /// Writes a row over `out`, which holds zeros.
+    fn write_row(&self, row: usize, out: &mut [f64]);
+
+    fn survey(&self, level: Level, rows: Range<usize>) -> Survey;
+
+    fn scorer(&self, scores: &Scores) -> Result<Box<dyn Scorer + '_>>;
+
+    /// `sums` has a row for each cluster: the weighted sum of `x - origin`, then the weight.
+    fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]);
+
+    /// The divergence of each of `rows` from the centre that `labels` gives it.
+    fn divergences(
+        &self,
+        level: Level,
+        to: &Targets,
+        rows: &[usize],
+        labels: &[u32],
+        out: &mut [f64],
+    );
+}
+
+/// Points with scores prepared for them.
+pub trait Scorer: Sync {
+    /// Each row's best centre, the first among equals, and optionally its lead over the next.
+    fn best(
+        &self,
+        level: Level,
+        rows: &[usize],
+        labels: &mut [u32],
+        leads: Option<&mut [f64]>,
+    ) -> Result<()>;
+
+    /// Every score: those of all `rows` for one centre, then for the next.
+    fn all(&self, level: Level, rows: &[usize], out: &mut [f64]);
+}
+
+impl dyn Points + '_ {
+    pub fn take(&self, rows: &[usize]) -> Result<Array2<f64>> {
+        let mut taken = memory::zeros(rows.len(), self.n_columns())?;
+        for (&row, mut out) in rows.iter().zip(taken.rows_mut()) {
+            self.write_row(row, out.as_slice_mut().expect("rows in C order"));
+        }
+        Ok(taken)
+    }
+
+    pub(super) fn check_fits(
+        &self,
+        centers: ArrayView2<f64>,
+        weights: Option<&[f64]>,
+    ) -> Result<()> {
+        require(centers.nrows() > 0, "there must be at least one centre")?;
+        require(
+            centers.ncols() == self.n_columns(),
+            "the centres and the rows differ in width",
+        )?;
+        require(
+            weights.is_none_or(|w| w.len() == self.n_rows()),
+            "there must be one weight a row",
+        )
+    }
+}
+
+#[inline(always)]
+pub(super) fn weight_of(weights: Option<&[f64]>, row: usize) -> f64 {
+    weights.map_or(1.0, |weights| weights[row])
+}

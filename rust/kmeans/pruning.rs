@@ -1,0 +1,156 @@
+//! Exact pruning, with no triangle inequality.
+//!
+//! When the scores change by Δs_k(x) = Δa_k·(x - o) + Δb_k, a rival gains on a row of cluster j at most
+//!
+//! ```text
+//! max_k [Δs_k(μ_j) - Δs_j(μ_j)] + max_k ‖Δa_k - Δa_j‖ · ‖x - μ_j‖
+//! ```
+//!
+//! so a row keeps its label for as long as its lead over the runner-up covers those gains.
+
+use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd_macros::simd;
+use ndarray::{Array2, ArrayView1, ArrayView2, aview1};
+
+use super::scores::Scores;
+use crate::error::Result;
+use crate::runtime::{Runtime, block_rows, blocks};
+
+/// What is known of a row without scoring it.
+#[derive(Clone, Copy, Default)]
+pub struct Bound {
+    /// At most its best score's lead over the next.
+    pub lead: f64,
+    /// At least its Euclidean distance from its centre.
+    pub radius: f64,
+}
+
+/// What one step can do to the rows of one cluster.
+#[derive(Clone, Copy, Default)]
+pub struct Threat {
+    gain: f64,
+    gain_per_radius: f64,
+    shift: f64,
+}
+
+fn norm(values: impl Iterator<Item = f64>) -> f64 {
+    values.map(|value| value * value).sum::<f64>().sqrt()
+}
+
+/// Each cluster's threat from a step between two sets of centres and their scores.
+pub fn threats(
+    runtime: &Runtime,
+    (old_centers, old): (ArrayView2<f64>, &Scores),
+    (new_centers, new): (ArrayView2<f64>, &Scores),
+    epsilon: f64,
+) -> Result<Vec<Threat>> {
+    let (n_centers, width) = new.slopes.dim();
+    let change = Change {
+        slopes: (&new.slopes - &old.slopes)
+            .t()
+            .as_standard_layout()
+            .into_owned(),
+        offsets: (&new.offsets - &old.offsets).to_vec(),
+    };
+    // Two rivals' scores, before and after, each carry the rounding of a dot product.
+    let rounding = 4.0 * (width + 4) as f64 * epsilon;
+    let all_slopes = old.slopes.rows().into_iter().chain(new.slopes.rows());
+    let steepest = all_slopes
+        .map(|slopes| slopes.dot(&slopes))
+        .fold(0.0, f64::max)
+        .sqrt();
+    let highest = old
+        .offsets
+        .iter()
+        .chain(&new.offsets)
+        .fold(0.0, |most, offset| offset.abs().max(most));
+    let threat_to = |level: Level, j: usize| {
+        let from_origin = &old_centers.row(j) - &aview1(&old.origin);
+        let (gain, tilt) =
+            dispatch!(level, simd => largest_changes(simd, &change, j, from_origin.view()));
+        let reach = from_origin.dot(&from_origin).sqrt();
+        // Squares that underflow would hide a gain, so rows are then always scored again.
+        let trusted = reach.max(steepest) < 1e100 && steepest > 1e-100;
+        Threat {
+            gain: if trusted {
+                gain + rounding * (steepest * reach + highest)
+            } else {
+                f64::INFINITY
+            },
+            gain_per_radius: tilt * (1.0 + rounding) + rounding * steepest,
+            shift: norm(
+                new_centers
+                    .row(j)
+                    .iter()
+                    .zip(old_centers.row(j))
+                    .map(|(new, old)| new - old),
+            ),
+        }
+    };
+    let (row_cost, mut threats) = (4 * n_centers * width, Vec::new());
+    runtime.reduce(
+        blocks(n_centers, block_rows(n_centers, row_cost).min(32)),
+        n_centers * row_cost,
+        |runtime, clusters| {
+            Ok(clusters
+                .map(|j| threat_to(runtime.level, j))
+                .collect::<Vec<_>>())
+        },
+        |part| threats.extend(part),
+    )?;
+    Ok(threats)
+}
+
+struct Change {
+    /// Columns by centres.
+    slopes: Array2<f64>,
+    offsets: Vec<f64>,
+}
+
+/// The two maxima of the bound for cluster `j`, whose centre lies `from_origin`.
+#[simd]
+fn largest_changes<S: Simd>(
+    _: S,
+    change: &Change,
+    j: usize,
+    from_origin: ArrayView1<f64>,
+) -> (f64, f64) {
+    let (mut gains, mut tilts) = (change.offsets.clone(), vec![0.0; change.offsets.len()]);
+    let columns = change
+        .slopes
+        .as_slice()
+        .expect("C order")
+        .chunks_exact(gains.len());
+    for (slopes, &step) in columns.zip(from_origin) {
+        let own = slopes[j];
+        for ((gain, tilt), &slope) in gains.iter_mut().zip(&mut tilts).zip(slopes) {
+            *gain += slope * step;
+            *tilt += (slope - own) * (slope - own);
+        }
+    }
+    let own = std::mem::replace(&mut gains[j], f64::NEG_INFINITY);
+    (
+        gains.into_iter().fold(f64::MIN, f64::max) - own,
+        tilts.into_iter().fold(0.0, f64::max).sqrt(),
+    )
+}
+
+/// Ages a block's bounds by one step, and returns the rows whose labels are now in doubt.
+pub fn in_doubt(
+    first_row: usize,
+    labels: &[u32],
+    bounds: &mut [Bound],
+    threats: &[Threat],
+) -> Vec<usize> {
+    let (mut rows, mut count) = (vec![0; labels.len()], 0);
+    for (index, (&label, bound)) in labels.iter().zip(bounds).enumerate() {
+        let threat = &threats[label as usize];
+        bound.lead -= threat.gain + threat.gain_per_radius * bound.radius;
+        bound.radius += threat.shift;
+        // No branch here: which rows are in doubt cannot be predicted.
+        rows[count] = first_row + index;
+        count += 1 - usize::from(bound.lead > 0.0);
+    }
+    rows.truncate(count);
+    rows
+}

@@ -1,0 +1,128 @@
+//! One look at every value: is it in the domain, and where does each column lie?
+
+use super::divergence::{Divergence, Named};
+use super::points::Points;
+use super::scores::overflow;
+use crate::error::{Error, Result, require};
+use crate::runtime::{Runtime, block_rows, blocks};
+
+/// Each column's least value, greatest value and sum.
+pub struct Survey {
+    pub low: Vec<f64>,
+    pub high: Vec<f64>,
+    pub sum: Vec<f64>,
+}
+
+impl Survey {
+    pub(super) fn empty(n_columns: usize) -> Self {
+        Self {
+            low: vec![f64::INFINITY; n_columns],
+            high: vec![f64::NEG_INFINITY; n_columns],
+            sum: vec![0.0; n_columns],
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn include(&mut self, column: usize, low: f64, high: f64, sum: f64) {
+        self.low[column] = self.low[column].min(low);
+        self.high[column] = self.high[column].max(high);
+        self.sum[column] += sum;
+    }
+
+    /// Fails on the first value outside the domain, counting rows from `first_row`.
+    pub fn of(
+        runtime: &Runtime,
+        points: &dyn Points,
+        divergence: Divergence,
+        first_row: usize,
+    ) -> Result<Self> {
+        let (n_rows, n_columns) = (points.n_rows(), points.n_columns());
+        let named = match divergence {
+            Divergence::Named(named) => named,
+            Divergence::Own(_) => Named::Euclidean,
+        };
+        let (least, greatest, _) = named.domain();
+        let size = block_rows(n_rows, 8 * points.width()).max(4 * n_columns / points.width());
+        let mut whole = Self::empty(n_columns);
+        runtime.reduce(
+            blocks(n_rows, size),
+            8 * n_rows * points.width(),
+            |runtime, rows| {
+                let part = points.survey(runtime.level, rows.clone());
+                // NaN may slip past a minimum, but not past a sum.
+                let sound = |j: usize| {
+                    least <= part.low[j] && part.high[j] <= greatest && !part.sum[j].is_nan()
+                };
+                if (0..n_columns).all(sound) {
+                    return Ok(part);
+                }
+                for row in rows {
+                    check_row(points, named, row, first_row)?;
+                }
+                Err(overflow())
+            },
+            |part| {
+                (0..n_columns)
+                    .for_each(|j| whole.include(j, part.low[j], part.high[j], part.sum[j]))
+            },
+        )?;
+        Ok(whole)
+    }
+}
+
+fn check_row(points: &dyn Points, named: Named, row: usize, first_row: usize) -> Result<()> {
+    let (least, greatest, domain) = named.domain();
+    let values = points.take(&[row])?;
+    let outside = values
+        .iter()
+        .enumerate()
+        .find(|(_, value)| !(least..=greatest).contains(value));
+    let Some((column, &value)) = outside else {
+        return Ok(());
+    };
+    let place = format!("row {}, column {column}", first_row + row);
+    Err(Error::Invalid(if value.is_finite() {
+        // scikit-learn's checks look for these words.
+        let opening = if value < 0.0 {
+            "Negative values in data: the"
+        } else {
+            "The"
+        };
+        format!(
+            "{opening} divergence '{}' needs {domain}, but {place} is {value:?}. Map the columns \
+             into its domain with DomainScaler.",
+            named.name()
+        )
+    } else {
+        format!("Input contains NaN or infinity: {place} is {value}. Drop that row or fill it in.")
+    }))
+}
+
+/// The point that rows are measured from, given each column's least value.
+///
+/// It is made of the data's own values, so whole numbers stay whole. Where values have a floor,
+/// their small differences from it matter most, so the origin is the least value; otherwise it is
+/// the median of a few rows.
+pub fn origin(points: &dyn Points, divergence: Divergence, low: &[f64]) -> Result<Vec<f64>> {
+    require(points.n_rows() > 0, "there must be at least one row")?;
+    if points.is_sparse() {
+        return Ok(vec![0.0; points.n_columns()]);
+    }
+    if matches!(divergence, Divergence::Named(named) if named != Named::Euclidean) {
+        return Ok(low.to_vec());
+    }
+    let rows: Vec<_> = (0..points.n_rows())
+        .step_by(points.n_rows().div_ceil(63))
+        .collect();
+    let median = |mut values: Vec<f64>| {
+        *values
+            .select_nth_unstable_by(rows.len() / 2, f64::total_cmp)
+            .1
+    };
+    Ok(points
+        .take(&rows)?
+        .columns()
+        .into_iter()
+        .map(|column| median(column.to_vec()))
+        .collect())
+}

@@ -1,0 +1,104 @@
+//! Every kernel against obvious scalar code, at every SIMD level.
+
+use ndarray::{Array2, ArrayView1, Axis};
+use proptest::prelude::*;
+
+use super::*;
+use crate::numeric::simd::available_levels;
+use crate::runtime::{Random, Runtime};
+
+fn divergence(named: Named, x: ArrayView1<f64>, center: ArrayView1<f64>) -> f64 {
+    let term = |(&x, &c): (&f64, &f64)| match named {
+        Named::Euclidean => (x - c).powi(2),
+        Named::Gkl => x * (x / c).ln() - x + c,
+        Named::ItakuraSaito => x / c - (x / c).ln() - 1.0,
+        Named::Logistic => x * (x / c).ln() + (1.0 - x) * ((1.0 - x) / (1.0 - c)).ln(),
+    };
+    x.iter().zip(center).map(term).sum()
+}
+
+/// Values that `f32` holds exactly, on a grid of `steps` inside every domain.
+fn sample(seed: u64, shape: (usize, usize), steps: usize) -> Array2<f64> {
+    let mut random = Random::new(seed, 0);
+    Array2::from_shape_simple_fn(shape, || {
+        ((1 + random.below(steps)) as f32 / (steps + 1) as f32).into()
+    })
+}
+
+fn fit(
+    runtime: &Runtime,
+    points: &dyn Points,
+    named: Named,
+    k: usize,
+    algorithm: Algorithm,
+) -> (Array2<f64>, Vec<u32>) {
+    let divergence = Divergence::Named(named);
+    let survey = Survey::of(runtime, points, divergence, 0).unwrap();
+    let origin = origin(points, divergence, &survey.low).unwrap();
+    let frame = (&origin[..], &survey.high[..]);
+    let start = plus_plus(
+        runtime,
+        points,
+        None,
+        divergence,
+        frame,
+        k,
+        3,
+        &mut Random::new(1, 0),
+    )
+    .unwrap();
+    let mut rows = Assignment::new(points, None, divergence, &origin, k, algorithm).unwrap();
+    let stop = Stop {
+        max_iter: 200,
+        shift: 0.0,
+    };
+    let centers = lloyd(runtime, &mut rows, divergence, &origin, start, stop)
+        .unwrap()
+        .centers;
+    let labels = rows.into_labels(runtime, centers.view()).unwrap();
+    (centers, labels)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: prop::test_runner::RngSeed::Fixed(0), ..Default::default() })]
+
+    #[test]
+    fn a_fit_is_a_fixed_point(seed: u64, n in 20..500_usize, d in 1..36_usize, k in 1..11_usize, kind in 0..4_usize) {
+        let (named, x) = (Named::ALL[kind], sample(seed, (n, d), 100_000));
+        let single = x.mapv(|value| value as f32);
+        let (double, single) = (Dense::new(x.as_slice().unwrap(), d).unwrap(), Dense::new(single.as_slice().unwrap(), d).unwrap());
+        for level in available_levels() {
+            let runtime = Runtime::new(level, 1);
+            for (points, tolerance) in [(&double as &dyn Points, 1e-11), (&single, 1e-4)] {
+                let (centers, labels) = fit(&runtime, points, named, k, Algorithm::Lloyd);
+                let table = pairwise(&runtime, points, Divergence::Named(named), centers.view()).unwrap();
+                for (i, row) in x.rows().into_iter().enumerate() {
+                    for (j, center) in centers.rows().into_iter().enumerate() {
+                        let expected = divergence(named, row, center);
+                        prop_assert!((table[[i, j]] - expected).abs() < 1e-11 * (1.0 + expected));
+                        prop_assert!(table[[i, labels[i] as usize]] <= expected + tolerance * (1.0 + expected));
+                    }
+                }
+                for (j, center) in centers.rows().into_iter().enumerate() {
+                    let members: Vec<_> = (0..n).filter(|&i| labels[i] as usize == j).collect();
+                    let mean = x.select(Axis(0), &members).mean_axis(Axis(0)).unwrap();
+                    prop_assert!((&mean - &center).iter().all(|error| error.abs() < tolerance));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn pruning_and_threads_change_nothing(seed: u64, d in 1..12_usize, k in 1..40_usize, kind in 0..4_usize, steps in 2..50_usize) {
+        // A coarse grid is full of ties.
+        let x = sample(seed, (4000, d), steps);
+        let single = x.mapv(|value| value as f32);
+        let (double, single) = (Dense::new(x.as_slice().unwrap(), d).unwrap(), Dense::new(single.as_slice().unwrap(), d).unwrap());
+        for level in available_levels() {
+            for points in [&double as &dyn Points, &single] {
+                let plain = fit(&Runtime::new(level, 1), points, Named::ALL[kind], k, Algorithm::Lloyd);
+                prop_assert_eq!(plain, fit(&Runtime::new(level, 3), points, Named::ALL[kind], k, Algorithm::Pruned));
+            }
+        }
+    }
+}
