@@ -3,11 +3,16 @@
 from consensio import combiners
 from consensio._consensio_native import __version__
 from consensio.cluster import BregmanKMeans, Divergence, DomainScaler, pairwise_divergences
+from consensio.consensus import ConsensusClassifier, ConsensusRegressor
+from consensio.factorization import WeightedALS
 
 __all__ = [
     "BregmanKMeans",
+    "ConsensusClassifier",
+    "ConsensusRegressor",
     "Divergence",
     "DomainScaler",
+    "WeightedALS",
     "__version__",
     "combiners",
     "pairwise_divergences",

@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use fearless_simd::Level;
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::error::{Error, Result};
+use crate::numeric::simd::best_level;
 use crate::runtime::Runtime;
 
 /// Looking for Ctrl-C takes the GIL, which a busy Python thread may hold for milliseconds.
@@ -28,7 +28,7 @@ pub fn run<T: Send>(
             }
             Ok(())
         };
-        work(&Runtime::new(Level::new(), threads).polling(&poll))
+        work(&Runtime::new(best_level(), threads).polling(&poll))
     });
     Ok(outcome?)
 }

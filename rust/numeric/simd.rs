@@ -9,9 +9,31 @@ pub type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
 /// The most lanes that any level has.
 pub const MAX_LANES: usize = 16;
 
+/// The best level that this processor runs.
+///
+/// `Level::new` refuses AVX-512 without `xsaves`, which many hypervisors hide.
+pub fn best_level() -> Level {
+    #[cfg(target_arch = "x86_64")]
+    {
+        macro_rules! detected {
+            ($($feature:tt)*) => { $(is_x86_feature_detected!($feature))&&* };
+        }
+        if Level::new().as_avx2().is_some()
+            && detected!("adx" "aes" "avx512bitalg" "avx512bw" "avx512cd" "avx512dq" "avx512f"
+                "avx512ifma" "avx512vbmi" "avx512vbmi2" "avx512vl" "avx512vnni" "avx512vpopcntdq"
+                "gfni" "pclmulqdq" "rdrand" "rdseed" "sha" "vaes" "vpclmulqdq" "xsavec" "xsaveopt")
+        {
+            // SAFETY: every feature of the level is present but `xsaves`, whose instructions are
+            // privileged, and which a compiler emits only for their own intrinsics.
+            return Level::Avx512(unsafe { fearless_simd::Avx512::assume_supported() });
+        }
+    }
+    Level::new()
+}
+
 /// Every level that this processor runs, for tests.
 pub fn available_levels() -> Vec<Level> {
-    let best = Level::new();
+    let best = best_level();
     #[cfg(target_arch = "x86_64")]
     let levels = [
         best.as_sse2().map(Simd::level),

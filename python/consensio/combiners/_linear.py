@@ -38,27 +38,31 @@ def fit_log_pool(
     y: np.ndarray,
     sample_weights: np.ndarray,
     *,
-    prior: np.ndarray | None = None,
+    offset: np.ndarray | None = None,
     penalty: float = 5.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights w ≥ 0 and intercept b for the summed log loss + penalty (‖w - prior‖² + ‖b‖²)."""
+    """Weights w ≥ 0 and intercept b for the summed log loss + penalty (‖w - 1/m‖² + ‖b‖²).
+
+    `offset`, of shape (rows, classes), is added to the logits.
+    """
     n_rows, n_experts, n_classes = logs.shape
     start = np.zeros(n_experts + n_classes)
-    start[:n_experts] = 1 / n_experts if prior is None else prior
+    start[:n_experts] = 1 / max(n_experts, 1)
     # Classes first: NumPy reduces over a short last axis slowly.
-    design = np.ascontiguousarray(logs.transpose(1, 2, 0)).reshape(n_experts, -1)
+    design = np.ascontiguousarray(logs.transpose(1, 2, 0)).reshape(n_experts, n_classes * n_rows)
+    fixed = 0.0 if offset is None else np.ascontiguousarray(offset.T)
     true_class = (y, np.arange(n_rows))
     total = sample_weights.sum() + penalty
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = (parameters[:n_experts] @ design).reshape(n_classes, n_rows)
+        logits = (parameters[:n_experts] @ design).reshape(n_classes, n_rows) + fixed
         log_pooled = special.log_softmax(logits + parameters[n_experts:, None], axis=0)
         errors = np.exp(log_pooled)
         errors[true_class] -= 1
         errors *= sample_weights
-        offset = parameters - start
-        loss = penalty * offset @ offset - sample_weights @ log_pooled[true_class]
-        slope = np.concatenate([design @ errors.ravel(), errors.sum(axis=1)]) + 2 * penalty * offset
+        drift = parameters - start
+        loss = penalty * drift @ drift - sample_weights @ log_pooled[true_class]
+        slope = np.concatenate([design @ errors.ravel(), errors.sum(axis=1)]) + 2 * penalty * drift
         return loss / total, slope / total
 
     best = optimize.minimize(

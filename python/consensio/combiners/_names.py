@@ -2,7 +2,10 @@
 
 from consensio._validation import check_choice
 from consensio.combiners._base import Combiner
+from consensio.combiners._ewa import Ewa
+from consensio.combiners._factor import CFEnsemble, FactorPool
 from consensio.combiners._fixed import Mean, Vote
+from consensio.combiners._kernel import Cobra, LocalStack, MixCobra
 from consensio.combiners._linear import LogPool, WeightedMean
 from consensio.combiners._stacking import Stacking
 
@@ -12,6 +15,12 @@ BY_NAME: dict[str, type[Combiner]] = {
     "vote": Vote,
     "log_pool": LogPool,
     "stacking": Stacking,
+    "ewa": Ewa,
+    "cobra": Cobra,
+    "mixcobra": MixCobra,
+    "local_stack": LocalStack,
+    "cf": CFEnsemble,
+    "factor_pool": FactorPool,
 }
 
 

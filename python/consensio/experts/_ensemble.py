@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from consensio._delegation import fit_accepts, seeded_clone
 from consensio._estimator import Estimator, atomic_fit
-from consensio._table import TableEncoder
+from consensio._table import TableEncoder, encoder_if_table
 from consensio._validation import check_columns, check_flag, check_input_features
 from consensio.combiners._base import CLASSIFICATION, REGRESSION, Combiner
+from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
 from consensio.combiners._names import BY_NAME, named_combiner
 from consensio.experts._panel import HeldOut
 from consensio.experts._summary import held_out_losses, summary_table
@@ -92,13 +93,14 @@ class Ensemble(TransformerMixin, Estimator, ABC):
             extra["unlabeled"], inputs = self._ask(X_unlabeled)
             if has_fit_parameter(self.combiner_, "unlabeled_inputs"):
                 extra["unlabeled_inputs"] = inputs
+        self._learn_combiner(predictions, y, held_out, **extra)
+
+    def _learn_combiner(
+        self, predictions: np.ndarray, y: np.ndarray, held_out: Training, **extra: Any
+    ) -> None:
+        weights, groups = held_out.weights, held_out.groups
         self.combiner_.fit(
-            predictions,
-            y,
-            inputs=held_out.X,
-            sample_weight=held_out.weights,
-            groups=held_out.groups,
-            **extra,
+            predictions, y, inputs=held_out.X, sample_weight=weights, groups=groups, **extra
         )
 
     def _combiner_object(self) -> Any:
@@ -214,6 +216,49 @@ class Ensemble(TransformerMixin, Estimator, ABC):
 
 class EnsembleRegressor(RegressorMixin, Ensemble):
     _task = REGRESSION
+
+    def _learn_combiner(
+        self, predictions: np.ndarray, y: np.ndarray, held_out: Training, **extra: Any
+    ) -> None:
+        """Also calibrates the intervals, on the most honest predictions that the combiner has."""
+        inputs, weights, groups = held_out.X, held_out.weights, held_out.groups
+        combined = None
+        if type(self.combiner_).fit is Combiner.fit:
+            combined = self.combiner_._fit_held_out(predictions, y, inputs, weights, groups, None)
+        else:
+            super()._learn_combiner(predictions, y, held_out)
+        if combined is None:
+            combined = np.ravel(self.combiner_.predict(predictions, inputs=inputs))
+        self._interval_encoder = self._encoder or encoder_if_table(inputs)
+        self._intervals = fit_intervals(
+            combined,
+            y,
+            **self._interval_clues(predictions, combined, inputs),
+            sample_weight=weights,
+            groups=groups,
+            random_state=held_out.random,
+        )
+
+    def _interval_clues(
+        self, predictions: np.ndarray, combined: np.ndarray, inputs: Any
+    ) -> dict[str, Any]:
+        encoder = self._interval_encoder
+        return {
+            "experts": np.where(np.isnan(predictions), combined[:, None], predictions),
+            "inputs": None if encoder is None else encoder.transform(inputs),
+        }
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds that held about `coverage` of the held-out targets.
+
+        They are wider where similar training rows had larger errors. The coverage is empirical,
+        not guaranteed.
+        """
+        predictions, inputs = self._ask(X)
+        combined = np.ravel(self.combiner_.predict(predictions, inputs=inputs))
+        clues = self._interval_clues(predictions, combined, inputs)
+        half_width = interval_half_width(self._intervals, combined, coverage, **clues)
+        return combined - half_width, combined + half_width
 
 
 class EnsembleClassifier(ClassifierMixin, Ensemble):

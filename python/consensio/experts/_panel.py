@@ -17,7 +17,7 @@ from consensio._validation import count_rows
 from consensio.experts._training import Split, Training, take_rows
 
 #: Fitted experts by name, as plain saved state. Each has `models`, whose predictions are averaged
-#: (one, unless the folds' models are kept), and the `classes` that those know (None for regression).
+#: (one, unless the folds' models are kept), and the `classes` that those know, if any.
 Panel = dict[str, dict[str, Any]]
 
 
@@ -44,7 +44,7 @@ def cross_fit(
     """
     seeded = {name: seeded_clone(expert, training.random) for name, expert in experts}
     panel: Panel = {
-        name: {"models": [], "classes": _classes_for(expert, training)}
+        name: {"models": [], "classes": classes_for(expert, training)}
         for name, expert in seeded.items()
     }
     times_held = np.bincount(
@@ -77,22 +77,20 @@ def predict_panel(panel: Panel, X: Any) -> np.ndarray:
     """Predictions of shape (rows, experts) or (rows, experts, classes)."""
     columns = []
     for name, expert in panel.items():
-        with _blamed_on(name):
-            answers = [_predict(model, X, expert["classes"]) for model in expert["models"]]
+        with blamed_on(name):
+            answers = [predict_expert(model, X, expert["classes"]) for model in expert["models"]]
         columns.append(sum(answer / len(answers) for answer in answers))
     return np.stack(columns, axis=1)
 
 
-def _classes_for(expert: Any, training: Training) -> np.ndarray | None:
+def classes_for(expert: Any, training: Training) -> np.ndarray | None:
     """Experts learn classes numbered from 0, as some demand, unless they already name labels."""
     if training.classes is None or isinstance(expert, FrozenEstimator):
         return training.classes
     parameters = expert.get_params() if hasattr(expert, "get_params") else {}
     names_labels = any(
-        (isinstance(value, FrozenEstimator)
-        and hasattr(value, "classes_"))
-        or (name.endswith("class_weight")
-        and isinstance(value, dict))
+        (isinstance(value, FrozenEstimator) and hasattr(value, "classes_"))
+        or (name.endswith("class_weight") and isinstance(value, dict))
         for name, value in parameters.items()
     )
     return training.classes if names_labels else np.arange(len(training.classes))
@@ -107,14 +105,18 @@ def _run(
     test: np.ndarray | None,
     keep: bool,
 ) -> tuple[Any, Any]:
-    with _blamed_on(name):
+    with blamed_on(name):
         if not isinstance(expert, FrozenEstimator):
-            expert = _fit(expert, training if train is None else training.take(train), classes)
-        predicted = None if test is None else _predict(expert, take_rows(training.X, test), classes)
+            expert = fit_expert(
+                expert, training if train is None else training.take(train), classes
+            )
+        predicted = (
+            None if test is None else predict_expert(expert, take_rows(training.X, test), classes)
+        )
     return expert if keep else None, predicted
 
 
-def _fit(expert: Any, training: Training, classes: np.ndarray | None) -> Any:
+def fit_expert(expert: Any, training: Training, classes: np.ndarray | None) -> Any:
     y = training.y if classes is None else classes[training.y]
     # Holding out a rare class can leave a single one, which most classifiers refuse.
     one_class = classes is not None and np.ptp(training.y) == 0
@@ -123,14 +125,14 @@ def _fit(expert: Any, training: Training, classes: np.ndarray | None) -> Any:
     return model
 
 
-def _predict(model: Any, X: Any, classes: np.ndarray | None) -> np.ndarray:
+def predict_expert(model: Any, X: Any, classes: np.ndarray | None) -> np.ndarray:
     if classes is not None:
         return class_probabilities(model, X, classes)
     return np.asarray(model.predict(X), dtype=np.float64).reshape(count_rows(X))
 
 
 @contextlib.contextmanager
-def _blamed_on(name: str) -> Iterator[None]:
+def blamed_on(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -1,0 +1,5 @@
+"""Ensembles of any scikit-learn estimators."""
+
+from consensio.consensus._estimators import ConsensusClassifier, ConsensusRegressor
+
+__all__ = ["ConsensusClassifier", "ConsensusRegressor"]
