@@ -1,0 +1,278 @@
+"""Stagewise KFC."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Bunch, Tags
+from sklearn.utils.validation import check_is_fitted
+
+from consensio._estimator import Estimator, atomic_fit
+from consensio._table import TableEncoder
+from consensio._validation import check_count, check_flag, check_number, draw_seed
+from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
+from consensio.experts._training import Training
+from consensio.kfc import _rounds, _scaling
+from consensio.kfc._explanation import explanation, in_target_units
+from consensio.kfc._views import DIVERGENCES, read_divergences
+
+# As many as the widest vectors have lanes: fewer would be no faster.
+_FOLDS = 8
+_MOST_FOLDS = 256
+
+_SHARED_DOC = """
+    Each round clusters one to four drawn columns, and fits a small ridge model in every cluster to
+    what the earlier rounds got wrong. One model is boosted for each fold, on shared clusterings;
+    the held-out loss stops them, and their mean is kept. Raw data frames are welcome.
+
+    Parameters
+    ----------
+    learning_rate : float, optional
+        The share of each local model that is added. By default it grows with the rows, from 0.08
+        up to 3,000 of them to 0.3.
+    max_iter : int, default=2000
+        The most rounds.
+    n_iter_no_change : int, default=70
+        Stop once the held-out loss has not fallen for this many rounds.
+    max_clusters : int, default=256
+        Early rounds have 2 to 16 clusters, and later ones more, up to this.
+    divergences : sequence of str, default=all four
+        The rounds take these in turn.
+    regularization : float, default=2.0
+        The ridge penalty of a local model, on standardised inputs.
+    clip : bool, default=True
+        Whether to winsorise the inputs, and keep a regression inside the training targets' range.
+        Without it trends go on beyond the training data, the false with the true.
+    cv : int or splitter, default=8
+        The folds. A number keeps groups whole and classes balanced.
+    random_state : int or RandomState, optional
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    n_iter_ : int
+        The rounds kept.
+    loss_curve_ : ndarray
+        The fold models' held-out RMSE or log loss at the start, and after each round tried.
+"""
+
+
+class _KFCBoost(Estimator):
+    # Groups meant for an outer split must hold in the inner ones too.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(
+        self,
+        *,
+        learning_rate: float | None = None,
+        max_iter: int = 2000,
+        n_iter_no_change: int = 70,
+        max_clusters: int = 256,
+        divergences: Any = DIVERGENCES,
+        regularization: float = 2.0,
+        clip: bool = True,
+        cv: Any = _FOLDS,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.n_iter_no_change = n_iter_no_change
+        self.max_clusters = max_clusters
+        self.divergences = divergences
+        self.regularization = regularization
+        self.clip = clip
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Add rounds until the held-out loss stops falling.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (rows, columns)
+        y : array-like of shape (rows,)
+        sample_weight : array-like of shape (rows,), optional
+            Only their proportions matter.
+        groups : array-like of shape (rows,), optional
+            Rows of one group are never on both sides of a fold.
+        """
+        check_flag("clip", self.clip)
+        self._encoder = TableEncoder()
+        encoded = self._encoder.fit_transform(X)
+        vars(self).update(_column_record(self._encoder))
+        classify, seed = isinstance(self, ClassifierMixin), self.random_state
+        training = Training.read(
+            encoded, y, sample_weight, groups, classify=classify, random_state=seed
+        )
+        self._fit(*_rows_with_roles(training, _FOLDS if self.cv is None else self.cv))
+        return self
+
+    def _fit(self, training: Training, roles: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _boost(self, training: Training, y: np.ndarray, roles: np.ndarray) -> np.ndarray:
+        """Fit the rounds to `y`, and return the held-out scores."""
+        self._rounds, self.loss_curve_, held_out = _rounds.fit_rounds(
+            training.X,
+            y,
+            _scaling.unit_weights(training),
+            roles,
+            self._plan(len(y)) | {"seed": draw_seed(training.random)},
+            n_classes=0 if training.classes is None else len(training.classes),
+            clip=self.clip,
+            verbose=bool(self.verbose),
+        )
+        self.n_iter_ = len(self._rounds["stages"]["sizes"])
+        return held_out
+
+    def _plan(self, n_rows: int) -> dict[str, Any]:
+        rate = self.learning_rate
+        if rate is None:
+            rate = float(np.clip(0.08 * (n_rows / 3000) ** 0.3, 0.08, 0.3))
+        divergences = read_divergences(self.divergences)
+        if not all(isinstance(divergence, str) for divergence in divergences):
+            raise ValueError(f"KFCBoost takes only the named divergences, {list(DIVERGENCES)}.")
+        return {
+            "learning_rate": check_number("learning_rate", rate, 0, 1, above=True),
+            "max_rounds": check_count("max_iter", self.max_iter),
+            "patience": check_count("n_iter_no_change", self.n_iter_no_change),
+            "max_clusters": check_count("max_clusters", self.max_clusters, high=4096),
+            "penalty": check_number("regularization", self.regularization, 1e-6, 1e12),
+            "divergences": divergences,
+        }
+
+    def _encode(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "n_iter_")
+        return self._encoder.transform(X)
+
+    def explain(self, X: Any) -> Bunch:
+        """Each row's clusters, and its prediction split among the columns.
+
+        Returns
+        -------
+        Bunch
+            `clusters` is (rows, rounds). `baseline` plus the sum of `contributions`, which is
+            (rows, columns) or (rows, columns, classes) for three classes or more, gives `predict`
+            for regression and `decision_function` for classes. `columns` has the names.
+        """
+        encoded = self._encode(X)
+        clusters, contributions = _rounds.split_scores(self._rounds, encoded)
+        baseline = self._rounds["start"]
+        if isinstance(self, RegressorMixin):
+            baseline, contributions = in_target_units(self._target, baseline, contributions)
+        return explanation(self._encoder, clusters, baseline, contributions)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _column_record(encoder: TableEncoder) -> dict[str, Any]:
+    names = ("n_features_in_", "feature_names_in_")
+    return {name: getattr(encoder, name) for name in names if hasattr(encoder, name)}
+
+
+def _rows_with_roles(training: Training, cv: Any) -> tuple[Training, np.ndarray]:
+    """The rows that have weight and a part in some fold, and their parts."""
+    splits = training.splits(cv)
+    if len(splits) > _MOST_FOLDS:
+        raise ValueError(
+            f"cv gives {len(splits)} splits, and KFCBoost boosts a model for each. Use at most "
+            f"{_MOST_FOLDS}."
+        )
+    roles = _rounds.fold_roles(splits, len(training.y))
+    if training.weights is not None:
+        roles[training.weights == 0] = False
+    if not (roles[:, :, 0].any(axis=0).all() and roles[:, :, 1].any()):
+        raise ValueError(
+            "A split of cv has no row of positive weight on one side. Use other folds."
+        )
+    rows = np.flatnonzero(roles.any(axis=(1, 2)))
+    return (training, roles) if len(rows) == len(roles) else (training.take(rows), roles[rows])
+
+
+class KFCBoostRegressor(RegressorMixin, _KFCBoost):
+    __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for regression.
+    {_SHARED_DOC}
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from consensio.kfc import KFCBoostRegressor
+    >>> X, y = make_friedman1(1000, random_state=0)
+    >>> model = KFCBoostRegressor(random_state=0).fit(X[:800], y[:800])
+    >>> model.score(X[800:], y[800:]) > 0.95
+    True
+    """
+
+    def _fit(self, training: Training, roles: np.ndarray) -> None:
+        y, weights = training.y, _scaling.unit_weights(training)
+        self._target = _scaling.fit_target(y, weights, (y.min(), y.max()), clip=self.clip)
+        held_out = self._boost(training, _scaling.to_scores(y, self._target), roles)
+        self.loss_curve_ = np.sqrt(self.loss_curve_) * self._target["spread"] * self._target["unit"]
+        self._intervals = fit_intervals(
+            _scaling.to_values(held_out[:, 0], self._target),
+            y,
+            inputs=training.X,
+            sample_weight=training.weights,
+            groups=training.groups,
+            random_state=training.random,
+        )
+
+    def _predict(self, encoded: np.ndarray) -> np.ndarray:
+        return _scaling.to_values(_rounds.predict_scores(self._rounds, encoded)[:, 0], self._target)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The predicted value of each row."""
+        return self._predict(self._encode(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds, sized by the held-out errors of similar rows.
+
+        Their coverage is empirical, not guaranteed.
+        """
+        encoded = self._encode(X)
+        middle = self._predict(encoded)
+        half_width = interval_half_width(self._intervals, middle, coverage, inputs=encoded)
+        return middle - half_width, middle + half_width
+
+
+class KFCBoostClassifier(ClassifierMixin, _KFCBoost):
+    __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for classes.
+    {_SHARED_DOC}
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from consensio.kfc import KFCBoostClassifier
+    >>> X, y = make_moons(600, noise=0.15, random_state=0)
+    >>> model = KFCBoostClassifier(random_state=0).fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.95
+    True
+    """
+
+    def _fit(self, training: Training, roles: np.ndarray) -> None:
+        self.classes_ = training.classes
+        self._boost(training, training.y, roles)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
+        encoded = self._encode(X)
+        scores = _rounds.predict_scores(self._rounds, encoded)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities of shape (rows, classes)."""
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return special.expit(np.column_stack([-scores, scores]))
+        return special.softmax(scores, axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]

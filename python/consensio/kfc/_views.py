@@ -1,0 +1,141 @@
+"""The K step: drawing views, clustering them, and finding a row's clusters."""
+
+import itertools
+import numbers
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.exceptions import ConvergenceWarning
+
+from consensio._validation import as_native, check_count, draw_seed
+from consensio.cluster import BregmanKMeans, Divergence
+from consensio.cluster._divergence import native_divergence
+from consensio.cluster._points import Points
+
+#: One clustering, as plain saved state: `divergence`, `columns`, `centers`, the `origin` that
+#: k-means measures from, and the `temperature` of soft assignment.
+View = dict[str, Any]
+
+DIVERGENCES = ("euclidean", "gkl", "itakura_saito", "logistic")
+_MOST_CLUSTERS = 1024
+_MOST_VIEWS = 2048
+# Soft assignment shares a row among this many clusters at most, and none gets a sliver.
+_NEAREST = 4
+_SLIVER = 0.02
+
+
+def read_divergences(divergences: Any) -> list[str | Divergence]:
+    """One divergence or several, with names in full."""
+    several = isinstance(divergences, list | tuple | np.ndarray)
+    given = list(divergences) if several else [divergences]
+    if not given:
+        raise ValueError(
+            f"divergences is empty. Give some of {list(DIVERGENCES)}, or a Divergence."
+        )
+    return [one if isinstance(one, Divergence) else native_divergence(one) for one in given]
+
+
+def list_views(divergences: Any, n_clusters: Any, n_draws: Any) -> list[tuple[Any, int]]:
+    """The divergence and the number of clusters of each view."""
+    one = isinstance(n_clusters, numbers.Number | str) or not np.iterable(n_clusters)
+    counts = [n_clusters] if one else list(n_clusters)
+    counts = [check_count("n_clusters", count, high=_MOST_CLUSTERS) for count in counts]
+    divergences = read_divergences(divergences)
+    n_views = len(divergences) * len(counts) * check_count("n_draws", n_draws)
+    if not 1 <= n_views <= _MOST_VIEWS:
+        raise ValueError(
+            f"divergences, n_clusters and n_draws make {n_views} views. Ask for 1 to {_MOST_VIEWS}."
+        )
+    return list(itertools.product(divergences, counts)) * n_draws
+
+
+def name_views(wanted: list[tuple[Any, int]]) -> list[str]:
+    """Such as "gkl_8", and "gkl_8_2" for its second draw."""
+    seen: Counter[str] = Counter()
+    names = []
+    for divergence, n_clusters in wanted:
+        name = f"{divergence if isinstance(divergence, str) else 'own'}_{n_clusters}"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    return names
+
+
+def draw_order(chances: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Every column, as if drawn one by one without replacement."""
+    return np.argsort(random.exponential(size=len(chances)) / (chances + 1e-9), kind="stable")
+
+
+def check_domains(points: np.ndarray, divergences: list[Any], first_row: int = 0) -> None:
+    for divergence in dict.fromkeys(divergences):
+        Points(points, divergence).survey(first_row)
+
+
+def cluster(
+    points: np.ndarray,
+    weights: np.ndarray | None,
+    wanted: tuple[Any, int],
+    columns: np.ndarray | None,
+    softness: float,
+    random: np.random.RandomState,
+) -> View:
+    """Cluster some `columns` of the points roughly, or all of them with care."""
+    divergence, n_clusters = wanted
+    effort = {"n_init": 3, "max_iter": 100} if columns is None else {"max_iter": 10, "tol": 0.0}
+    columns = np.arange(points.shape[1]) if columns is None else np.sort(columns)
+    points = points.take(columns, axis=1)
+    model = BregmanKMeans(
+        min(n_clusters, len(points)),
+        divergence=divergence,
+        random_state=draw_seed(random),
+        **effort,
+    )
+    with warnings.catch_warnings():
+        # Columns with few values make fewer clusters, and that is all right.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(points, sample_weight=weights)
+    centers = model.cluster_centers_[np.bincount(model.labels_).nonzero()]
+    temperature = 0.0
+    if softness and len(centers) > 1:
+        nearest = np.partition(Points(points, divergence).pairwise(centers, inside=True), 1, axis=1)
+        temperature = softness * np.average(nearest[:, 1] - nearest[:, 0], weights=weights)
+    return {
+        "divergence": divergence,
+        "columns": columns,
+        "centers": centers,
+        "origin": model._origin,
+        "temperature": float(temperature),
+    }
+
+
+def _points_of(view: View, points: np.ndarray) -> Points:
+    return Points(points.take(view["columns"], axis=1), view["divergence"])
+
+
+def nearest_clusters(views: list[View], points: np.ndarray) -> np.ndarray:
+    """Each row's cluster in each view, as (views, rows)."""
+    labels = np.empty((len(views), len(points)), np.uint32)
+    for index, view in enumerate(views):
+        labels[index] = _points_of(view, points).predict(view["origin"], view["centers"])
+    return labels
+
+
+def memberships(views: list[View], points: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row's nearest clusters as (views, rows, depth), and their shares if those are soft."""
+    if not any(view["temperature"] for view in views):
+        return nearest_clusters(views, points)[:, :, None], None
+    labels = np.zeros((len(views), len(points), _NEAREST), np.uint32)
+    shares = np.zeros(labels.shape)
+    for index, view in enumerate(views):
+        table = _points_of(view, points).pairwise(as_native(view["centers"]), inside=True)
+        nearest = np.argsort(table, axis=1, kind="stable")[
+            :, : _NEAREST if view["temperature"] else 1
+        ]
+        gaps = np.take_along_axis(table, nearest, axis=1)
+        soft = special.softmax(-(gaps - gaps[:, :1]) / (view["temperature"] or 1.0), axis=1)
+        soft[soft < _SLIVER * soft[:, :1]] = 0
+        labels[index, :, : soft.shape[1]] = nearest
+        shares[index, :, : soft.shape[1]] = soft / soft.sum(axis=1, keepdims=True)
+    return labels, shares

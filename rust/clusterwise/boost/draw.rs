@@ -1,0 +1,183 @@
+//! Drawing a round: its columns, its number of clusters and its clustering.
+
+use ndarray::Array2;
+
+use super::round::{Cut, N_CLUSTERED, N_TERMS, Round, distinct};
+use super::sample::Sample;
+use crate::error::{Result, require};
+use crate::kmeans::{self, Algorithm, Assignment, Dense, Divergence, Named, Scores, Stop};
+use crate::runtime::{Random, Runtime};
+
+/// A round's k-means sees this many drawn rows for each cluster: any rough tiling serves.
+const ROWS_PER_CENTER: usize = 8;
+/// The fewest training rows for each cluster, on average.
+const ROWS_PER_CLUSTER: usize = 12;
+/// Clusters are counted in 16 bits.
+const MOST_CLUSTERS: usize = 1 << 15;
+/// How much of its past a running mean of gains keeps at each update.
+const MEMORY: f64 = 0.9;
+
+pub struct Draws<'a> {
+    /// Each column's positive chance of being drawn, before any round.
+    prior: &'a [f64],
+    /// For each column, the offset and the factor that take its rank feature into (0, 1).
+    domain: &'a [[f64; 2]],
+    divergences: &'a [Named],
+    max_clusters: usize,
+    seed: u64,
+    /// For each column, the fading sum of the relative gains of its rounds, and their count.
+    records: Vec<[f64; 2]>,
+    usual_gain: Option<f64>,
+}
+
+impl<'a> Draws<'a> {
+    pub fn new(
+        prior: &'a [f64],
+        domain: &'a [[f64; 2]],
+        divergences: &'a [Named],
+        max_clusters: usize,
+        seed: u64,
+    ) -> Result<Self> {
+        let complete = prior.len() == domain.len() && !divergences.is_empty();
+        require(
+            complete,
+            "rounds need a domain for each column, and a divergence",
+        )?;
+        require(
+            (1..=MOST_CLUSTERS).contains(&max_clusters),
+            "max_clusters is out of range",
+        )?;
+        Ok(Self {
+            prior,
+            domain,
+            divergences,
+            max_clusters,
+            seed,
+            records: vec![[1.0; 2]; prior.len()],
+            usual_gain: None,
+        })
+    }
+
+    pub(super) fn n_columns(&self) -> usize {
+        self.prior.len()
+    }
+
+    pub(super) fn round(&self, runtime: &Runtime, sample: &Sample, index: usize) -> Result<Round> {
+        let mut random = Random::new(self.seed, index as u64);
+        let columns = self.columns(&mut random);
+        let clustered = &columns[..1 + random.below(columns.len().min(N_CLUSTERED))];
+        // Inputs are all ranks or all values, until a narrow table runs out of them.
+        let first_kind = random.below(2);
+        let input = |i: usize| {
+            let kind = (first_kind + i / columns.len()) % 2;
+            (kind * self.n_columns() + columns[i % columns.len()]) as u32
+        };
+        // Only a fit that goes on improving reaches fine clusterings.
+        let finest = (16 + index / 8)
+            .min(sample.n_rows() / ROWS_PER_CLUSTER)
+            .min(self.max_clusters);
+        let n_clusters = (finest >> random.below(5)).max(2).min(self.max_clusters);
+        let divergence = Divergence::Named(self.divergences[index % self.divergences.len()]);
+        let points = self.points(sample, clustered, n_clusters * ROWS_PER_CENTER, &mut random);
+        let scores = cluster(runtime, &points, divergence, n_clusters)?;
+        Ok(Round {
+            clustered: std::array::from_fn(|i| clustered[i.min(clustered.len() - 1)] as u32),
+            inputs: std::array::from_fn(input),
+            cuts: self.cuts(&scores, clustered),
+        })
+    }
+
+    /// Columns whose clusters gained more than is usual, for each cluster, are drawn more often.
+    pub(super) fn learn(&mut self, round: &Round, gain: f64) {
+        let gain = gain / round.cuts.len() as f64 + f64::MIN_POSITIVE;
+        let usual = self
+            .usual_gain
+            .map_or(gain, |usual| MEMORY * usual + (1.0 - MEMORY) * gain);
+        self.usual_gain = Some(usual);
+        for &column in distinct(&round.clustered) {
+            let [sum, count] = &mut self.records[column as usize];
+            (*sum, *count) = (MEMORY * *sum + gain / usual, MEMORY * *count + 1.0);
+        }
+    }
+
+    /// As many different columns as a local model has inputs, or all of them.
+    fn columns(&self, random: &mut Random) -> Vec<usize> {
+        // The floor gives a column that was useless early another turn.
+        let chance = |(prior, [sum, count]): (&f64, &[f64; 2])| {
+            let merit = f64::max(sum / count, 0.2);
+            prior * merit * merit.sqrt()
+        };
+        let mut chances: Vec<_> = self.prior.iter().zip(&self.records).map(chance).collect();
+        let draw = |_| {
+            let column = random.weighted(chances.iter().copied());
+            chances[column] = 0.0;
+            column
+        };
+        (0..self.n_columns().min(N_TERMS - 1)).map(draw).collect()
+    }
+
+    /// Some drawn rows of these columns, inside every divergence's domain.
+    fn points(
+        &self,
+        sample: &Sample,
+        columns: &[usize],
+        count: usize,
+        random: &mut Random,
+    ) -> Array2<f64> {
+        let rows: Vec<_> = (0..count).map(|_| random.below(sample.n_rows())).collect();
+        Array2::from_shape_fn((count, columns.len()), |(i, j)| {
+            let [offset, factor] = self.domain[columns[j]];
+            offset + factor * f64::from(sample.table[columns[j] * sample.n_rows() + rows[i]])
+        })
+    }
+
+    /// The same scores, as functions of the table's features.
+    fn cuts(&self, scores: &Scores, columns: &[usize]) -> Vec<Cut> {
+        let cut = |center: usize| {
+            let (mut cut, mut level) = (Cut::default(), scores.offsets[center]);
+            for (j, &column) in columns.iter().enumerate() {
+                let ([offset, factor], slope) = (self.domain[column], scores.slopes[[center, j]]);
+                level += slope * (offset - scores.origin[j]);
+                cut[1 + j] = (slope * factor) as f32;
+            }
+            cut[0] = level as f32;
+            cut
+        };
+        (0..scores.n_centers()).map(cut).collect()
+    }
+}
+
+/// One Lloyd step from the first different points, of which there may be too few.
+///
+/// A k-means++ start costs more than the rest of a small round, and boosts no better.
+fn cluster(
+    runtime: &Runtime,
+    points: &Array2<f64>,
+    divergence: Divergence,
+    n_clusters: usize,
+) -> Result<Scores> {
+    let (middle, width) = (vec![0.5; points.ncols()], points.ncols());
+    let values = points.as_slice().unwrap_or_default();
+    let mut different: Vec<&[f64]> = Vec::new();
+    for point in values.chunks(width) {
+        if different.len() < n_clusters && !different.contains(&point) {
+            different.push(point);
+        }
+    }
+    let (points, n_clusters) = (Dense::new(values, width)?, different.len());
+    let start = Array2::from_shape_fn((n_clusters, width), |(i, j)| different[i][j]);
+    let mut rows = Assignment::new(
+        &points,
+        None,
+        divergence,
+        &middle,
+        n_clusters,
+        Algorithm::Lloyd,
+    )?;
+    let stop = Stop {
+        max_iter: 1,
+        shift: 0.0,
+    };
+    let centers = kmeans::lloyd(runtime, &mut rows, divergence, &middle, start, stop)?.centers;
+    Scores::new(runtime.level, divergence, centers.view(), &middle)
+}

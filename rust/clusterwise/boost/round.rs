@@ -1,0 +1,84 @@
+//! The shape of one round: which features it reads, and how it cuts the points into clusters.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use crate::numeric::simd::{load, store};
+
+/// The most features that a round clusters.
+pub const N_CLUSTERED: usize = 4;
+/// The coefficients of a local model: an intercept, then one for each input.
+pub const N_TERMS: usize = 8;
+
+/// A cluster's affine score: an offset, then a slope for each clustered feature.
+pub type Cut = [f32; 1 + N_CLUSTERED];
+
+pub struct Round {
+    /// A round that clusters fewer repeats its last, with a slope of zero.
+    pub clustered: [u32; N_CLUSTERED],
+    pub inputs: [u32; N_TERMS - 1],
+    pub cuts: Vec<Cut>,
+}
+
+/// The `clustered` features without the padding.
+#[inline(always)]
+pub fn distinct(clustered: &[u32]) -> &[u32] {
+    let repeats = clustered.windows(2).filter(|pair| pair[0] == pair[1]);
+    &clustered[..clustered.len() - repeats.count()]
+}
+
+/// Gives each point the cluster of highest score; ties go to the first.
+///
+/// The table is already one feature to a row, so unlike k-means this transposes nothing.
+#[inline(always)]
+pub fn assign<'a, S: Simd>(
+    simd: S,
+    cuts: &[Cut],
+    clustered: &[u32],
+    feature: impl Fn(u32) -> &'a [f32],
+    labels: &mut [u32],
+) {
+    match *distinct(clustered) {
+        [a] => assign_by(simd, cuts, [a].map(feature), labels),
+        [a, b] => assign_by(simd, cuts, [a, b].map(feature), labels),
+        [a, b, c] => assign_by(simd, cuts, [a, b, c].map(feature), labels),
+        [a, b, c, d] => assign_by(simd, cuts, [a, b, c, d].map(feature), labels),
+        _ => labels.fill(0),
+    }
+}
+
+#[simd]
+#[allow(clippy::needless_range_loop)]
+fn assign_by<S: Simd, const N: usize>(
+    simd: S,
+    cuts: &[Cut],
+    features: [&[f32]; N],
+    labels: &mut [u32],
+) {
+    // Two vectors of points at a time hide the latency of the running maximum.
+    let lanes = S::f32s::LEN;
+    for (index, labels) in labels.chunks_mut(2 * lanes).enumerate() {
+        let middle = lanes.min(labels.len());
+        let mut best = [S::f32s::splat(simd, f32::NEG_INFINITY); 2];
+        let mut nearest = [S::u32s::splat(simd, 0); 2];
+        let mut points = [[best[0]; N]; 2];
+        for half in 0..2 {
+            for i in 0..N {
+                points[half][i] = load(simd, &features[i][2 * lanes * index + half * middle..]);
+            }
+        }
+        for (cluster, cut) in (0_u32..).zip(cuts) {
+            for half in 0..2 {
+                let mut score = S::f32s::splat(simd, cut[0]);
+                for i in 0..N {
+                    score = points[half][i].mul_add(cut[1 + i], score);
+                }
+                let wins = score.simd_gt(best[half]);
+                nearest[half] = wins.select(S::u32s::splat(simd, cluster), nearest[half]);
+                best[half] = best[half].max(score);
+            }
+        }
+        store(nearest[0], labels);
+        store(nearest[1], &mut labels[middle..]);
+    }
+}
