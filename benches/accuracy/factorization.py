@@ -6,7 +6,7 @@ Every figure is a geometric mean, over tables and seeds, of test log loss over l
 """
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -52,7 +52,7 @@ def regimes(data):
 
 
 def filled(probabilities):
-    """Gaps take the mean of the row's other classifiers, a stronger fill than the column's mean."""
+    """Gaps take the mean of the row's other classifiers."""
     n_answers = (~np.isnan(probabilities)).sum(axis=1, keepdims=True)
     sums = np.nansum(probabilities, axis=1, keepdims=True)
     means = np.where(n_answers > 0, sums / np.maximum(n_answers, 1), 1 / probabilities.shape[2])
@@ -90,6 +90,13 @@ def logistic_stacking(regime):
     return model.predict_proba(features(regime.test))
 
 
+def imputed_stacking(regime):
+    """As with scikit-learn's default imputer: gaps take the column's mean, which is weaker."""
+    means = np.nanmean(regime.labeled, axis=0)
+    labeled, test = (np.where(np.isnan(p), means, p) for p in (regime.labeled, regime.test))
+    return logistic_stacking(replace(regime, labeled=labeled, test=test))
+
+
 def boosted_stacking(regime):
     model = HistGradientBoostingClassifier(
         learning_rate=0.05,
@@ -115,6 +122,7 @@ PEERS = {
     "mean": mean,
     "best single": best_single,
     BASELINE: logistic_stacking,
+    "logistic stacking, column means": imputed_stacking,
     "boosted stacking": boosted_stacking,
 }
 VARIANTS = [
@@ -130,10 +138,13 @@ VARIANTS = [
 
 def peer_losses(data, name, regime):
     """From the cache. Delete it after changing a peer."""
-    path = classifier_pool.CACHE / f"pool-peers-{data.name}-{data.seed}-{name}.npy"
-    if not path.exists():
-        np.save(path, [data.loss(peer(regime)) for peer in PEERS.values()])
-    return dict(zip(PEERS, np.load(path), strict=True))
+    losses = {}
+    for label, peer in PEERS.items():
+        path = classifier_pool.CACHE / f"pool-{peer.__name__}-{data.name}-{data.seed}-{name}.npy"
+        if not path.exists():
+            np.save(path, data.loss(peer(regime)))
+        losses[label] = float(np.load(path))
+    return losses
 
 
 def compare(methods):

@@ -22,7 +22,20 @@ pub fn factor<S: Simd>(simd: S, matrix: &mut [S::f64s], size: usize) -> u64 {
 /// Overwrites `values`, a right-hand side, with the solution. `factor` comes from [`factor`].
 #[inline(always)]
 pub fn solve<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
-    solve_interleaved::<S, 1>(factor.as_chunks().0, values.as_chunks_mut().0);
+    forward::<S>(factor, values);
+    backward::<S>(factor, values);
+}
+
+/// The first half of [`solve`]: divides by the lower factor.
+#[inline(always)]
+pub fn forward<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
+    substitute_forward::<S, 1>(factor.as_chunks().0, values.as_chunks_mut().0);
+}
+
+/// The second half of [`solve`]: divides by the lower factor's transpose.
+#[inline(always)]
+pub fn backward<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
+    substitute_backward::<S, 1>(factor.as_chunks().0, values.as_chunks_mut().0);
 }
 
 /// As [`factor`], for `N` vectors of systems. Each step waits for the one before, and the other
@@ -62,6 +75,15 @@ pub fn solve_interleaved<S: Simd, const N: usize>(
     factor: &[[S::f64s; N]],
     values: &mut [[S::f64s; N]],
 ) {
+    substitute_forward::<S, N>(factor, values);
+    substitute_backward::<S, N>(factor, values);
+}
+
+#[inline(always)]
+fn substitute_forward<S: Simd, const N: usize>(
+    factor: &[[S::f64s; N]],
+    values: &mut [[S::f64s; N]],
+) {
     for i in 0..values.len() {
         let row = &factor[triangle(i)..triangle(i + 1)];
         let mut value = values[i];
@@ -70,6 +92,13 @@ pub fn solve_interleaved<S: Simd, const N: usize>(
         }
         values[i] = product::<S, N>(value, &row[i]);
     }
+}
+
+#[inline(always)]
+fn substitute_backward<S: Simd, const N: usize>(
+    factor: &[[S::f64s; N]],
+    values: &mut [[S::f64s; N]],
+) {
     for i in (0..values.len()).rev() {
         let row = &factor[triangle(i)..triangle(i + 1)];
         let known = product::<S, N>(values[i], &row[i]);

@@ -12,7 +12,7 @@ from consensio.factorization._cells import Cells, SparseCells
 
 def read_cells(X: Any, confidence: Any, first_row: int = 0) -> Cells | SparseCells:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     X = check_array(X, "csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
     stored = X.data if sparse.issparse(X) else X
     if np.isinf(

@@ -1,6 +1,7 @@
 """CF-Ensemble: a factorisation of the experts' probabilities that the labels help to shape."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,16 @@ from consensio.combiners._factor._learned_confidence import UNKNOWN_INPUTS
 from consensio.combiners._factor._solvers import Solver
 from consensio.factorization._cells import Cells, rebuild
 from consensio.factorization._logistic import probabilities_of
+from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
 from consensio.factorization._start import choose_rank
 from consensio.factorization._supervised import Problem, Solution
 
 _RHO_CANDIDATES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1)
+
+
+def _contrasts(scores: np.ndarray) -> np.ndarray:
+    """Several classes' scores, less their common level, which means nothing."""
+    return scores - scores.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
 
 
 class CFEnsemble(FactorCombiner):
@@ -169,8 +176,9 @@ class CFEnsemble(FactorCombiner):
         self, problem: Problem, plain: Cells, start: Solution, solver: Solver, rho: Any
     ) -> None:
         solution, curve, self.rho_ = solver.minimize(problem, start, rho)
+        self._mixing = None
         if self._averages:
-            weights = self._seen / max(self._seen.sum(), 1)
+            weights = self._seen.astype(float) / max(np.count_nonzero(self._seen), 1)
             solution = solution._replace(weights=weights, intercept=0 * solution.intercept)
         elif self.refit:
             labels = replace(problem.labels, weights=problem.labels.weights * ~self._blank(plain))
@@ -180,6 +188,8 @@ class CFEnsemble(FactorCombiner):
                 intercept=0 * solution.intercept,
             )
             solution = replace(problem, labels=labels).fit_aggregator(solution)
+            scores = _contrasts(solution.scores())
+            self._mixing = fit_mixing(partial(expand_mixing, scores, labels), scores.shape[1])
         self.components_ = np.ascontiguousarray(solution.loadings.T)
         self.weights_, self.intercept_ = solution.weights, solution.intercept
         self.loss_curve_, self.n_iter_ = np.array(curve), len(curve)
@@ -218,7 +228,8 @@ class CFEnsemble(FactorCombiner):
         if self._averages:
             combined = from_layers(scores)[:, 0]
         else:
-            combined = probabilities_of(scores[:, :, 0], layer_basis(len(self.classes_)))
+            mixed = mix(_contrasts(scores[:, :, 0]), self._mixing)
+            combined = probabilities_of(mixed, layer_basis(len(self.classes_)))
         return np.where(self._blank(cells)[:, None], self._fallback, combined)
 
     def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from consensio.factorization._blocks import Total, add_up, chunks, total_over
 from consensio.factorization._cells import Cells, rebuild
 from consensio.factorization._factor_analysis import FactorModel, analyse_factors
 from consensio.factorization._logistic import Expansion, Labels, Penalty, newton, probabilities_of
+from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
 
 # Keeps the logarithm of an expert's exact 0 within reach of the others'.
 _SMOOTHING = 0.01
@@ -53,6 +54,9 @@ class LabeledCells:
             for rows in chunks(len(self.cells.values), self.cells.values[:1].size)
         )
 
+    def expand_mixing(self, model: FactorModel, pool: np.ndarray, parameters: np.ndarray) -> tuple:
+        return expand_mixing(_pooled_scores(model, pool, self.cells), self.labels, parameters)
+
 
 def _rebuilt_scores(model: FactorModel, cells: Cells) -> np.ndarray:
     return model.offsets + rebuild(model.fold_in(cells), model.loadings)
@@ -63,6 +67,12 @@ def _design(model: FactorModel, cells: Cells) -> np.ndarray:
     rebuilt = _rebuilt_scores(model, cells)
     residuals = np.where(model.weigh(cells).observed()[:, None], cells.values - rebuilt, 0.0)
     return np.concatenate([rebuilt, residuals], axis=2)
+
+
+def _pooled_scores(model: FactorModel, pool: np.ndarray, cells: Cells) -> np.ndarray:
+    coefficients, intercept = np.split(pool, [2 * len(model.loadings)])
+    parts = [rebuild(_design(model, part), coefficients[None]) for part in cells.parts()]
+    return np.concatenate(parts)[:, :, 0] + intercept
 
 
 def _fit_pool(labeled: Total, model: FactorModel) -> np.ndarray:
@@ -133,20 +143,19 @@ class FactorPool(FactorCombiner):
         model, self.loss_curve_ = analyse_factors(every_row, rank, n_sweeps)
         self.components_ = np.ascontiguousarray(model.loadings.T)
         self._offsets, self.confidence_ = model.offsets, model.confidence
-        self._coefficients, self._intercept = np.split(_fit_pool(labeled, model), [2 * n_experts])
+        self._pool = pool = _fit_pool(labeled, model)
+        self._mixing = fit_mixing(
+            lambda point: labeled(LabeledCells.expand_mixing, model, pool, point),
+            len(model.offsets),
+        )
         self.weights_ = self._trust(Cells(model.offsets[None], model.confidence[None]))[0]
 
     def _model(self) -> FactorModel:
         return FactorModel(self.components_.T, self._offsets, self.confidence_)
 
     def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
-        model, coefficients = self._model(), self._coefficients[None]
-        scores = [
-            rebuild(_design(model, score_cells(predictions[rows])), coefficients)[:, :, 0]
-            for rows in chunks(len(predictions), predictions[0].size)
-        ]
-        basis = linalg.helmert(len(self.classes_))
-        return probabilities_of(np.concatenate(scores) + self._intercept, basis)
+        scores = _pooled_scores(self._model(), self._pool, score_cells(predictions))
+        return probabilities_of(mix(scores, self._mixing), linalg.helmert(len(self.classes_)))
 
     def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
         scores = _rebuilt_scores(self._model(), score_cells(predictions)).swapaxes(1, 2)
@@ -158,14 +167,14 @@ class FactorPool(FactorCombiner):
     def trust(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
         """The weight that each expert's answer carried, of shape (rows, experts).
 
-        A class's logit is a constant, which depends on who answered, plus the sum of trust times
+        A class's score is a constant, which depends on who answered, plus the sum of trust times
         log(probability + 0.01). Trust is 0 where there was no answer, and negative for an expert
         that serves to correct the others.
         """
         return self._trust(self._model().weigh(score_cells(self._read_query(predictions, inputs))))
 
     def _trust(self, cells: Cells) -> np.ndarray:
-        on_rebuilt, on_residuals = np.split(self._coefficients, 2)
+        on_rebuilt, on_residuals = np.split(self._pool[: 2 * self.n_features_in_], 2)
         direct = cells.observed() * on_residuals
         directions = rebuild(on_rebuilt - direct, self.components_)
         return direct + cells.influence(self.components_.T, 1.0, directions)

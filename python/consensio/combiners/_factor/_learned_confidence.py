@@ -121,7 +121,10 @@ class LearnedConfidence(Estimator):
 
     def _reliability(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
         encoded = self._encode(inputs, len(predictions))
-        return sum(_predict(fold, predictions, encoded) for fold in self._folds) / len(self._folds)
+        total = np.zeros(predictions.shape[:2])
+        for fold in self._folds:
+            total += _predict(fold, predictions, encoded)
+        return total / len(self._folds)
 
 
 #: Stands for the inputs of unlabelled rows.

@@ -77,7 +77,9 @@ def _diversity(probabilities: np.ndarray, y: np.ndarray, shares: np.ndarray) -> 
         return (left.T * shares) @ right / np.where(shared > 0, shared, np.nan)
 
     choices = np.where(answered, probabilities.argmax(axis=2), -1)
-    agreement = sum(pair_means(choices == k, choices == k) for k in range(probabilities.shape[2]))
+    agreement = np.sum(
+        [pair_means(choices == k, choices == k) for k in range(probabilities.shape[2])], axis=0
+    )
     errors = np.nan_to_num(1 - statistics.of_class(probabilities, y))
     means = pair_means(errors, answered)
     variances = pair_means(errors**2, answered) - means**2

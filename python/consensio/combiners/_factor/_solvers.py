@@ -33,7 +33,8 @@ class Solver:
             from consensio.factorization import _gradient
 
             _gradient.tensor_maker(self.device)  # A bad device must fail before any ALS.
-        solution, curve = start, []
+        solution = start
+        curve: list[float] = []
         if self.name != "gradient":
             solution, curve = self._run(BlockDescent(problem), problem, start, rho)
             rho = rho(len(curve) - 1) if callable(rho) else rho
