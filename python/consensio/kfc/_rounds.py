@@ -7,7 +7,6 @@ import numpy as np
 
 from consensio._consensio_native import clusterwise as native
 from consensio._progress import progress
-from consensio._relevance import relevance
 from consensio._threads import thread_count
 from consensio._validation import as_native
 from consensio.experts._training import Split
@@ -62,9 +61,7 @@ def fit_rounds(
     `y` is standardised or class indices, and `weights` are positive with a mean of 1.
     """
     rows = _scaling.sample_rows(len(X))
-    scaling = _scaling.fit_inputs(X[rows], weights[rows], clip=clip)
-    targets = _scaling.output_targets(y[rows], n_classes) if n_classes else y[rows]
-    shares = relevance(_scaling.midranks(X[rows], scaling), targets, weights[rows])
+    scaling, shares = _scaling.describe(X[rows], y[rows], n_classes, weights[rows], clip=clip)
     table = np.empty((2 * X.shape[1], len(X)), np.float32)
     for start, block in zip(range(0, len(X), _BLOCK_ROWS), _tables(X, scaling), strict=True):
         table[:, start : start + _BLOCK_ROWS] = block

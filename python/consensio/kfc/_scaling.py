@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from consensio._ranks import rank_table, to_ranks
+from consensio._relevance import relevance
 from consensio.experts._training import Training
 
 #: Plain saved state: arrays by name.
@@ -43,7 +44,16 @@ def _center_and_spread(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndar
     return center, np.sqrt(np.einsum("n,n...->...", shares, (values - center) ** 2))
 
 
-def fit_inputs(X: np.ndarray, weights: np.ndarray, *, clip: bool) -> Scaling:
+def describe(
+    X: np.ndarray, y: np.ndarray, n_classes: int, weights: np.ndarray, *, clip: bool
+) -> tuple[Scaling, np.ndarray]:
+    """The scaling of the columns, and their relevance to `y`: numbers or class indices."""
+    scaling = _fit_inputs(X, weights, clip=clip)
+    targets = output_targets(y, n_classes) if n_classes else y
+    return scaling, relevance(midranks(X, scaling), targets, weights)
+
+
+def _fit_inputs(X: np.ndarray, weights: np.ndarray, *, clip: bool) -> Scaling:
     """What `standardize` needs. With `clip`, values are winsorised."""
     knots, ranks = rank_table(X, weights if np.ptp(weights) else None)
     least, most = knots[:, 0], knots[:, -1]

@@ -14,10 +14,14 @@ from consensio._validation import as_native, check_count, draw_seed
 from consensio.cluster import BregmanKMeans, Divergence
 from consensio.cluster._divergence import native_divergence
 from consensio.cluster._points import Points
+from consensio.kfc import _scaling
 
 #: One clustering, as plain saved state: `divergence`, `columns`, `centers`, the `origin` that
 #: k-means measures from, and the `temperature` of soft assignment.
 View = dict[str, Any]
+#: A fitted KFC, as plain saved state. Its clusterings are `views` under `divergences`, in a
+#: `domain` that may use the inputs' `scaling`. Each kind of local model adds entries of its own.
+Model = dict[str, Any]
 
 DIVERGENCES = ("euclidean", "gkl", "itakura_saito", "logistic")
 _MOST_CLUSTERS = 1024
@@ -68,9 +72,21 @@ def draw_order(chances: np.ndarray, random: np.random.RandomState) -> np.ndarray
     return np.argsort(random.exponential(size=len(chances)) / (chances + 1e-9), kind="stable")
 
 
-def check_domains(points: np.ndarray, divergences: list[Any], first_row: int = 0) -> None:
-    for divergence in dict.fromkeys(divergences):
-        Points(points, divergence).survey(first_row)
+def to_domain(model: Model, X: np.ndarray, first_row: int = 0) -> np.ndarray:
+    """The rows as they are clustered. The first value outside a divergence's domain is refused."""
+    domain, points = model["domain"], X
+    if isinstance(domain, str):
+        points = 0.05 + 0.9 * _scaling.midranks(X, model["scaling"])
+    elif domain is not None:
+        points = as_native(domain.transform(X))
+        if points.shape != X.shape:
+            raise ValueError(
+                f"domain turned shape {X.shape} into {points.shape}. It must map each column to one."
+            )
+    for divergence in model["divergences"]:
+        if not (isinstance(domain, str) and isinstance(divergence, str)):
+            Points(points, divergence).survey(first_row)
+    return points
 
 
 def cluster(

@@ -1,0 +1,225 @@
+"""What the KFC estimators share: from parameters to views, local models and held-out predictions."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from consensio._delegation import seeded_clone
+from consensio._progress import progress
+from consensio._validation import check_choice, check_count, check_flag, check_number
+from consensio.combiners._anchored import AnchoredStack
+from consensio.experts._ensemble import Ensemble
+from consensio.experts._panel import HeldOut, classes_for
+from consensio.experts._training import Split, Training
+from consensio.kfc import _built_in, _linear, _own_models, _scaling, _views
+
+
+class BaseKFC(Ensemble):
+    _default_combiner = "anchored"
+
+    def __init__(
+        self,
+        *,
+        divergences: Any = _views.DIVERGENCES,
+        n_clusters: Any = (2, 4, 8, 16, 32),
+        n_draws: int = 3,
+        max_features: int | None = 6,
+        local_model: Any = None,
+        include_global: bool = True,
+        combiner: Any = None,
+        domain: Any = "rank",
+        softness: float = 0.0,
+        clip: bool = True,
+        cv: Any = None,
+        refit: bool = True,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.divergences = divergences
+        self.n_clusters = n_clusters
+        self.n_draws = n_draws
+        self.max_features = max_features
+        self.local_model = local_model
+        self.include_global = include_global
+        self.combiner = combiner
+        self.domain = domain
+        self.softness = softness
+        self.clip = clip
+        self.cv = cv
+        self.refit = refit
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _experts_need_numbers(self) -> bool:
+        return True
+
+    def _check_parameters(self) -> None:
+        check_flag("include_global", self.include_global)
+        check_flag("clip", self.clip)
+        check_number("softness", self.softness, 0, 100)
+        if self.max_features is not None:
+            check_count("max_features", self.max_features)
+        if not hasattr(self.domain, "transform"):
+            check_choice("domain", self.domain, ("rank", None))
+        local = self.local_model
+        if local is not None and (isinstance(local, type) or not hasattr(local, "fit")):
+            raise TypeError(f"local_model={local!r} must be an estimator instance, or None.")
+
+    def _fit_experts(self, training: Training) -> HeldOut:
+        self._check_parameters()
+        wanted = _views.list_views(self.divergences, self.n_clusters, self.n_draws)
+        self.expert_names_ = ["global"] * bool(self.include_global) + _views.name_views(wanted)
+        closed_form = self.local_model is None and self.cv is None and training.groups is None
+        if closed_form and self.refit:
+            return self._fit_in_closed_form(training, wanted)
+        splits = [(_weighty(training, fit), test) for fit, test in training.splits(self.cv)]
+        return self._fit_on_splits(training, wanted, splits)
+
+    def _fit_in_closed_form(self, training: Training, wanted: list[Any]) -> HeldOut:
+        rows = _weighty(training, np.arange(len(training.y)))
+        self._cluster(training, rows, wanted)
+        coefficients, predictions = _built_in.fit(
+            self._model,
+            _take(training, rows),
+            self._remote_total(),
+            leave_one_out=True,
+            verbose=self.verbose,
+        )
+        self._model["fits"] = [coefficients]
+        return HeldOut(rows[_scaling.sample_rows(len(rows))], predictions)
+
+    def _remote_total(self) -> _linear.Total | None:
+        """The way to all the rows, when `fit` holds only a sample of them."""
+        return None
+
+    def _target_bounds(self, y: np.ndarray) -> tuple[float, float]:
+        return y.min(), y.max()
+
+    def _fit_on_splits(self, training: Training, wanted: list[Any], splits: list[Split]) -> HeldOut:
+        """The splits share one set of clusterings, which keeps a view the same expert in all."""
+        every = _weighty(training, np.arange(len(training.y)))
+        learned = every if self.refit else np.unique(np.concatenate([fit for fit, _ in splits]))
+        self._cluster(training, learned, wanted)
+        estimator = seeded_clone(self.local_model, training.random)
+        per_class = () if training.classes is None else training.classes.shape
+        times_held = np.bincount(np.concatenate([test for _, test in splits]))
+        rows = np.flatnonzero(times_held)
+        fits, predictions = [], np.zeros((len(rows), len(self.expert_names_), *per_class))
+        for fit, test in progress(splits, verbose=self.verbose, label="Fitting splits"):
+            fitted = self._fit_models(estimator, training.take(fit))
+            share = (self._predict_with(fitted, training.X[test]).T / times_held[test]).T
+            np.add.at(predictions, np.searchsorted(rows, test), share)
+            fits += [] if self.refit else [fitted]
+        fits = fits or [self._fit_models(estimator, _take(training, every))]
+        self._model["fits"] = [_built_in.average(fits)] if estimator is None else fits
+        return HeldOut(rows, predictions)
+
+    def _fit_models(self, estimator: Any, training: Training) -> dict[str, Any]:
+        if estimator is None:
+            return _built_in.fit(self._model, training, leave_one_out=False)[0]
+        return _own_models.fit(self._model, estimator, training)
+
+    def _cluster(self, training: Training, rows: np.ndarray, wanted: list[Any]) -> None:
+        """Start the model: everything but the local models, from a sample of `rows`."""
+        sample, random = _take(training, rows[_scaling.sample_rows(len(rows))]), training.random
+        self._model = model = self._describe(sample)
+        model["divergences"] = list(dict.fromkeys(divergence for divergence, _ in wanted))
+        if not isinstance(self.domain, str):
+            # Checked whole, so that a refusal names the row as the user counts it.
+            _views.to_domain(model, training.X)
+        points = _views.to_domain(model, sample.X)
+        chances = model["relevance"] ** _RELEVANCE_POWER
+        orders, model["views"] = [_views.draw_order(chances, random) for _ in wanted], []
+        steps = progress(wanted, verbose=self.verbose, label="Clustering")
+        for kind, order in zip(steps, orders, strict=True):
+            most = self.max_features
+            columns = None if most is None else order[: 1 + random.randint(min(most, len(order)))]
+            view = _views.cluster(points, sample.weights, kind, columns, self.softness, random)
+            model["views"].append(view)
+        if not model["built_in"]:
+            model["classes"] = classes_for(self.local_model, training)
+            return
+        _built_in.choose_inputs(model, orders, random)
+        model["usual_weight"] = 1.0 if sample.weights is None else float(sample.weights.mean())
+        if training.classes is None:
+            bounds, weights = self._target_bounds(training.y[rows]), _scaling.unit_weights(sample)
+            model["target"] = _scaling.fit_target(sample.y, weights, bounds, clip=self.clip)
+
+    def _describe(self, sample: Training) -> _views.Model:
+        """The scales of the columns, and their relevance."""
+        n_classes = 0 if sample.classes is None else len(sample.classes)
+        scaling, shares = _scaling.describe(
+            sample.X, sample.y, n_classes, _scaling.unit_weights(sample), clip=self.clip
+        )
+        domain = self.domain
+        if hasattr(domain, "transform"):
+            domain = seeded_clone(domain, sample.random).fit(sample.X)
+        return {
+            "built_in": self.local_model is None,
+            "include_global": bool(self.include_global),
+            "n_classes": n_classes,
+            "scaling": scaling,
+            "relevance": shares,
+            "domain": domain,
+        }
+
+    def _fit_combiner(self, predictions: np.ndarray, held_out: Training, X_unlabeled: Any) -> None:
+        model = self._model
+        if model["built_in"] and held_out.weights is not None:
+            held_out = replace(held_out, weights=held_out.weights / model["usual_weight"])
+        super()._fit_combiner(predictions, held_out, X_unlabeled)
+        own_fits = [] if model["built_in"] else model["fits"]
+        self.n_fallbacks_ = sum(map(_own_models.count_fallbacks, own_fits))
+        if isinstance(self.combiner_, AnchoredStack):
+            self._keep_experts(self.combiner_._needed())
+
+    def _keep_experts(self, experts: np.ndarray) -> None:
+        model = self._model
+        views = experts[1:] - 1 if model["include_global"] else experts
+        (_built_in if model["built_in"] else _own_models).keep_views(model, views)
+        model["views"] = [model["views"][view] for view in views]
+        self.expert_names_ = [self.expert_names_[expert] for expert in experts]
+        self._losses = self._losses[[*experts, -1]]
+        self.combiner_._keep(experts)
+
+    def _predict_with(self, fitted: dict[str, Any], X: np.ndarray) -> np.ndarray:
+        kind = _built_in if self._model["built_in"] else _own_models
+        return kind.predict(self._model, fitted, X)
+
+    def _predict_experts(self, X: Any) -> np.ndarray:
+        first, *others = fits = self._model["fits"]
+        if not others:
+            return self._predict_with(first, X)
+        return sum(self._predict_with(fitted, X) / len(fits) for fitted in fits)
+
+    @property
+    def views_(self) -> list[Bunch]:
+        """Each view's `divergence`, the input `columns` that it clusters, and its `centers`."""
+        check_is_fitted(self, "combiner_")
+        return [
+            Bunch(
+                divergence=view["divergence"],
+                columns=self._encoder.sources_[view["columns"]],
+                centers=view["centers"].copy(),
+            )
+            for view in self._model["views"]
+        ]
+
+
+_RELEVANCE_POWER = 0.5
+
+
+def _weighty(training: Training, rows: np.ndarray) -> np.ndarray:
+    """Those of the rows that have weight."""
+    rows = rows if training.weights is None else rows[training.weights[rows] > 0]
+    if not len(rows):
+        raise ValueError("A split of cv has no row of positive weight to fit on. Use other folds.")
+    return rows
+
+
+def _take(training: Training, rising_rows: np.ndarray) -> Training:
+    """No copy is made of all the rows."""
+    return training if len(rising_rows) == len(training.y) else training.take(rising_rows)

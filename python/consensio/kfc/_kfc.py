@@ -1,0 +1,170 @@
+"""KFC: cluster the inputs in many ways, fit a model in each cluster, and combine the views."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from consensio.combiners import Mean, Stacking, WeightedMean
+from consensio.combiners._anchored import AnchoredStack
+from consensio.combiners._ewa import Ewa
+from consensio.experts._ensemble import EnsembleClassifier, EnsembleRegressor
+from consensio.kfc import _built_in, _scaling
+from consensio.kfc._base import BaseKFC
+from consensio.kfc._explanation import explanation, in_target_units
+
+_SHARED_DOC = """
+    Each *view* is a clustering with a local model in every cluster, and is one expert. There are
+    `n_draws` views for each divergence and each number of clusters. Raw data frames are welcome.
+
+    Parameters
+    ----------
+    divergences : sequence of str or Divergence, default=the four named ones
+    n_clusters : int or sequence of int, default=(2, 4, 8, 16, 32)
+    n_draws : int, default=3
+    max_features : int or None, default=6
+        A view clusters from one to this many columns, drawn by their relevance to the target.
+        None clusters all the columns.
+    local_model : estimator, optional
+        By default a built-in ridge or logistic model, shrunk toward the global one. Your own gets
+        the encoded columns; where a cluster is too small or has one class, a global fit stands in.
+    include_global : bool, default=True
+        Whether the unclustered model is expert 0.
+    combiner : str or combiner, default="anchored"
+        `AnchoredStack` gives some views no weight, and those are dropped.
+    domain : "rank", transformer or None, default="rank"
+        What is clustered: 0.05 + 0.9 times the midranks, the transformer's output, or the inputs.
+    softness : float, default=0.0
+        Above 0, a row is shared among its nearest clusters by a softmax, whose temperature is this
+        share of the mean gap to the second centre. Try 0.2.
+    clip : bool, default=True
+        Whether the built-in models winsorise their inputs, and keep a regression inside the
+        training targets' range. Without it trends go on beyond the training data.
+    cv : int or splitter, optional
+        By default, closed-form leave-one-out; with groups or your own local model, five folds.
+    refit : bool, default=True
+        Whether to fit the local models again on all rows, or to average those of the splits.
+    random_state : int or RandomState, optional
+    verbose : bool, default=False
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    combiner_ : combiner
+    expert_names_ : list of str
+    held_out_rows_ : ndarray
+        The training rows that the combiner learned from.
+    n_fallbacks_ : int
+        The clusters in which a global fit stands in for your own local model.
+"""
+
+
+def _check_explainable(model: BaseKFC, linear: bool, combiners: str) -> None:
+    if not (model._model["built_in"] and linear):
+        raise ValueError(
+            f"explain needs the built-in local models (local_model=None) and {combiners}."
+        )
+
+
+def _linear_form(combiner: Any) -> tuple[Any, float]:
+    """The weights and intercept of a linear combiner of values, or None and 0 for any other."""
+    if isinstance(combiner, Mean):
+        return np.full(combiner.n_features_in_, 1 / combiner.n_features_in_), 0.0
+    if isinstance(combiner, AnchoredStack | Ewa | WeightedMean):
+        return combiner.weights_, getattr(combiner, "intercept_", 0.0)
+    if isinstance(combiner, Stacking) and combiner.final_estimator is None:
+        return combiner.final_estimator_.coef_, combiner.final_estimator_.intercept_
+    return None, 0.0
+
+
+class KFCRegressor(BaseKFC, EnsembleRegressor):
+    __doc__ = f"""Clusterwise regression over many clusterings.
+    {_SHARED_DOC}
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from consensio import KFCRegressor
+    >>> X, y = make_friedman1(1000, random_state=0)
+    >>> model = KFCRegressor(random_state=0).fit(X[:800], y[:800])
+    >>> model.score(X[800:], y[800:]) > 0.95
+    True
+    """
+
+    def _clipped(self, values: np.ndarray) -> np.ndarray:
+        return values.clip(*self._model["target"]["bounds"]) if self._model["built_in"] else values
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The combined value for each row."""
+        return self._clipped(super().predict(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds, sized by the held-out errors of similar rows.
+
+        Their coverage is empirical, not guaranteed.
+        """
+        lower, upper = super().predict_interval(X, coverage)
+        middle = lower / 2 + upper / 2
+        shift = self._clipped(middle) - middle
+        return lower + shift, upper + shift
+
+    def _interval_clues(
+        self, predictions: np.ndarray, combined: np.ndarray, inputs: Any
+    ) -> dict[str, Any]:
+        if isinstance(self.combiner_, AnchoredStack):
+            # The others are dropped after the intervals are fitted.
+            predictions = predictions[:, self.combiner_._needed()]
+        return super()._interval_clues(predictions, combined, inputs)
+
+    def explain(self, X: Any) -> Bunch:
+        """Each row's clusters, and its prediction split among the columns.
+
+        Returns
+        -------
+        Bunch
+            `clusters` is (rows, views). `baseline` plus the sum of `contributions`, which is
+            (rows, columns), gives `predict`. `columns` has the names.
+        """
+        encoded, _ = self._read_query(X)
+        weights, intercept = _linear_form(self.combiner_)
+        names = "the combiner 'anchored', 'mean', 'weighted_mean', 'stacking' or 'ewa'"
+        _check_explainable(self, weights is not None, names)
+        target = self._model["target"]
+        clusters, baseline, contributions = _built_in.split_scores(self._model, encoded, weights)
+        baseline = _scaling.to_scores(
+            weights.sum() * _scaling.to_values(baseline, target) + intercept, target
+        )
+        return explanation(
+            self._encoder, clusters, *in_target_units(target, baseline, contributions)
+        )
+
+
+class KFCClassifier(BaseKFC, EnsembleClassifier):
+    __doc__ = f"""Clusterwise classification over many clusterings.
+    {_SHARED_DOC}
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from consensio import KFCClassifier
+    >>> X, y = make_moons(600, noise=0.15, random_state=0)
+    >>> model = KFCClassifier(random_state=0).fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.95
+    True
+    """
+
+    def explain(self, X: Any) -> Bunch:
+        """Each row's clusters, and its logits split among the columns.
+
+        Returns
+        -------
+        Bunch
+            `clusters` is (rows, views). For two classes, `baseline` plus the sum of
+            `contributions`, which is (rows, columns), gives the second's log-odds. For more, they
+            have a last axis of classes, and the sum's softmax is `predict_proba`. `columns` has
+            the names.
+        """
+        encoded, _ = self._read_query(X)
+        _check_explainable(self, isinstance(self.combiner_, AnchoredStack), "the default combiner")
+        weights, intercept = self.combiner_.weights_, self.combiner_.intercept_
+        clusters, baseline, contributions = _built_in.split_scores(self._model, encoded, weights)
+        baseline = baseline + (np.diff(intercept) if len(intercept) == 2 else intercept)
+        return explanation(self._encoder, clusters, baseline, contributions)
