@@ -1,15 +1,15 @@
 //! One sweep over 20,000 rows, with per-cell and with shared confidence.
 
 use consensio::als::{Cells, Model};
+use consensio::numeric::simd::best_level;
 use consensio::runtime::{Random, Runtime};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use fearless_simd::Level;
 use ndarray::{Array2, Axis};
 
 const N_ROWS: usize = 20_000;
 
 fn sweep(criterion: &mut Criterion) {
-    let runtime = Runtime::new(Level::new(), 1);
+    let runtime = Runtime::new(best_level(), 1);
     let mut random = Random::new(0, 0);
     let mut draw = |shape| Array2::from_shape_fn(shape, |_| random.uniform());
     let mut group = criterion.benchmark_group("sweep");

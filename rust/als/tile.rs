@@ -125,7 +125,7 @@ impl<'a, S: Simd> Tile<'a, S> {
             weighted: filled(&[cells.n_columns], [zero; WIDTH])?,
             systems: Systems::new(simd, rank)?,
             pending: filled(&[n_moments], [zero; WIDTH])?,
-            scalars: filled(&[n_moments, tile_height::<S>()], 0.0)?,
+            scalars: filled(&[n_moments + 1, tile_height::<S>()], 0.0)?,
             loss: zero,
             moments: filled(&[n_moments, span], zero)?,
             targets: filled(&[padded(rank), span], zero)?,
@@ -314,7 +314,9 @@ impl<'a, S: Simd> Tile<'a, S> {
 
 #[inline(always)]
 fn write_out<'a, S: Simd>(lanes: &[Lanes<S>], scalars: &'a mut [f64]) -> &'a [f64] {
-    let scalars = &mut scalars[..lanes.len() * tile_height::<S>()];
+    // A store that straddles two cache lines takes twice as long.
+    let start = scalars.as_ptr().align_offset(size_of::<S::f64s>()) % S::f64s::LEN;
+    let scalars = &mut scalars[start..][..lanes.len() * tile_height::<S>()];
     for (vector, out) in lanes
         .as_flattened()
         .iter()

@@ -67,7 +67,7 @@ class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Examples
     --------
     >>> import numpy as np
-    >>> from consensio.factorization import WeightedALS
+    >>> from consensio import WeightedALS
     >>> X = np.array([[1, 2, 3], [2, 4, np.nan], [3, np.nan, 9]])
     >>> model = WeightedALS(n_components=1, regularization=1e-4)
     >>> model.inverse_transform(model.fit_transform(X)).round(1)

@@ -1,7 +1,7 @@
 """What the factorising combiners add to the protocol: unlabelled rows and reconstruction."""
 
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from consensio.combiners._predictions import with_class_axis
 from consensio.factorization._logistic import Labels
 
 
+class Unlabeled(NamedTuple):
+    predictions: np.ndarray
+    inputs: Any
+
+
 class FactorCombiner(Combiner):
     """Subclasses get (rows, experts) for two classes, and (rows, experts, classes) for more."""
 
@@ -21,7 +26,7 @@ class FactorCombiner(Combiner):
     _binary_as_matrix = True
 
     @abstractmethod
-    def _fit_rows(self, sample: Sample, unlabeled: np.ndarray) -> None:
+    def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
         """Learn from the labelled rows, and from unlabelled ones, of which there may be none."""
 
     @abstractmethod
@@ -40,6 +45,7 @@ class FactorCombiner(Combiner):
         groups: Any = None,
         classes: Any = None,
         unlabeled: Any = None,
+        unlabeled_inputs: Any = None,
     ) -> Self:
         """Learn to combine probabilities that were made on rows the experts had not seen.
 
@@ -60,18 +66,19 @@ class FactorCombiner(Combiner):
         unlabeled : array-like, optional
             The experts' probabilities for rows with no label, which help to learn how the experts
             relate to each other.
+        unlabeled_inputs : table, optional
+            As `inputs`, for the unlabelled rows.
         """
-        self._fit(
-            self._read_sample(predictions, y, inputs, sample_weight, groups, classes), unlabeled
-        )
+        sample = self._read_sample(predictions, y, inputs, sample_weight, groups, classes)
+        self._fit(sample, unlabeled, unlabeled_inputs)
         return self
 
-    def _fit(self, sample: Sample, unlabeled: Any = None) -> None:
+    def _fit(self, sample: Sample, unlabeled: Any = None, inputs: Any = None) -> None:
         self._check_classes()
         if unlabeled is None or not count_rows(unlabeled):
-            return self._fit_rows(sample, sample.predictions[:0])
+            return self._fit_rows(sample, Unlabeled(sample.predictions[:0], None))
         try:
-            more = self._read_query(unlabeled)
+            more = Unlabeled(self._read_query(unlabeled, inputs), inputs)
         except ValueError as error:
             raise ValueError(f"In `unlabeled`: {error}") from None
         return self._fit_rows(sample, more)

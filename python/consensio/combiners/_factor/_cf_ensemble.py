@@ -12,13 +12,13 @@ from consensio.combiners._base import Sample
 from consensio.combiners._factor import _confidence
 from consensio.combiners._factor._base import (
     FactorCombiner,
+    Unlabeled,
     as_layers,
     from_layers,
     layer_basis,
     weighted_labels,
 )
 from consensio.combiners._factor._folds import label_folds
-from consensio.combiners._factor._learned_confidence import UNKNOWN_INPUTS
 from consensio.combiners._factor._solvers import Solver
 from consensio.factorization._cells import Cells, rebuild
 from consensio.factorization._logistic import probabilities_of
@@ -92,7 +92,7 @@ class CFEnsemble(FactorCombiner):
 
     Examples
     --------
-    >>> from consensio.combiners._factor import CFEnsemble
+    >>> from consensio.combiners import CFEnsemble
     >>> nan = float("nan")
     >>> probabilities = [[0.1, 0.6, 0.2], [0.9, nan, 0.7], [0.2, 0.5, nan], [0.8, 0.5, 0.9]] * 10
     >>> model = CFEnsemble(n_components=2).fit(probabilities, ["no", "yes"] * 20)
@@ -137,7 +137,7 @@ class CFEnsemble(FactorCombiner):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _fit_rows(self, sample: Sample, unlabeled: np.ndarray) -> None:
+    def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
         check_choice("aggregator", self.aggregator, ("learned", "mean"))
         check_flag("refit", self.refit)
         if isinstance(self.rho, str):
@@ -155,7 +155,7 @@ class CFEnsemble(FactorCombiner):
         self._solve(*self._pose(sample, unlabeled, seed), solver, rho)
 
     def _pose(
-        self, sample: Sample, unlabeled: np.ndarray, seed: int
+        self, sample: Sample, unlabeled: Unlabeled, seed: int
     ) -> tuple[Problem, Cells, Solution]:
         """The problem, the labelled rows as prediction would see them, and the start."""
         rank = choose_rank(self.n_components, self.n_features_in_)
@@ -163,11 +163,11 @@ class CFEnsemble(FactorCombiner):
         alpha = check_number("alpha", self.alpha, high=1e100)
         self._fallback = replace(sample, weights=labels.weights).mean_target
         self._strategy, label_free = _confidence.fit_strategy(
-            self.confidence, sample, unlabeled, check_random_state(seed)
+            self.confidence, sample, unlabeled.predictions, check_random_state(seed)
         )
         plain = Cells(as_layers(sample.predictions), label_free)
         labeled = Cells(plain.values, _confidence.with_labels(self._strategy, sample, label_free))
-        others = replace(self._cells(unlabeled, UNKNOWN_INPUTS), first_row=len(sample.y))
+        others = replace(self._cells(*unlabeled), first_row=len(sample.y))
         self._seen = labeled.observed().any(axis=0) | others.observed().any(axis=0)
         problem = Problem(labeled, others, labels, self._ridge, alpha)
         return problem, plain, problem.start(rank, seed)
@@ -195,7 +195,7 @@ class CFEnsemble(FactorCombiner):
         self.loss_curve_, self.n_iter_ = np.array(curve), len(curve)
 
     def _choose_rho(
-        self, sample: Sample, unlabeled: np.ndarray, solver: Solver, seed: int, random: Any
+        self, sample: Sample, unlabeled: Unlabeled, solver: Solver, seed: int, random: Any
     ) -> float:
         """Each fold hides its labels, by giving them no weight, and keeps its cells."""
         losses, total = np.zeros(len(_RHO_CANDIDATES)), 0.0

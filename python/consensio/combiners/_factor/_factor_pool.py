@@ -8,7 +8,7 @@ from scipy import linalg, special
 
 from consensio._validation import check_count
 from consensio.combiners._base import Sample
-from consensio.combiners._factor._base import FactorCombiner, from_layers
+from consensio.combiners._factor._base import FactorCombiner, Unlabeled, from_layers
 from consensio.combiners._predictions import with_class_axis
 from consensio.factorization._blocks import Total, add_up, chunks, total_over
 from consensio.factorization._cells import Cells, rebuild
@@ -119,7 +119,7 @@ class FactorPool(FactorCombiner):
 
     Examples
     --------
-    >>> from consensio.combiners._factor import FactorPool
+    >>> from consensio.combiners import FactorPool
     >>> nan = float("nan")
     >>> unlabeled = [[0.1, 0.3, 0.2], [0.9, nan, 0.7], [0.2, 0.4, nan], [0.8, 0.6, 0.9]] * 10
     >>> pool = FactorPool().fit(unlabeled[:4], ["no", "yes"] * 2, unlabeled=unlabeled)
@@ -131,10 +131,10 @@ class FactorPool(FactorCombiner):
         self.n_components = n_components
         self.max_iter = max_iter
 
-    def _fit_rows(self, sample: Sample, unlabeled: np.ndarray) -> None:
+    def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
         cells = score_cells(sample.predictions)
         labeled = LabeledCells.of(cells, sample.y, sample.weights)
-        self._fit_totals(total_over(cells, score_cells(unlabeled)), total_over(labeled))
+        self._fit_totals(total_over(cells, score_cells(unlabeled.predictions)), total_over(labeled))
 
     def _fit_totals(self, every_row: Total, labeled: Total) -> None:
         n_experts = self.n_features_in_

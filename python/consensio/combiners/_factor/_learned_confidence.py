@@ -34,8 +34,7 @@ class LearnedConfidence(Estimator):
     regressor : scikit-learn regressor, optional
         A small histogram gradient boosting model by default.
     use_inputs : bool, default=False
-        Whether the regressor also sees the row's `inputs`. Unlabelled rows come with none, and
-        are given the training rows' medians.
+        Whether the regressor also sees the row's `inputs`.
     cv : int or splitter, default=3
     random_state : int, RandomState or None, default=None
         By default `CFEnsemble` draws it from its own.
@@ -43,7 +42,7 @@ class LearnedConfidence(Estimator):
     Examples
     --------
     >>> from sklearn.linear_model import Ridge
-    >>> from consensio.combiners._factor import CFEnsemble, LearnedConfidence
+    >>> from consensio.combiners import CFEnsemble, LearnedConfidence
     >>> probabilities = [[0.1, 0.6, 0.2], [0.9, 0.4, 0.7], [0.2, 0.5, 0.3], [0.8, 0.5, 0.9]] * 10
     >>> model = CFEnsemble(confidence=LearnedConfidence(Ridge()), random_state=0)
     >>> model.fit(probabilities, [0, 1] * 20).predict([[0.8, 0.3, 0.8]])
@@ -69,7 +68,6 @@ class LearnedConfidence(Estimator):
         self._encoder = None
         if check_flag("use_inputs", self.use_inputs):
             self._encoder = TableEncoder().fit(_required(sample.inputs))
-            self._typical = np.median(self._encoder.transform(sample.inputs), axis=0)
         inputs = self._encode(sample.inputs, len(sample.y))
         totals, counts = np.zeros(sample.predictions.shape[:2]), np.zeros((len(sample.y), 1))
         self._folds = []
@@ -115,8 +113,6 @@ class LearnedConfidence(Estimator):
     def _encode(self, inputs: Any, n_rows: int) -> np.ndarray:
         if self._encoder is None:
             return np.empty((n_rows, 0))
-        if inputs is UNKNOWN_INPUTS:
-            return np.broadcast_to(self._typical, (n_rows, len(self._typical)))
         return self._encoder.transform(_required(inputs))
 
     def _reliability(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
@@ -127,13 +123,9 @@ class LearnedConfidence(Estimator):
         return total / len(self._folds)
 
 
-#: Stands for the inputs of unlabelled rows.
-UNKNOWN_INPUTS = object()
-
-
 def _required(inputs: Any) -> Any:
     if inputs is None:
-        raise ValueError("LearnedConfidence has use_inputs=True. Pass the rows' `inputs`.")
+        raise ValueError("LearnedConfidence has use_inputs=True. Pass `inputs`, and `unlabeled_inputs` with " "`unlabeled`.")
     return inputs
 
 

@@ -35,7 +35,7 @@ def pool_report(
 
     Examples
     --------
-    >>> from consensio.combiners._factor import pool_report
+    >>> from consensio.combiners import pool_report
     >>> report = pool_report([[0.1, 0.6], [0.9, 0.4], [0.2, None], [0.8, 0.7]], [0, 1, 0, 1])
     >>> report["experts"]["coverage"], report["mean"]["accuracy"]
     (array([1.  , 0.75]), 1.0)
