@@ -5,6 +5,7 @@ from consensio._consensio_native import __version__
 from consensio.cluster import BregmanKMeans, Divergence, DomainScaler, pairwise_divergences
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor
 from consensio.factorization import WeightedALS
+from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, KFCClassifier, KFCRegressor
 
 __all__ = [
     "BregmanKMeans",
@@ -12,6 +13,10 @@ __all__ = [
     "ConsensusRegressor",
     "Divergence",
     "DomainScaler",
+    "KFCBoostClassifier",
+    "KFCBoostRegressor",
+    "KFCClassifier",
+    "KFCRegressor",
     "WeightedALS",
     "__version__",
     "combiners",

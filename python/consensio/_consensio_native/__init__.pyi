@@ -1,4 +1,5 @@
 from . import als as als
+from . import clusterwise as clusterwise
 from . import cobra as cobra
 from . import kmeans as kmeans
 from . import ranks as ranks

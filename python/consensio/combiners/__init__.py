@@ -1,5 +1,6 @@
 """Estimators that turn several experts' predictions into one."""
 
+from consensio.combiners._anchored import AnchoredStack
 from consensio.combiners._ewa import Ewa
 from consensio.combiners._factor import CFEnsemble, FactorPool, LearnedConfidence, pool_report
 from consensio.combiners._fixed import Mean, Vote
@@ -9,6 +10,7 @@ from consensio.combiners._predictions import as_probabilities
 from consensio.combiners._stacking import Stacking
 
 __all__ = [
+    "AnchoredStack",
     "CFEnsemble",
     "Cobra",
     "Ewa",

@@ -1,6 +1,7 @@
 """The names that an ensemble's `combiner` parameter takes."""
 
 from consensio._validation import check_choice
+from consensio.combiners._anchored import AnchoredStack
 from consensio.combiners._base import Combiner
 from consensio.combiners._ewa import Ewa
 from consensio.combiners._factor import CFEnsemble, FactorPool
@@ -19,6 +20,7 @@ BY_NAME: dict[str, type[Combiner]] = {
     "cobra": Cobra,
     "mixcobra": MixCobra,
     "local_stack": LocalStack,
+    "anchored": AnchoredStack,
     "cf": CFEnsemble,
     "factor_pool": FactorPool,
 }
