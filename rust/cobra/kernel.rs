@@ -5,9 +5,9 @@ use std::f64::consts::LN_2;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::tile::{Tile, VECTORS, pow, splat};
+use super::tile::{Tile, VECTORS, pow};
 use crate::error::{Error, Result, require};
-use crate::numeric::elementary::{exp, ln};
+use crate::numeric::elementary::{decay, exp, ln};
 
 /// The square of anything smaller could be subnormal, which is a hundred times slower.
 const NEGLIGIBLE: f64 = 1e-140;
@@ -58,16 +58,9 @@ impl Kernel {
     }
 }
 
-/// Overwrites scaled distances with weights; an infinite distance gets none.
-///
-/// Lowers `shift` to the least exponent seen, and returns the factor by which earlier weights fade.
+/// Overwrites the kernel's arguments with weights or, if it is shifted, with their exponents.
 #[simd]
-pub fn weigh<S: Simd>(
-    simd: S,
-    kernel: Kernel,
-    values: &mut [Tile<S>],
-    shift: &mut Tile<S>,
-) -> Tile<S> {
+pub fn evaluate<S: Simd>(simd: S, kernel: Kernel, values: &mut [Tile<S>]) {
     let (zero, one) = (S::f64s::splat(simd, 0.0), S::f64s::splat(simd, 1.0));
     let flat = values.as_flattened_mut();
     match kernel {
@@ -98,11 +91,6 @@ pub fn weigh<S: Simd>(
             }
         }
     }
-    if kernel.is_shifted() {
-        exponentiate(simd, values, shift)
-    } else {
-        splat(simd, 1.0)
-    }
 }
 
 #[inline(always)]
@@ -115,25 +103,36 @@ fn integer_power<S: Simd>(factor: S::f64s, base: S::f64s, degree: u8) -> S::f64s
     }
 }
 
-#[inline(always)]
-fn exponentiate<S: Simd>(simd: S, exponents: &mut [Tile<S>], shift: &mut Tile<S>) -> Tile<S> {
+/// Weights exp(rate * (shift - value)), after lowering `shift` to the least value.
+///
+/// Returns the factor by which earlier weights fade.
+#[simd]
+pub fn exponentiate<S: Simd>(
+    simd: S,
+    values: &[Tile<S>],
+    rate: f64,
+    shift: &mut Tile<S>,
+    weights: &mut [Tile<S>],
+) -> Tile<S> {
     let mut least = *shift;
-    for tile in exponents.iter() {
+    for tile in values {
         for v in 0..VECTORS {
             least[v] = least[v].min(tile[v]);
         }
     }
-    for tile in exponents {
-        for v in 0..VECTORS {
-            tile[v] = exp(simd, least[v] - tile[v]);
-        }
+    for (weights, &tile) in weights.iter_mut().zip(values) {
+        *weights = decay(simd, above::<S>(tile, least), rate);
     }
-    let mut fade = least;
+    let before = std::mem::replace(shift, least);
+    decay(simd, above::<S>(before, least), rate)
+}
+
+#[inline(always)]
+fn above<S: Simd>(mut tile: Tile<S>, least: Tile<S>) -> Tile<S> {
     for v in 0..VECTORS {
-        fade[v] = exp(simd, least[v] - shift[v]);
+        tile[v] -= least[v];
     }
-    *shift = least;
-    fade
+    tile
 }
 
 /// Turns Gaussian weights into those of twice the bandwidth.

@@ -74,13 +74,11 @@ fn block<S: Simd>(
         sweep.start(first + rows.start..first + rows.end);
         add_up(simd, runtime, &mut sweep, payload, &mut totals)?;
         for (lane, row) in rows.enumerate() {
-            for (out, tiles) in [
-                (values.row_mut(row), &totals),
-                (shifts.row_mut(row), &sweep.shifts),
-            ] {
-                for (out, tile) in out.into_iter().zip(tiles) {
-                    *out = get::<S>(tile, lane);
-                }
+            for (out, tile) in values.row_mut(row).into_iter().zip(&totals) {
+                *out = get::<S>(tile, lane);
+            }
+            for (candidate, out) in shifts.row_mut(row).into_iter().enumerate() {
+                *out = sweep.shift(candidate, lane);
             }
         }
     }

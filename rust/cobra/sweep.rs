@@ -5,10 +5,10 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::Pairs;
 use super::distance::{Rows, measure};
-use super::kernel::{differentiate, square, weigh};
-use super::tile::{Tile, VECTORS, set, splat};
+use super::kernel::{differentiate, evaluate, exponentiate, square};
+use super::tile::{Tile, VECTORS, get, set, splat};
+use super::{Kernel, Pairs};
 use crate::error::Result;
 use crate::runtime::memory::filled;
 
@@ -23,13 +23,17 @@ pub struct Sweep<'a, S: Simd> {
     /// One tile for each column.
     queries: Vec<Tile<S>>,
     groups: Tile<S>,
+    /// The least and greatest of `groups`.
+    group_span: (f64, f64),
     chunk: Range<usize>,
+    may_share_groups: bool,
     /// A chunk for each term.
     distances: Vec<Tile<S>>,
     scratch: Vec<Tile<S>>,
     weights: Vec<Tile<S>>,
-    /// Weights are exp(shift) times too large; one tile for each candidate.
-    pub shifts: Vec<Tile<S>>,
+    arguments: Vec<Tile<S>>,
+    /// For each candidate, the least exponent so far, over its [`Self::rate`].
+    least: Vec<Tile<S>>,
     /// What the latest weights' lower shift does to all earlier weights of their candidate.
     pub fade: Tile<S>,
 }
@@ -45,33 +49,39 @@ impl<'a, S: Simd> Sweep<'a, S> {
             used_terms: (0..n_terms).filter(|&term| pairs.uses_term(term)).collect(),
             queries: filled(&[pairs.n_columns], zero)?,
             groups: zero,
+            group_span: (0.0, 0.0),
             chunk: 0..0,
+            may_share_groups: false,
             distances: filled(&[n_terms, CHUNK], zero)?,
             scratch: filled(&[pairs.n_columns], zero)?,
             weights: filled(&[CHUNK], zero)?,
-            shifts: filled(&[pairs.n_candidates()], zero)?,
-            fade: zero,
+            arguments: filled(&[CHUNK], zero)?,
+            least: filled(&[pairs.n_candidates()], zero)?,
+            fade: splat(simd, 1.0),
         })
     }
 
     /// Moves these queries into the lanes. Spare lanes keep what they had.
     pub fn start(&mut self, rows: Range<usize>) {
         let pairs = self.pairs;
+        self.group_span = (f64::INFINITY, f64::NEG_INFINITY);
         for (lane, row) in rows.enumerate() {
             let values = &pairs.queries[row * pairs.n_columns..];
             for (column, &value) in self.queries.iter_mut().zip(values) {
                 set::<S>(column, lane, value);
             }
             if let Some((of_queries, _)) = pairs.groups {
-                set::<S>(&mut self.groups, lane, of_queries[row]);
+                let (group, (low, high)) = (of_queries[row], self.group_span);
+                set::<S>(&mut self.groups, lane, group);
+                self.group_span = (low.min(group), high.max(group));
             }
         }
-        let shift = if pairs.kernel.is_shifted() {
+        let least = if pairs.kernel.is_shifted() {
             f64::MAX
         } else {
             0.0
         };
-        self.shifts.fill(splat(self.simd, shift));
+        self.least.fill(splat(self.simd, least));
     }
 
     /// Takes the distances to the next reference rows, at most `CHUNK` of them.
@@ -90,33 +100,59 @@ impl<'a, S: Simd> Sweep<'a, S> {
                 &mut self.distances[index * CHUNK..][..chunk.len()],
             );
         }
+        let (low, high) = self.group_span;
+        self.may_share_groups = self.pairs.groups.is_some_and(|(_, of_reference)| {
+            let theirs = &of_reference[chunk.clone()];
+            theirs.iter().any(|&group| low <= group && group <= high)
+        });
         self.chunk = chunk;
+    }
+
+    /// The bandwidth of a Gaussian kernel on one distance, which the exponential applies for free.
+    #[inline(always)]
+    fn rate(&self, candidate: usize) -> Option<f64> {
+        match (self.pairs.kernel, self.pairs.candidate(candidate)) {
+            (Kernel::Gaussian, &[bandwidth]) if bandwidth > 0.0 => Some(bandwidth),
+            _ => None,
+        }
+    }
+
+    /// A query's weights are exp(shift) times too large.
+    pub fn shift(&self, candidate: usize, lane: usize) -> f64 {
+        match self.squarings[candidate] {
+            0 => get::<S>(&self.least[candidate], lane) * self.rate(candidate).unwrap_or(1.0),
+            count => self.shift(candidate - 1, lane) * f64::from(1 << count),
+        }
     }
 
     /// Computes the chunk's [`Self::weights`]. Call it for every candidate in turn.
     #[inline(always)]
     pub fn weigh(&mut self, candidate: usize) {
-        let (simd, count) = (self.simd, self.squarings[candidate]);
-        let mut buffer = std::mem::take(&mut self.weights);
-        let weights = &mut buffer[..self.chunk.len()];
-        if count == 0 {
-            scale(simd, self, candidate, weights);
-            self.fade = weigh(
-                simd,
-                self.pairs.kernel,
-                weights,
-                &mut self.shifts[candidate],
-            );
-        } else {
-            for _ in 0..count {
-                square(simd, weights);
+        let (simd, kernel, length) = (self.simd, self.pairs.kernel, self.chunk.len());
+        if self.squarings[candidate] > 0 {
+            for _ in 0..self.squarings[candidate] {
+                square(simd, &mut self.weights[..length]);
                 square(simd, std::slice::from_mut(&mut self.fade));
             }
-            for v in 0..VECTORS {
-                self.shifts[candidate][v] = self.shifts[candidate - 1][v] * f64::from(1 << count);
-            }
+            return;
         }
-        self.weights = buffer;
+        let rate = self.rate(candidate);
+        let values = if rate.is_some() && !self.may_share_groups {
+            &self.distances
+        } else {
+            let mut arguments = std::mem::take(&mut self.arguments);
+            let bandwidths = rate.map_or(self.pairs.candidate(candidate), |_| &[1.0]);
+            scale(simd, self, bandwidths, &mut arguments[..length]);
+            evaluate(simd, kernel, &mut arguments[..length]);
+            self.arguments = arguments;
+            &self.arguments
+        };
+        if kernel.is_shifted() {
+            let (least, rate) = (&mut self.least[candidate], rate.unwrap_or(1.0));
+            self.fade = exponentiate(simd, &values[..length], rate, least, &mut self.weights);
+        } else {
+            std::mem::swap(&mut self.weights, &mut self.arguments);
+        }
     }
 
     #[inline(always)]
@@ -127,7 +163,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
     /// The derivative of the latest weights in the logarithm of one term's bandwidth.
     #[inline(always)]
     pub fn slopes(&self, candidate: usize, term: usize, out: &mut [Tile<S>]) {
-        scale(self.simd, self, candidate, out);
+        scale(self.simd, self, self.pairs.candidate(candidate), out);
         differentiate(self.simd, self.pairs.kernel, self.weights(), out);
         let bandwidth = self.pairs.candidate(candidate)[term];
         let distances = self.distances[term * CHUNK..].as_flattened();
@@ -139,8 +175,8 @@ impl<'a, S: Simd> Sweep<'a, S> {
 
 /// The kernel's argument for each pair, and infinity for those that are left out.
 #[simd]
-fn scale<S: Simd>(simd: S, sweep: &Sweep<S>, candidate: usize, out: &mut [Tile<S>]) {
-    for (term, &bandwidth) in sweep.pairs.candidate(candidate).iter().enumerate() {
+fn scale<S: Simd>(simd: S, sweep: &Sweep<S>, bandwidths: &[f64], out: &mut [Tile<S>]) {
+    for (term, &bandwidth) in bandwidths.iter().enumerate() {
         let distances = sweep.distances[term * CHUNK..].as_flattened();
         let both = out.as_flattened_mut().iter_mut().zip(distances);
         if term == 0 {
@@ -153,7 +189,7 @@ fn scale<S: Simd>(simd: S, sweep: &Sweep<S>, candidate: usize, out: &mut [Tile<S
             }
         }
     }
-    if let Some((_, of_reference)) = sweep.pairs.groups {
+    if let (true, Some((_, of_reference))) = (sweep.may_share_groups, sweep.pairs.groups) {
         let (ours, infinity) = (sweep.groups, S::f64s::splat(simd, f64::INFINITY));
         for (tile, &group) in out.iter_mut().zip(&of_reference[sweep.chunk.clone()]) {
             for v in 0..VECTORS {

@@ -41,6 +41,45 @@ pub fn exp<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
         .select(S::f64s::splat(simd, 0.0), S::f64s::from_bits(bits))
 }
 
+/// exp(-rate * gap) for gaps that are not negative, within 2e-12 relatively; 0 below 1e-150.
+///
+/// Kernel sums spend most of their time here. The vectors advance side by side, because one
+/// polynomial alone would wait on its own latency, and no result's square is subnormal.
+#[inline(always)]
+pub fn decay<S: Simd, const N: usize>(simd: S, gaps: [S::f64s; N], rate: f64) -> [S::f64s; N] {
+    // The polynomial through (0, 1) nearest to 2 to the `rest`, for |rest| <= 1 / 2.
+    #[allow(clippy::approx_constant)]
+    const MINIMAX: [f64; 9] = [
+        1.0,
+        0.6931471805481938,
+        0.2402265069811414,
+        0.05550410935348536,
+        0.009618128615529036,
+        0.0013333454777825948,
+        0.00015403825700709175,
+        1.53091788330072e-05,
+        1.3178918760592109e-06,
+    ];
+    let (zero, slope) = (S::f64s::splat(simd, 0.0), -rate * LOG2_E);
+    let (mut shifted, mut rest) = (gaps, gaps);
+    for i in 0..N {
+        shifted[i] = gaps[i].mul_add(slope, ROUNDER);
+        rest[i] = gaps[i].mul_sub(slope, shifted[i] - ROUNDER);
+    }
+    let mut values = [S::f64s::splat(simd, MINIMAX[8]); N];
+    for degree in (0..8).rev() {
+        for i in 0..N {
+            values[i] = values[i].mul_add(rest[i], MINIMAX[degree]);
+        }
+    }
+    for i in 0..N {
+        let bits = values[i].to_bits() + (shifted[i].to_bits() << 52);
+        let counts = shifted[i].simd_gt(ROUNDER - 500.0);
+        values[i] = counts.select(S::f64s::from_bits(bits), zero);
+    }
+    values
+}
+
 /// ln(x / y), in parts that let a caller cancel the leading term exactly when x is near y.
 pub struct LogRatio<S: Simd> {
     /// The power of two nearest to x / y.
@@ -126,6 +165,21 @@ mod tests {
                 prop_assert!((exp / value - 1.0).abs() < 2e-13);
                 prop_assert!((ln - value.ln()).abs() <= 1e-15 * power.abs());
             }
+        }
+    }
+
+    fn decayed<S: Simd>(simd: S, gap: f64) -> f64 {
+        decay(simd, [S::f64s::splat(simd, gap)], 3.0)[0][0]
+    }
+
+    #[test]
+    fn decay_matches_exp_from_one_to_zero() {
+        for level in available_levels() {
+            let at = |gap| dispatch!(level, simd => decayed(simd, gap));
+            for gap in (0..1000).map(|step| 0.1137 * f64::from(step)) {
+                assert!((at(gap) / (-3.0 * gap).exp() - 1.0).abs() < 2e-12);
+            }
+            assert_eq!([0.0, 120.0, f64::INFINITY].map(at), [1.0, 0.0, 0.0]);
         }
     }
 

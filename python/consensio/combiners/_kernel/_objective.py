@@ -1,6 +1,6 @@
 """The kernel-weighted mean, and its held-out loss as a function of the bandwidths."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from sklearn.utils import gen_batches
@@ -51,13 +51,21 @@ class Objective:
     loss: MeanLoss | OwnLoss
     epsilon: float
     neutral: np.ndarray
+    _known: dict[bytes, np.ndarray] = field(default_factory=dict)
 
-    def means(self, candidates: np.ndarray, *, slopes: bool = False) -> np.ndarray:
+    def held_out(self, bandwidths: np.ndarray) -> np.ndarray:
+        """(queries, 1): the regression means at bandwidths that have been tried."""
+        return self._known[bandwidths.tobytes()]
+
+    def _means(self, candidates: np.ndarray, *, slopes: bool = False) -> np.ndarray:
         parts = [
             weighted_means(trial.pairs.at(candidates), self.epsilon, self.neutral, slopes=slopes)
             for trial in self.trials
         ]
-        return np.concatenate(parts)
+        means = np.concatenate(parts)
+        if len(self.neutral) == 1:
+            self._known.update({row.tobytes(): means[:, i, 0] for i, row in enumerate(candidates)})
+        return means
 
     def losses(self, candidates: np.ndarray) -> np.ndarray:
         # Along a ray, each Gaussian candidate is a square or two of the one before.
@@ -66,13 +74,13 @@ class Objective:
         per_candidate = sum(len(trial.rows) for trial in self.trials) * (1 + len(self.neutral))
         losses = np.empty(len(candidates))
         for batch in gen_batches(len(order), max(1, _MOST_VALUES // per_candidate)):
-            means = self.means(candidates[order[batch]])
+            means = self._means(candidates[order[batch]])
             losses[order[batch]] = [self.loss.value(each[:, 0]) for each in means.swapaxes(0, 1)]
         return losses
 
     def loss_and_slopes(self, bandwidths: np.ndarray) -> tuple[float, np.ndarray]:
         """The slopes are in the logarithm of each bandwidth."""
-        predicted, *changes = self.means(bandwidths[None], slopes=True)[:, 0].swapaxes(0, 1)
+        predicted, *changes = self._means(bandwidths[None], slopes=True)[:, 0].swapaxes(0, 1)
         slopes = [self.loss.slope(predicted, change) for change in changes]
         return self.loss.value(predicted), np.array(slopes)
 

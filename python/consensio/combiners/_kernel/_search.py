@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from consensio._validation import check_number
 from consensio.combiners._kernel._objective import Objective
 
-_REFINEMENTS = 3
 # Losses this close are a tie, which the wider kernel wins.
 _TIE = 1e-10
 # A loss that falls by less than this in the last step of a scan has levelled off.
@@ -50,16 +49,13 @@ def search(objective: Objective, given: dict[str, np.ndarray | None], method: st
     tried = np.array(list(itertools.product(*grids)))
     losses = objective.losses(tried)
     surface = losses.reshape([len(grid) for grid in grids])
-    low, high = tried[0], tried[-1]
     if method == "gradient":
-        path, path_losses = _descend(objective, tried[_best(losses)], low, high)
+        path, path_losses = _descend(objective, tried[_best(losses)], tried[0], tried[-1])
         tried, losses = np.vstack([tried, *path]), np.append(losses, path_losses)
     else:
-        moves = [(-1, 0, 1) if values is None else (0,) for values in given.values()]
-        around = np.array([move for move in itertools.product(*moves) if any(move)])
-        for depth in range(1, _REFINEMENTS + 1 if len(around) else 1):
-            near = (tried[_best(losses)] * step ** (around / 2**depth)).clip(low, high)
-            tried, losses = np.vstack([tried, near]), np.append(losses, objective.losses(near))
+        free = np.array([values is None for values in given.values()])
+        if free.any():
+            tried, losses = _refine(objective, tried, losses, free, step)
     found = Search(tried[_best(losses)], grids, surface, tried, losses)
     _warn_at_edge(found, given)
     return found
@@ -77,6 +73,40 @@ def _ladder(objective: Objective, term: int, step: float) -> np.ndarray:
     span = np.log2(typical) - np.log2(nearest) if nearest else 14
     doublings = np.clip(span + 3, 8, 60) + 4
     return step ** np.arange(np.ceil(doublings / np.log2(step)) + 1) / 16 / typical
+
+
+def _refine(
+    objective: Objective, tried: np.ndarray, losses: np.ndarray, free: np.ndarray, step: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Halve the step around the best point, and then try the bottom of a parabola."""
+    low, high = tried[0], tried[-1]
+    moves = itertools.product(*[(-1, 0, 1) if each else (0,) for each in free])
+    around = np.array([move for move in moves if any(move)])
+    while step >= 2:
+        width, step = step, step**0.5
+        # Written so that the step up is exactly a power of two times the step down.
+        factors = np.where(around, step / width, 1.0) * width ** (around > 0)
+        near = (tried[_best(losses)] * factors).clip(low, high)
+        tried, losses = np.vstack([tried, near]), np.append(losses, objective.losses(near))
+    bottom = tried[[_best(losses)]]
+    for term in np.flatnonzero(free):
+        bottom[0, term] *= _parabola_move(tried, losses, term)
+    return np.vstack([tried, bottom]), np.append(losses, objective.losses(bottom))
+
+
+def _parabola_move(tried: np.ndarray, losses: np.ndarray, term: int) -> float:
+    """The factor from the best point to the vertex, given its two neighbours along one term."""
+    best = tried[_best(losses)]
+    in_line = np.delete(tried == best, term, axis=1).all(axis=1)
+    logs, first = np.unique(np.log(tried[in_line, term] / best[term]).round(9), return_index=True)
+    at = int(np.searchsorted(logs, 0.0))
+    if at in (0, len(logs) - 1):
+        return 1.0
+    offsets = logs[[at - 1, at + 1]]
+    slopes = (losses[in_line][first[[at - 1, at + 1]]] - losses.min()) / offsets
+    if slopes[0] == slopes[1]:
+        return 1.0
+    return float(np.exp((slopes[1] * offsets[0] - slopes[0] * offsets[1]) / np.ptp(slopes) / 2))
 
 
 def _descend(

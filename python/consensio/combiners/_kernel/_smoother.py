@@ -47,7 +47,7 @@ class Smoother(KernelCombiner):
         self._keep_reference(training, sample, random)
         if sample.n_classes:
             return None
-        held_out = self._restore(objective.means(self._bandwidths)[:, 0, 0])
+        held_out = self._restore(objective.held_out(self._bandwidths[0]))
         return scatter(trials, held_out, len(sample.y))
 
     def _fit_space(self, sample: Sample, random: np.random.Generator) -> None:
