@@ -15,7 +15,7 @@ from consensio.combiners._kernel._reference import TrainingRows, thin_members
 
 
 class KernelCombiner(Combiner):
-    """Subclasses have `max_reference` and `random_state`, and set the attributes below in `_fit`."""
+    """Subclasses have `max_reference` and `random_state`, and their `_fit` sets these."""
 
     _terms: list[Term]
     _kernel: Kernel

@@ -28,7 +28,7 @@ def _leading_experts(stack_weights: np.ndarray, losses: np.ndarray) -> np.ndarra
 
 
 class Regression:
-    """Non-negative least squares, corrected by a local ridge on the experts' differences from it."""
+    """Non-negative least squares, corrected by a ridge on the experts' differences from it."""
 
     distance = "sqeuclidean"
     prediction_bandwidths: tuple[float, ...] = (1.0, 4.0, 16.0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from consensio._threads import serial_blas
-from consensio._validation import check_number, draw_seed
+from consensio._validation import as_native, check_number, draw_seed
 from consensio.combiners._kernel import _axes
 from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs, terms_over
 from consensio.combiners._kernel._reference import subsample
@@ -104,8 +104,8 @@ def _summary(state: Intervals, prediction: np.ndarray, experts: Any) -> np.ndarr
     if not state["uses_experts"]:
         return prediction[:, None]
     answers = np.where(np.isnan(experts), prediction[:, None], experts)
-    # A column at a time, so that a row's bits do not depend on its batch.
-    mean = sum(column / answers.shape[1] for column in answers.T)
+    answers = as_native(answers)
+    mean = (answers / answers.shape[1]).sum(axis=1)
     spread = np.hypot.reduce(answers - mean[:, None], axis=1) / np.sqrt(answers.shape[1])
     return np.column_stack([prediction, np.log(spread + state["least_spread"])])
 

@@ -28,7 +28,7 @@ class MixCobra(Cobra):
         Whether to join the scaled inputs and predictions under one distance and tune `bandwidth`
         alone. `alpha` and `beta` are then unused.
     bandwidth : float or array-like, optional
-        As in :class:`Cobra` with `one_parameter`. Otherwise a number that multiplies both distances.
+        As in :class:`Cobra` with `one_parameter`. Otherwise one factor on both distances.
     kernel, distance, scale, epsilon, agreement, kernel_power, threshold, minkowski_power
         As in :class:`Cobra`.
     loss, quantile, huber_delta, cv, search, max_reference, task, random_state

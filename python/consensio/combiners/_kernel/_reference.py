@@ -1,20 +1,22 @@
 """Training rows as a reference set: each for itself, or summed over the cells of a k-means."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
+
+from consensio.cluster import BregmanKMeans
 
 #: Plain state: arrays with one entry for each reference point, or for each member.
 Table = dict[str, np.ndarray]
 
-# Cells need only be small, not optimal, so a sample and a few steps place them.
-SAMPLE_PER_CELL = 8
-LLOYD_STEPS = 3
+# Cells need only be small, not optimal.
+_LLOYD_STEPS = 1
 # The rows that a cell remembers, to name neighbours and give quantiles.
 MEMBERS_PER_CELL = 16
 _BATCH = 32_768
@@ -22,6 +24,43 @@ _BATCH = 32_768
 
 def subsample(rows: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
     return rows if len(rows) <= most else np.sort(random.choice(rows, most, replace=False))
+
+
+def merge_equal(
+    points: np.ndarray, weights: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct points, their relative weights, and each row's position among them."""
+    # Equal rows have equal projections, which are much quicker to sort.
+    keys = np.einsum("nd,d->n", points, random.uniform(1, 2, points.shape[1]))
+    _, first, positions = np.unique(keys, return_index=True, return_inverse=True)
+    return points[first], np.bincount(positions, weights / weights.max()), positions
+
+
+def spread_seeds(
+    points: np.ndarray, mass: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """A few of the distinct points at random, then the rest by squared distance from those.
+
+    Like k-means++ this gives the tails cells of their own, but in one pass and not in `count`.
+    """
+    # The least of exponential clocks is a weighted draw without replacement.
+    with np.errstate(over="ignore", divide="ignore"):
+        first = np.argsort(random.exponential(size=len(points)) / mass)[: -(-count // 8)]
+        coarse = fit_cells(BregmanKMeans, points[first], points[first], None)
+        gaps = coarse.cluster_centers_[coarse.predict(points)]
+        gaps -= points
+        clocks = random.exponential(size=len(points)) / (mass * np.einsum("nd,nd->n", gaps, gaps))
+    clocks[first] = 0.0
+    return points[np.argsort(clocks)[:count]]
+
+
+def fit_cells(kmeans: type[BregmanKMeans], seeds: np.ndarray, points: Any, mass: Any) -> Any:
+    """`kmeans` is the class for one machine, or that for a cluster."""
+    model = kmeans(len(seeds), init=seeds, max_iter=_LLOYD_STEPS, tol=0.0, algorithm="lloyd")
+    with warnings.catch_warnings():
+        # Points that differ only by rounding leave some cells empty, which does no harm.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return model.fit(points, sample_weight=mass)
 
 
 @dataclass(frozen=True)
@@ -43,20 +82,12 @@ class TrainingRows:
         live = self.live
         if max_reference is None or len(live) <= max_reference:
             return self
-        # Equal rows have equal projections, which are much quicker to sort.
-        direction = random.uniform(1, 2, self.points.shape[1])
-        keys = np.einsum("nd,d->n", self.points, direction)[live]
-        _, first, distinct = np.unique(keys, return_index=True, return_inverse=True)
+        points, mass, distinct = merge_equal(self.points[live], self.weights[live], random)
+        if len(points) > max_reference:
+            seeds = spread_seeds(points, mass, max_reference, random)
+            distinct = fit_cells(BregmanKMeans, seeds, points, mass).labels_[distinct]
         cells = np.zeros(len(self.points), dtype=np.intp)
         cells[live] = distinct
-        if len(first) > max_reference:
-            most = SAMPLE_PER_CELL * max(max_reference, 1024)
-            drawn = subsample(np.arange(len(first)), most, random)
-            mass = np.bincount(distinct, self.weights[live] / self.weights.max())
-            seed = int(random.integers(2**31 - 1))
-            kmeans = KMeans(max_reference, n_init=1, max_iter=LLOYD_STEPS, random_state=seed)
-            kmeans.fit(self.points[live[first[drawn]]], sample_weight=mass[drawn])
-            cells = kmeans.predict(self.points)
         return replace(self, cells=cells)
 
     def reference(self, rows: np.ndarray) -> Table:
@@ -93,7 +124,8 @@ def _sum_by_place(
     """In batches, because a wide payload for a million rows would not fit in memory."""
     shape = places.max() + 1, len(places)
     membership = sparse.csc_array((weights, places, np.arange(len(places) + 1)), shape)
-    return sum(membership[:, part] @ values(part) for part in gen_batches(len(places), _BATCH))
+    parts = gen_batches(len(places), _BATCH)
+    return np.asarray(sum(membership[:, part] @ values(part) for part in parts))
 
 
 def thin_members(members: Table, random: np.random.Generator) -> Table:
