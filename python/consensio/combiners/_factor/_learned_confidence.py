@@ -125,7 +125,10 @@ class LearnedConfidence(Estimator):
 
 def _required(inputs: Any) -> Any:
     if inputs is None:
-        raise ValueError("LearnedConfidence has use_inputs=True. Pass `inputs`, and `unlabeled_inputs` with " "`unlabeled`.")
+        raise ValueError(
+            "LearnedConfidence has use_inputs=True. Pass `inputs`, and `unlabeled_inputs` with "
+            "`unlabeled`."
+        )
     return inputs
 
 

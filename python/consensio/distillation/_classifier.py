@@ -1,0 +1,254 @@
+"""The estimator that asks a teacher, then trains a student."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin, is_regressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags, check_array, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from consensio._delegation import class_probabilities, seeded_clone
+from consensio._estimator import Estimator, atomic_fit
+from consensio._table import TableEncoder, encoder_if_table
+from consensio._validation import check_columns, check_number, count_rows
+from consensio.consensus import ConsensusClassifier
+from consensio.distillation._loss import DistillationLoss
+from consensio.distillation._softmax import SoftmaxStudent
+from consensio.experts._panel import classes_for, fit_expert
+from consensio.experts._training import Training, take_rows
+
+# A copy with a smaller share of its row's weight is left out.
+_NEGLIGIBLE = 1e-10
+
+
+class DistilledClassifier(ClassifierMixin, Estimator):
+    """One cheap model that learns from a teacher's probabilities as well as from the labels.
+
+    The loss is `alpha` T² KL(softened teacher ‖ softened student) + (1 - `alpha`) times the log
+    loss on the labels. Only the student is kept.
+
+    Parameters
+    ----------
+    teacher : classifier with `predict_proba`, optional
+        `ConsensusClassifier()` by default. A `FrozenEstimator` is never refitted.
+    student : classifier that takes `sample_weight`, optional
+        The default is a linear softmax model, which minimises the loss itself. Any other is fitted
+        on a copy of each row for each class, weighted by the probabilities that would minimise
+        that row's loss. It gets X as it came or, if it refuses that, encoded as numbers.
+    temperature : float, default=2.0
+        T, from 0.1 to 100. A higher one gives the teacher's small probabilities more say.
+    alpha : float, default=0.7
+        From 0, where only the labels count, to 1, where only the teacher does.
+    regularization : float, default=1e-4
+        The default student's penalty on its squared coefficients, added to the summed loss.
+    random_state : int, RandomState or None, default=None
+        Seeds a teacher and a student that have no seed of their own.
+
+    Attributes
+    ----------
+    student_ : fitted model
+    classes_ : ndarray
+        Those of `y`, and any others that a frozen teacher knows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import ExtraTreesClassifier
+    >>> from consensio.distillation import DistilledClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = DistilledClassifier(ExtraTreesClassifier(30), random_state=0)
+    >>> model.fit(X[::4], y[::4], X_unlabeled=X[2::4]).score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        teacher: Any = None,
+        student: Any = None,
+        *,
+        temperature: float = 2.0,
+        alpha: float = 0.7,
+        regularization: float = 1e-4,
+        random_state: Any = None,
+    ) -> None:
+        self.teacher = teacher
+        self.student = student
+        self.temperature = temperature
+        self.alpha = alpha
+        self.regularization = regularization
+        self.random_state = random_state
+
+    @atomic_fit
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_unlabeled: Any = None,
+    ) -> Self:
+        """Fit the teacher on the labelled rows, then the student on all rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (rows, columns)
+        y : array-like of shape (rows,)
+        sample_weight : array-like of shape (rows,), optional
+        groups : array-like of shape (rows,), optional
+            For a teacher or a student that has inner splits.
+        X_unlabeled : like X, optional
+            Further rows, of weight 1, on which the student learns from the teacher alone.
+        """
+        temperature = check_number("temperature", self.temperature, 0.1, 100)
+        alpha = check_number("alpha", self.alpha, high=1)
+        ridge = check_number("regularization", self.regularization, high=1e100)
+        teacher = ConsensusClassifier() if self.teacher is None else self.teacher
+        _check_classifier("teacher", teacher, "predict_proba")
+        if self.student is not None:
+            _check_classifier("student", self.student, "predict")
+        if isinstance(self.student, FrozenEstimator):
+            raise TypeError("A frozen student cannot learn. Pass one that is not frozen.")
+        training = Training.read(
+            X, y, sample_weight, groups, classify=True, random_state=self.random_state
+        )
+        self._check_columns(training.X, reset=True)
+        every_row = training.X
+        if X_unlabeled is not None and count_rows(X_unlabeled):
+            every_row = _stack_rows(training.X, self._read_query(X_unlabeled))
+        probabilities, codes = self._ask_teacher(teacher, training, every_row)
+        weights = np.ones(len(probabilities))
+        if training.weights is not None:
+            weights[: len(codes)] = training.weights
+        loss = DistillationLoss.of(probabilities, codes, weights, temperature, alpha)
+        if len(counted := np.flatnonzero(loss.weights)) < len(weights):
+            every_row, loss = take_rows(every_row, counted), loss[counted]
+        # The encoder would fill gaps that the teacher could not have answered.
+        self._refuses_gaps = not get_tags(self).input_tags.allow_nan and _is_clean(every_row)
+        self._encoder: TableEncoder | None = None
+        self._student_classes: np.ndarray | None = None
+        if self.student is None:
+            self.student_ = SoftmaxStudent()._learn(every_row, loss, ridge)
+        else:
+            groups = _with_own_groups(training.groups, len(weights))
+            groups = None if groups is None else groups[counted]
+            self._teach(replace(training, X=every_row, classes=self.classes_, groups=groups), loss)
+        return self
+
+    def _ask_teacher(
+        self, teacher: Any, training: Training, every_row: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Its probabilities, and each label's position in `classes_`."""
+        labels = np.asarray(training.classes)
+        if isinstance(teacher, FrozenEstimator):
+            known = np.asarray(getattr(teacher, "classes_", labels))
+            ours, theirs = set(labels.tolist()), set(known.tolist())
+            if not (ours <= theirs or theirs <= ours):
+                raise ValueError(
+                    f"The teacher knows the classes {known.tolist()}, but y has {labels.tolist()}. "
+                    "Fit it on the same labels."
+                )
+            self.classes_ = asked = np.unique(known) if ours < theirs else labels
+        else:
+            self.classes_, asked = labels, np.asarray(classes_for(teacher, training))
+            teacher = fit_expert(seeded_clone(teacher, training.random), training, asked)
+        probabilities = class_probabilities(teacher, every_row, asked)
+        totals = probabilities.sum(axis=1)
+        if not (sound := (probabilities.min(axis=1) >= 0) & (abs(totals - 1) < 0.05)).all():
+            raise ValueError(
+                f"The teacher gave {probabilities[sound.argmin()].tolist()} for row "
+                f"{sound.argmin()}, which are not probabilities. Mend or replace it."
+            )
+        return probabilities, np.searchsorted(self.classes_, labels)[training.y]
+
+    def _teach(self, training: Training, loss: DistillationLoss) -> None:
+        """Fit the user's student on weighted copies of the rows."""
+        shares = (loss.weights * loss.best_probabilities()).T
+        rows, codes = np.nonzero(shares > _NEGLIGIBLE * loss.weights[:, None])
+        groups = None if training.groups is None else training.groups[rows]
+        copies = replace(training, y=codes, weights=shares[rows, codes], groups=groups)
+        student = seeded_clone(self.student, training.random)
+        self._student_classes = classes = classes_for(student, copies)
+        try:
+            self.student_ = fit_expert(
+                student, replace(copies, X=take_rows(copies.X, rows)), classes
+            )
+        except (TypeError, ValueError):
+            # No tag says whether an estimator, perhaps a pipeline, reads text, dates and gaps.
+            self._encoder = encoder_if_table(copies.X)
+            if self._encoder is None:
+                raise
+            encoded = self._encoder.transform(copies.X)[rows]
+            self.student_ = fit_expert(student, replace(copies, X=encoded), classes)
+
+    def _check_columns(self, X: Any, *, reset: bool) -> None:
+        # One axis is a column of documents, or a mistake that the models explain better.
+        if getattr(X, "ndim", 2) != 1:
+            check_columns(self, X, reset=reset)
+
+    def _read_query(self, X: Any) -> Any:
+        (X,) = indexable(X)
+        self._check_columns(X, reset=False)
+        return X
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The student's probabilities, of shape (rows, classes)."""
+        check_is_fitted(self, "student_")
+        X = self._read_query(X)
+        if self._refuses_gaps:
+            check_array(X, accept_sparse=True, input_name="X")
+        if self._student_classes is None:
+            return self.student_.predict_proba(X)
+        X = X if self._encoder is None else self._encoder.transform(X)
+        return class_probabilities(self.student_, X, self._student_classes)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The student's likeliest class for each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        teacher = ConsensusClassifier() if self.teacher is None else self.teacher
+        models = [model for model in (teacher, self.student) if hasattr(model, "__sklearn_tags__")]
+        accepted = [get_tags(model).input_tags for model in models]
+        tags.input_tags.allow_nan = all(inputs.allow_nan for inputs in accepted[:1])
+        tags.input_tags.sparse = all(inputs.sparse for inputs in accepted)
+        return tags
+
+
+def _check_classifier(role: str, model: Any, method: str) -> None:
+    if isinstance(model, type) or not hasattr(model, method):
+        raise TypeError(f"The {role} must be a classifier instance with {method}, not {model!r}.")
+    if hasattr(model, "__sklearn_tags__") and is_regressor(model):
+        raise TypeError(f"The {role} must be a classifier, but {model!r} is a regressor.")
+
+
+def _is_clean(X: Any) -> bool:
+    values = np.asarray(X)
+    return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())
+
+
+def _with_own_groups(groups: np.ndarray | None, n_rows: int) -> np.ndarray | None:
+    """Each unlabelled row is a group of its own."""
+    return None if groups is None else np.append(groups, np.arange(len(groups), n_rows))
+
+
+def _stack_rows(X: Any, more: Any) -> Any:
+    """The rows of both, in the container of `X`."""
+    if sparse.issparse(X):
+        return sparse.vstack([X, type(X)(more)], format="csr")
+    if isinstance(X, list | tuple):
+        return [*X, *more]
+    top, bottom = (nw.from_native(t, allow_series=True, pass_through=True) for t in (X, more))
+    if not isinstance(top, nw.DataFrame):
+        return np.concatenate([X, more.toarray() if sparse.issparse(more) else more])
+    if not (isinstance(bottom, nw.DataFrame) and bottom.implementation == top.implementation):
+        raise TypeError(
+            f"X_unlabeled must be a data frame of the same library as X, not a {type(more)}."
+        )
+    return nw.concat([top, bottom]).to_native()
