@@ -1,8 +1,10 @@
 """Checks of parameters and data, with messages that name the cause and the cure."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -93,6 +95,29 @@ def find_missing(values: np.ndarray) -> np.ndarray:
     return values != values
 
 
+def check_length(name: str, length: int, n_rows: int) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {name} has {length} values for {n_rows} rows. "
+            "Give one value a row."
+        )
+
+
+@contextlib.contextmanager
+def rows_counted_from(first_row: int | None) -> Iterator[None]:
+    """Around work on a part of X: make a message's "row 3" count from the start of all of it."""
+
+    def renumber(match: re.Match[str]) -> str:
+        row = int(match[1])
+        return f"row {row} of a partition" if first_row is None else f"row {first_row + row}"
+
+    try:
+        yield
+    except ValueError as error:
+        error.args = (re.sub(r"\brow (\d+)", renumber, str(error)),)
+        raise
+
+
 def _read_column(name: str, values: Any, n_rows: int) -> np.ndarray:
     if values is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -103,11 +128,7 @@ def _read_column(name: str, values: Any, n_rows: int) -> np.ndarray:
         raise ValueError(
             f"{name} should be a 1d array, one value a row, not of shape {column.shape}."
         )
-    if len(column) != n_rows:
-        raise ValueError(
-            f"Found inconsistent numbers of samples: {name} has {len(column)} values for {n_rows} "
-            "rows. Give one value a row."
-        )
+    check_length(name, len(column), n_rows)
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must be real.")
     if (missing := find_missing(column)).any():
@@ -140,19 +161,29 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
         return None
     if isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(n_rows, sample_weight)
+    weights = read_row_weights(sample_weight, n_rows)
+    check_largest_weight(weights.max())
+    return weights
+
+
+def read_row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """The weights of some of the rows, which may all be zero."""
     weights = _read_numbers("sample_weight", sample_weight, n_rows)
     if weights.min() < 0:
         raise ValueError(
-            f"sample_weight is negative in row {weights.argmin()}. Use 0 to drop a row."
-        )
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
-    if not 1e-100 <= weights.max() <= 1e100:
-        raise ValueError(
-            f"The largest sample_weight is {weights.max():g}, outside 1e-100 to 1e100. "
-            "Divide the weights by their mean."
+            f"sample_weight is negative in row {(weights < 0).argmax()}. Use 0 to drop a row."
         )
     return weights
+
+
+def check_largest_weight(largest: float) -> None:
+    if not largest:
+        raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
+    if not 1e-100 <= largest <= 1e100:
+        raise ValueError(
+            f"The largest sample_weight is {largest:g}, outside 1e-100 to 1e100. "
+            "Divide the weights by their mean."
+        )
 
 
 def _number_distinct(name: str, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -182,7 +213,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     mostly_rare = len(classes) > 100 and np.median(np.bincount(codes)) < 5
     if fractional or mostly_unique or mostly_rare:
         raise ValueError(
-            f"Unknown label type: continuous. y has {len(classes)} distinct values in {n_rows} rows "
-            "and looks like a regression target. Use a regressor, or give class labels."
+            f"Unknown label type: continuous. y has {len(classes)} distinct values in {n_rows} "
+            "rows and looks like a regression target. Use a regressor, or give class labels."
         )
     return classes, codes

@@ -169,12 +169,11 @@ impl Problem<'_> {
 fn survey<'py>(
     py: Python<'py>,
     problem: Problem,
-    first_row: usize,
     threads: usize,
 ) -> PyResult<(Vector<'py>, Vector<'py>, Vector<'py>)> {
     let Survey { low, high, sum } =
         problem.run(py, threads, |runtime, points, _, divergence| {
-            Survey::of(runtime, points, divergence, first_row)
+            Survey::of(runtime, points, divergence)
         })?;
     Ok((
         low.into_pyarray(py),

@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView2, Zip};
 
 use super::distances::Ruler;
@@ -14,6 +17,7 @@ use super::points::{Entry, Points, Scorer, weight_of};
 use super::pruning::{self, Bound, Threat};
 use super::scores::Scores;
 use crate::error::{Result, require};
+use crate::numeric::simd::load;
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
 const UNASSIGNED: u32 = u32::MAX;
@@ -192,7 +196,7 @@ impl<'a> Assignment<'a> {
                         (rows, found)
                     }
                 };
-                let entries = data.relabel(first_row, labels, &scored, &found);
+                let entries = data.relabel(runtime.level, first_row, labels, &scored, &found);
                 Ok((
                     entries.iter().filter(|entry| entry.weight > 0.0).count(),
                     data.sum(runtime, &entries)?,
@@ -254,39 +258,34 @@ impl Data<'_> {
     /// Gives the `scored` rows the labels `found`, and lists what that does to the sums.
     fn relabel(
         &self,
+        level: Level,
         first_row: usize,
         labels: &mut [u32],
         scored: &[usize],
         found: &[u32],
     ) -> Vec<Entry> {
-        const RUN: usize = 16;
-        let every_row = scored.len() == labels.len();
-        let mut entries = Vec::new();
-        for (index, (scored, found)) in scored.chunks(RUN).zip(found.chunks(RUN)).enumerate() {
-            if every_row
-                && labels[index * RUN..]
-                    .first_chunk::<RUN>()
-                    .is_some_and(|old| Some(old) == found.first_chunk())
-            {
-                continue;
-            }
-            for (&row, &new) in scored.iter().zip(found) {
-                let old = std::mem::replace(&mut labels[row - first_row], new);
-                if old != new {
-                    let weight = weight_of(self.weights, row);
-                    entries.push(Entry {
-                        row,
-                        cluster: new,
-                        weight,
-                    });
-                    if old != UNASSIGNED {
-                        entries.push(Entry {
-                            row,
-                            cluster: old,
-                            weight: -weight,
-                        });
-                    }
-                }
+        let changed = if scored.len() == labels.len() {
+            dispatch!(level, simd => differences(simd, labels, found))
+        } else {
+            let old: Vec<_> = scored.iter().map(|row| labels[row - first_row]).collect();
+            dispatch!(level, simd => differences(simd, &old, found))
+        };
+        let mut entries = Vec::with_capacity(2 * changed.len());
+        for index in changed {
+            let (row, new) = (scored[index], found[index]);
+            let old = std::mem::replace(&mut labels[row - first_row], new);
+            let weight = weight_of(self.weights, row);
+            entries.push(Entry {
+                row,
+                cluster: new,
+                weight,
+            });
+            if old != UNASSIGNED {
+                entries.push(Entry {
+                    row,
+                    cluster: old,
+                    weight: -weight,
+                });
             }
         }
         entries
@@ -305,6 +304,25 @@ impl Data<'_> {
         );
         Ok(Some(sums))
     }
+}
+
+/// Where two lists of labels differ. After the first few passes that is hardly anywhere.
+#[simd]
+fn differences<S: Simd>(simd: S, old: &[u32], new: &[u32]) -> Vec<usize> {
+    let mut positions = Vec::new();
+    for start in (0..old.len()).step_by(64) {
+        let mut differ = 0;
+        for offset in (0..64.min(old.len() - start)).step_by(S::u32s::LEN) {
+            let old: S::u32s = load(simd, &old[start + offset..]);
+            let new: S::u32s = load(simd, &new[start + offset..]);
+            differ |= old.simd_ne(new).to_bitmask() << offset;
+        }
+        while differ != 0 {
+            positions.push(start + differ.trailing_zeros() as usize);
+            differ &= differ - 1;
+        }
+    }
+    positions
 }
 
 impl Pruner<'_> {

@@ -6,38 +6,36 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
+use super::padded::{Padded, filled_up, wide_columns, widen};
 use super::points::{Entry, Points, Scorer, Targets};
 use super::scores::Scores;
 use super::survey::Survey;
-use super::tile::{TileScorer, row_starts};
+use super::tile::TileScorer;
 use crate::error::{Result, require};
-use crate::numeric::simd::{MAX_LANES, Real, Vector, load, store, transpose};
+use crate::numeric::simd::{MAX_LANES, Real, Vector, store};
 
-pub struct Dense<'a, T> {
-    values: &'a [T],
-    n_columns: usize,
-}
+pub struct Dense<'a, T>(Padded<'a, T>);
 
 impl<'a, T: Real> Dense<'a, T> {
     pub fn new(values: &'a [T], n_columns: usize) -> Result<Self> {
         let whole = n_columns > 0 && values.len().is_multiple_of(n_columns);
         require(whole, "points need at least one column, and whole rows")?;
-        Ok(Self { values, n_columns })
+        Ok(Self(Padded::new(values, n_columns)))
     }
 
     #[inline(always)]
     fn row(&self, row: usize) -> &[T] {
-        &self.values[row * self.n_columns..][..self.n_columns]
+        &self.0.values[row * self.0.width..][..self.0.width]
     }
 }
 
 impl<T: Real> Points for Dense<'_, T> {
     fn n_rows(&self) -> usize {
-        self.values.len() / self.n_columns
+        self.0.values.len() / self.0.width
     }
 
     fn n_columns(&self) -> usize {
-        self.n_columns
+        self.0.width
     }
 
     fn epsilon(&self) -> f64 {
@@ -55,16 +53,16 @@ impl<T: Real> Points for Dense<'_, T> {
     }
 
     fn survey(&self, level: Level, rows: Range<usize>) -> Survey {
-        let values = &self.values[rows.start * self.n_columns..rows.end * self.n_columns];
-        dispatch!(level, simd => survey(simd, values, self.n_columns))
+        let values = &self.0.values[rows.start * self.0.width..rows.end * self.0.width];
+        dispatch!(level, simd => survey(simd, values, self.0.width))
     }
 
     fn scorer(&self, scores: &Scores) -> Result<Box<dyn Scorer + '_>> {
         require(
-            scores.origin.len() == self.n_columns,
+            scores.origin.len() == self.0.width,
             "the centres and the rows differ in width",
         )?;
-        Ok(Box::new(TileScorer::new(self.values, scores)?))
+        Ok(Box::new(TileScorer::new(&self.0, scores)?))
     }
 
     fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]) {
@@ -120,27 +118,6 @@ fn survey<S: Simd, T: Real>(simd: S, values: &[T], n_columns: usize) -> Survey {
     survey
 }
 
-/// As `load`, into `f64` lanes.
-#[inline(always)]
-fn load_wide<S: Simd, T: Real>(simd: S, values: &[T]) -> S::f64s {
-    let mut wide = [0.0; MAX_LANES];
-    if let Some(whole) = values.get(..S::f64s::LEN) {
-        for lane in 0..S::f64s::LEN {
-            wide[lane] = whole[lane].into();
-        }
-        return load(simd, &wide);
-    }
-    load_wide_short(simd, values)
-}
-
-#[cold]
-#[inline(never)]
-fn load_wide_short<S: Simd, T: Real>(simd: S, values: &[T]) -> S::f64s {
-    S::f64s::from_fn(simd, |lane| {
-        values.get(lane).map_or(0.0, |&value| value.into())
-    })
-}
-
 #[simd]
 fn add<S: Simd, T: Real>(
     simd: S,
@@ -149,7 +126,7 @@ fn add<S: Simd, T: Real>(
     origin: &[f64],
     sums: &mut [f64],
 ) {
-    let (lanes, width) = (S::f64s::LEN, points.n_columns);
+    let (lanes, width) = (S::f64s::LEN, points.0.width);
     let origin = &origin[..width];
     for entry in entries {
         let (row, sums) = (
@@ -161,7 +138,7 @@ fn add<S: Simd, T: Real>(
             .zip(origin.chunks_exact(lanes))
             .zip(sums.chunks_exact_mut(lanes));
         for ((row, origin), sums) in chunks {
-            let centered = load_wide(simd, row) - S::f64s::from_slice(simd, origin);
+            let centered = widen(simd, row) - S::f64s::from_slice(simd, origin);
             centered
                 .mul_add(entry.weight, S::f64s::from_slice(simd, sums))
                 .store_slice(sums);
@@ -182,27 +159,25 @@ fn divergences<S: Simd, T: Real>(
     labels: &[u32],
     out: &mut [f64],
 ) {
-    let (lanes, width) = (S::f64s::LEN, points.n_columns);
-    let zero = S::f64s::splat(simd, 0.0);
-    for ((rows, labels), out) in rows
-        .chunks(lanes)
-        .zip(labels.chunks(lanes))
-        .zip(out.chunks_mut(lanes))
-    {
-        let starts = row_starts(rows, 0, lanes, width);
-        let mut total = zero;
+    let (lanes, width) = (S::f64s::LEN, points.0.width);
+    let (centers, mut spare) = (Padded::new(to.centers, width), Vec::new());
+    for (index, rows) in rows.chunks(lanes).enumerate() {
+        let mut own = [0; MAX_LANES];
+        for (lane, own) in own.iter_mut().enumerate().take(lanes) {
+            *own = labels
+                .get(index * lanes + lane)
+                .map_or(0, |&label| label as usize);
+        }
+        let rows = points.0.rows(filled_up(rows, lanes, &mut spare), lanes);
+        let centers = centers.rows(&own, lanes);
+        let mut total = S::f64s::splat(simd, 0.0);
         for first in (0..width).step_by(lanes) {
-            let (mut values, mut centers) = ([zero; MAX_LANES], [zero; MAX_LANES]);
-            for lane in 0..lanes {
-                let label = labels.get(lane).map_or(0, |&label| label as usize);
-                values[lane] = load_wide(simd, &points.values[starts[lane] + first..]);
-                centers[lane] = load(simd, &to.centers[label * width + first..]);
-            }
-            let (values, centers) = (transpose(values), transpose(centers));
+            let values = wide_columns(simd, &rows, first);
+            let centers = wide_columns(simd, &centers, first);
             for j in 0..lanes.min(width - first) {
                 total += to.named.term(simd, values[j], centers[j]);
             }
         }
-        store(total, out);
+        store(total, &mut out[index * lanes..]);
     }
 }

@@ -9,6 +9,7 @@ mod dense;
 mod distances;
 mod divergence;
 mod lloyd;
+mod padded;
 mod points;
 mod pruning;
 mod scores;

@@ -29,13 +29,8 @@ impl Survey {
         self.sum[column] += sum;
     }
 
-    /// Fails on the first value outside the domain, counting rows from `first_row`.
-    pub fn of(
-        runtime: &Runtime,
-        points: &dyn Points,
-        divergence: Divergence,
-        first_row: usize,
-    ) -> Result<Self> {
+    /// Fails on the first value outside the domain.
+    pub fn of(runtime: &Runtime, points: &dyn Points, divergence: Divergence) -> Result<Self> {
         let (n_rows, n_columns) = (points.n_rows(), points.n_columns());
         let named = match divergence {
             Divergence::Named(named) => named,
@@ -57,7 +52,7 @@ impl Survey {
                     return Ok(part);
                 }
                 for row in rows {
-                    check_row(points, named, row, first_row)?;
+                    check_row(points, named, row)?;
                 }
                 Err(overflow())
             },
@@ -70,7 +65,7 @@ impl Survey {
     }
 }
 
-fn check_row(points: &dyn Points, named: Named, row: usize, first_row: usize) -> Result<()> {
+fn check_row(points: &dyn Points, named: Named, row: usize) -> Result<()> {
     let (least, greatest, domain) = named.domain();
     let values = points.take(&[row])?;
     let outside = values
@@ -80,7 +75,7 @@ fn check_row(points: &dyn Points, named: Named, row: usize, first_row: usize) ->
     let Some((column, &value)) = outside else {
         return Ok(());
     };
-    let place = format!("row {}, column {column}", first_row + row);
+    let place = format!("row {row}, column {column}");
     Err(Error::Invalid(if value.is_finite() {
         // scikit-learn's checks look for these words.
         let opening = if value < 0.0 {

@@ -33,7 +33,7 @@ fn fit(
     algorithm: Algorithm,
 ) -> (Array2<f64>, Vec<u32>) {
     let divergence = Divergence::Named(named);
-    let survey = Survey::of(runtime, points, divergence, 0).unwrap();
+    let survey = Survey::of(runtime, points, divergence).unwrap();
     let origin = origin(points, divergence, &survey.low).unwrap();
     let frame = (&origin[..], &survey.high[..]);
     let start = plus_plus(

@@ -7,10 +7,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
+use super::padded::{Padded, columns, filled_up};
 use super::points::Scorer;
 use super::scores::{Scores, overflow};
 use crate::error::{Result, require};
-use crate::numeric::simd::{MAX_LANES, Real, Vector, load, transpose};
+use crate::numeric::simd::{Real, Vector, prefetch};
 
 /// Vectors of rows in a tile. With `PANEL` centres, the sums and operands fill 16 registers.
 const HEIGHT: usize = 3;
@@ -20,7 +21,7 @@ const PANEL: usize = 4;
 type Column<T, S> = [Vector<T, S>; HEIGHT];
 
 pub struct TileScorer<'a, T> {
-    values: &'a [T],
+    matrix: &'a Padded<'a, T>,
     origin: Vec<T>,
     /// For each panel of centres, its slopes column by column, then its offsets.
     panels: Vec<[T; PANEL]>,
@@ -28,7 +29,7 @@ pub struct TileScorer<'a, T> {
 }
 
 impl<'a, T: Real> TileScorer<'a, T> {
-    pub fn new(values: &'a [T], scores: &Scores) -> Result<Self> {
+    pub fn new(matrix: &'a Padded<'a, T>, scores: &Scores) -> Result<Self> {
         let (n_centers, width) = scores.slopes.dim();
         require(
             u32::try_from(n_centers).is_ok(),
@@ -57,7 +58,7 @@ impl<'a, T: Real> TileScorer<'a, T> {
             .collect();
         finite
             .then_some(Self {
-                values,
+                matrix,
                 origin,
                 panels,
                 n_centers,
@@ -65,44 +66,30 @@ impl<'a, T: Real> TileScorer<'a, T> {
             .ok_or_else(overflow)
     }
 
-    /// Fills `tile` with `rows` less the origin. Spare lanes repeat the last row.
+    #[inline(always)]
+    fn panel(&self, index: usize) -> &[[T; PANEL]] {
+        &self.panels[index * (self.matrix.width + 1)..][..=self.matrix.width]
+    }
+
+    /// Fills `tile` with a tile's height of `rows`, less the origin.
     #[inline(always)]
     fn fill<S: Simd>(&self, simd: S, rows: &[usize], tile: &mut [Column<T, S>]) {
-        let (lanes, width) = (Vector::<T, S>::LEN, self.origin.len());
+        let (lanes, width) = (Vector::<T, S>::LEN, self.matrix.width);
+        let (origin, tile) = (&self.origin[..width], &mut tile[..width]);
         for part in 0..HEIGHT {
-            let starts = row_starts(rows, part * lanes, lanes, width);
-            for (index, columns) in tile.chunks_mut(lanes).enumerate() {
-                let first = index * lanes;
-                let mut square = [Vector::<T, S>::splat(simd, T::default()); MAX_LANES];
-                for lane in 0..lanes {
-                    square[lane] = load(simd, &self.values[starts[lane] + first..]);
-                }
-                let square = transpose(square);
-                let origin = &self.origin[first..first + columns.len()];
+            let rows = self.matrix.rows(&rows[part * lanes..], lanes);
+            let mut first = 0;
+            while first < width {
+                let square = columns(simd, &rows, first);
                 for j in 0..lanes {
-                    if j < columns.len() {
-                        columns[j][part] = square[j] - origin[j];
+                    if first + j < width {
+                        tile[first + j][part] = square[j] - origin[first + j];
                     }
                 }
+                first += lanes;
             }
         }
     }
-}
-
-/// Where the rows of `lanes` lanes start, the last row standing in for any that are missing.
-#[inline(always)]
-pub fn row_starts(rows: &[usize], first: usize, lanes: usize, width: usize) -> [usize; MAX_LANES] {
-    let mut starts = [0; MAX_LANES];
-    if let Some(whole) = rows.get(first..first + lanes) {
-        for lane in 0..lanes {
-            starts[lane] = whole[lane] * width;
-        }
-    } else {
-        for lane in 0..lanes {
-            starts[lane] = rows[(first + lane).min(rows.len() - 1)] * width;
-        }
-    }
-    starts
 }
 
 #[inline(always)]
@@ -160,15 +147,28 @@ fn find_best<S: Simd, T: Real, const LEADS: bool>(
     leads: &mut [f64],
 ) -> bool {
     let (height, width) = (HEIGHT * Vector::<T, S>::LEN, scorer.origin.len());
-    let mut tile = vec![splat(simd, T::default()); width];
+    let (mut tile, mut spare) = (vec![splat(simd, T::default()); width], Vec::new());
     let lowest = splat(simd, T::round_from(f64::NEG_INFINITY));
     let mut finite = true;
+    // Memory would lie idle while a tile is scored, so each panel asks for some of the next tile.
+    let n_panels = scorer.n_centers.div_ceil(PANEL);
+    let fetched_per_panel = if n_panels * width < 64 {
+        0
+    } else {
+        height.div_ceil(n_panels)
+    };
+    let mut upcoming = rows.get(height..).unwrap_or_default().iter();
     for (index, rows) in rows.chunks(height).enumerate() {
-        scorer.fill(simd, rows, &mut tile);
+        let mut unfetched = height;
+        scorer.fill(simd, filled_up(rows, height, &mut spare), &mut tile);
         let (mut best, mut second, mut label) = (lowest, lowest, splat(simd, T::from_index(0)));
         let mut center = 0;
-        for panel in scorer.panels.chunks_exact(width + 1) {
-            for scores in score_panel(simd, &tile, panel) {
+        for panel in 0..n_panels {
+            for &row in upcoming.by_ref().take(fetched_per_panel.min(unfetched)) {
+                prefetch(&scorer.matrix.values[row * width..][..width]);
+                unfetched -= 1;
+            }
+            for scores in score_panel(simd, &tile, scorer.panel(panel)) {
                 let this = Vector::<T, S>::splat(simd, T::from_index(center));
                 for part in 0..HEIGHT {
                     if LEADS {
@@ -199,12 +199,12 @@ fn score_all<S: Simd, T: Real>(simd: S, scorer: &TileScorer<T>, rows: &[usize], 
         scorer.origin.len(),
         rows.len(),
     );
-    let mut tile = vec![splat(simd, T::default()); width];
+    let (mut tile, mut spare) = (vec![splat(simd, T::default()); width], Vec::new());
     for (index, rows) in rows.chunks(height).enumerate() {
-        scorer.fill(simd, rows, &mut tile);
+        scorer.fill(simd, filled_up(rows, height, &mut spare), &mut tile);
         let mut center = 0;
-        for panel in scorer.panels.chunks_exact(width + 1) {
-            for scores in score_panel(simd, &tile, panel) {
+        for panel in 0..scorer.n_centers.div_ceil(PANEL) {
+            for scores in score_panel(simd, &tile, scorer.panel(panel)) {
                 if center < scorer.n_centers {
                     unpack(
                         scores,

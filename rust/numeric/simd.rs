@@ -92,14 +92,15 @@ impl Real for f64 {
 pub fn load<S: Simd, V: SimdBase<S>>(simd: S, values: &[V::Element]) -> V {
     match values.get(..V::LEN) {
         Some(whole) => V::from_slice(simd, whole),
-        None => load_short(simd, values),
+        None => {
+            // Inlined, since even a call that is never made pushes a loop's vectors to the stack.
+            let mut vector = V::splat(simd, Default::default());
+            for (lane, slot) in vector.as_mut_slice().iter_mut().enumerate() {
+                *slot = values.get(lane).copied().unwrap_or_default();
+            }
+            vector
+        }
     }
-}
-
-#[cold]
-#[inline(never)]
-fn load_short<S: Simd, V: SimdBase<S>>(simd: S, values: &[V::Element]) -> V {
-    V::from_fn(simd, |lane| values.get(lane).copied().unwrap_or_default())
 }
 
 /// Writes as many lanes as `out` has room for.
@@ -109,6 +110,19 @@ pub fn store<S: Simd, V: SimdBase<S>>(vector: V, out: &mut [V::Element]) {
         Some(whole) => vector.store_slice(whole),
         None => out.copy_from_slice(&vector.as_slice()[..out.len()]),
     }
+}
+
+/// Asks for `values` to be brought near the processor, without waiting for them.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in values.chunks(64 / size_of::<T>()) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = values;
 }
 
 /// Transposes the square made of the first `V::LEN` vectors, in registers.

@@ -9,9 +9,7 @@ _Divergence: TypeAlias = str | tuple[_Function, _Function]
 _Problem: TypeAlias = tuple[_Points, np.ndarray | None, _Divergence]
 _FarRows: TypeAlias = list[tuple[float, int, float, list[float]]]
 
-def survey(
-    problem: _Problem, first_row: int, threads: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+def survey(problem: _Problem, threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
 def origin(problem: _Problem, low: np.ndarray) -> np.ndarray: ...
 def plus_plus(
     problem: _Problem,

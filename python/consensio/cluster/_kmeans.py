@@ -109,7 +109,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         if self.divergence == "euclidean":
             _check_squares_survive(survey, points.dtype)
         self._origin = points.origin(survey)
-        stop = max_iter, tol and tol * points.spread(self._origin, survey) / points.shape[1]
+        stop = max_iter, tol and tol * _spread(points, self._origin, survey) / points.shape[1]
         solutions = (
             points.lloyd(
                 self._origin, self._start(points, survey, random), stop, _PRUNE[self.algorithm]
@@ -119,10 +119,10 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         best = min(solutions, key=lambda solution: solution.inertia)
         self.cluster_centers_ = best.centers.astype(points.dtype)
         self.labels_, self.inertia_, self.n_iter_ = best.labels, best.inertia, best.n_iter
-        if (n_used := points.count_used(best)) < n_clusters:
+        if best.n_used < n_clusters:
             warnings.warn(
-                f"Found {n_used} distinct clusters, fewer than n_clusters={n_clusters}. X may have "
-                "too few distinct rows.",
+                f"Found {best.n_used} distinct clusters, fewer than n_clusters={n_clusters}. X "
+                "may have too few distinct rows.",
                 ConvergenceWarning,
                 stacklevel=4,
             )
@@ -197,10 +197,19 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         return tags
 
 
+def _spread(points: Any, origin: np.ndarray, survey: Survey) -> float:
+    """The weighted mean divergence from the weighted mean."""
+    mean, weight = survey.total / points.shape[0], float(points.shape[0])
+    if points.weighted:
+        (sums,) = points.sums(origin, mean.clip(survey.low, survey.high)[None])
+        mean, weight = origin + sums[:-1] / sums[-1], sums[-1]
+    return points.scatter(mean.clip(survey.low, survey.high)) / weight
+
+
 def _check_squares_survive(survey: Survey, dtype: np.dtype) -> None:
     widest = (survey.high / 2 - survey.low / 2).max()
     if 0 < widest < 1e3 * np.sqrt(np.finfo(dtype).tiny):
         raise ValueError(
-            f"The values differ by at most {2 * widest:g}, whose square vanishes in {dtype}. Rescale "
-            "the columns, for example with DomainScaler."
+            f"The values differ by at most {2 * widest:g}, whose square vanishes in {dtype}. "
+            "Rescale the columns, for example with DomainScaler."
         )

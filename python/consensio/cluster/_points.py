@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 
 from consensio._consensio_native import kmeans as native
 from consensio._threads import thread_count
-from consensio._validation import as_native, draw_seed
+from consensio._validation import as_native, draw_seed, rows_counted_from
 from consensio.cluster._divergence import Divergence, native_divergence
 
 
@@ -25,6 +25,8 @@ class Solution(NamedTuple):
     labels: Any
     inertia: float
     n_iter: int
+    #: How many clusters have a row.
+    n_used: int
 
 
 def read_points(X: Any) -> Any:
@@ -44,7 +46,7 @@ class Points:
     def __init__(self, X: Any, divergence: Any, weights: np.ndarray | None = None) -> None:
         """`X` comes from `read_points`."""
         self.X, self.divergence, self.weights = X, divergence, weights
-        self.shape, self.dtype = X.shape, X.dtype
+        self.shape, self.dtype, self.weighted = X.shape, X.dtype, weights is not None
         measure = native_divergence(divergence)
         if sparse.issparse(X):
             if measure not in ("euclidean", "gkl"):
@@ -58,13 +60,12 @@ class Points:
 
     def survey(self, first_row: int = 0) -> Survey:
         """Refuses the first value outside the domain, counting rows from `first_row`."""
-        survey = Survey(*native.survey(self._problem, first_row, thread_count()))
-        if isinstance(self.divergence, Divergence):
-            size = max(1, 2**20 // self.shape[1])
-            for start in range(0, self.shape[0], size):
-                self.divergence._check_domain(
-                    self.take(slice(start, start + size)), first_row + start
-                )
+        with rows_counted_from(first_row):
+            survey = Survey(*native.survey(self._problem, thread_count()))
+            if isinstance(self.divergence, Divergence):
+                size = max(1, 2**20 // self.shape[1])
+                for start in range(0, self.shape[0], size):
+                    self.divergence._check_domain(self.take(slice(start, start + size)), start)
         return survey
 
     def take(self, rows: Any) -> np.ndarray:
@@ -90,20 +91,17 @@ class Points:
         generator = np.random.default_rng(draw_seed(random))
         return self.take(generator.choice(self.shape[0], count, replace=False, p=chances))
 
-    def step(
-        self, origin: np.ndarray, centers: np.ndarray, n_farthest: int = 0
-    ) -> tuple[np.ndarray, list[Any]]:
-        """For each cluster the weighted sum of `x - origin`, then the weight; and the far rows."""
-        return native.step(self._problem, origin, centers, n_farthest, thread_count())
+    def sums(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        """For each cluster the weighted sum of `x - origin`, then the weight."""
+        return native.step(self._problem, origin, centers, 0, thread_count())[0]
 
-    def spread(self, origin: np.ndarray, survey: Survey) -> float:
-        """The weighted mean divergence from the weighted mean."""
-        mean, weight = survey.total / self.shape[0], float(self.shape[0])
-        if self.weights is not None:
-            (sums,), _ = self.step(origin, mean.clip(survey.low, survey.high)[None])
-            mean, weight = origin + sums[:-1] / sums[-1], sums[-1]
-        mean = mean.clip(survey.low, survey.high)
-        return self.inertia(mean[None], np.zeros(self.shape[0], np.int32)) / weight
+    def farthest(self, origin: np.ndarray, centers: np.ndarray, count: int) -> list[Any]:
+        """The rows that are farthest from their centres, each with that divergence first."""
+        return native.step(self._problem, origin, centers, count, thread_count())[1]
+
+    def scatter(self, center: np.ndarray) -> float:
+        """The inertia about a single centre."""
+        return self.inertia(center[None], np.zeros(self.shape[0], np.int32))
 
     def lloyd(
         self, origin: np.ndarray, start: np.ndarray, stop: tuple[int, float], prune: bool | None
@@ -111,15 +109,8 @@ class Points:
         centers, labels, n_iter = native.lloyd(
             self._problem, origin, start, stop, prune, thread_count()
         )
-        return Solution(centers, labels.view(np.int32), self.inertia(centers, labels), n_iter)
-
-    def count_used(self, solution: Solution) -> int:
-        used = np.zeros(len(solution.centers), bool)
-        # A few rows nearly always show every cluster in use.
-        used[solution.labels[:: 1 + self.shape[0] // (64 * len(used))]] = True
-        if not used.all():
-            used[solution.labels] = True
-        return int(used.sum())
+        inertia, n_used = self.inertia(centers, labels), _count_used(labels, len(centers))
+        return Solution(centers, labels.view(np.int32), inertia, n_iter, n_used)
 
     def predict(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
         return native.predict(self._problem, origin, as_native(centers), thread_count()).view(
@@ -133,3 +124,12 @@ class Points:
 
     def pairwise(self, centers: np.ndarray, *, inside: bool) -> np.ndarray:
         return native.pairwise(self._problem, as_native(centers), inside, thread_count())
+
+
+def _count_used(labels: np.ndarray, n_clusters: int) -> int:
+    used = np.zeros(n_clusters, bool)
+    # A few rows nearly always show every cluster in use.
+    used[labels[:: 1 + len(labels) // (64 * n_clusters)]] = True
+    if not used.all():
+        used[labels] = True
+    return int(used.sum())

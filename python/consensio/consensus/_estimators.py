@@ -41,7 +41,10 @@ class _Consensus(Ensemble):
         return self.estimators is None
 
     def _fit_experts(self, training: Training) -> HeldOut:
-        experts = default_pool(training) if self.estimators is None else self._checked_experts()
+        if self.estimators is None:
+            experts = default_pool(classify=is_classifier(self))
+        else:
+            experts = self._checked_experts()
         self.expert_names_ = [name for name, _ in experts]
         if all(isinstance(expert, FrozenEstimator) for _, expert in experts) and isinstance(
             self.cv, int | None

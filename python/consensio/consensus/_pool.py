@@ -1,39 +1,102 @@
 """The default experts. Each standardises for itself, and scales to a million rows."""
 
-from typing import Any
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
-from sklearn.base import ClassifierMixin, RegressorMixin
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import ConvergenceWarning
 
-from consensio._estimator import Estimator
+from consensio._delegation import class_probabilities
+from consensio._estimator import Estimator, atomic_fit
+from consensio._threads import serial_blas
+from consensio._validation import draw_seed
+from consensio.consensus._recipes import RECIPES, Recipe
 from consensio.experts._training import Training
+from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, _scaling
 
-#: Each model learns from at most this many rows, since more would cost far more than they give.
-_MOST_ROWS = {
-    "linear": 100_000,
-    "neighbors": 20_000,
-    "forest": 50_000,
-    "boosting": 2_000_000,
-    "kernel": 30_000,
-}
-_LANDMARKS = 400
+# Rows predicted at a time, which bounds the memory of their features.
+_BATCH = 8192
 
 
-def default_pool(training: Training) -> list[tuple[str, Any]]:
-    kind = PoolRegressor if training.classes is None else PoolClassifier
-    return [(name, kind(name)) for name in _MOST_ROWS]
+def default_pool(*, classify: bool) -> list[tuple[str, Any]]:
+    expert, boost = (
+        (PoolClassifier, KFCBoostClassifier) if classify else (PoolRegressor, KFCBoostRegressor)
+    )
+    return [(name, expert(name)) for name in RECIPES] + [("kfc_boost", boost())]
 
 
 class _PoolExpert(Estimator):
     """A scikit-learn model (`model_`), sized to the data and fitted on standardised columns."""
 
-    def __init__(self, kind: str, random_state: Any = None) -> None:
-        self.kind = kind
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(self, recipe: str, random_state: Any = None) -> None:
+        self.recipe = recipe
         self.random_state = random_state
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """`X` is a finite matrix, and classes are numbered from 0."""
+        recipe, classify = RECIPES[self.recipe], is_classifier(self)
+        training = Training.read(
+            X, y, sample_weight, groups, classify=classify, random_state=self.random_state
+        )
+        training = _affordable_rows(training, recipe.most_rows)
+        with serial_blas, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self._fit(recipe, replace(training, weights=_scaling.unit_weights(training)))
+        return self
+
+    def _fit(self, recipe: Recipe, training: Training) -> None:
+        n_classes = 0 if training.classes is None else len(training.classes)
+        sample = training.take(_scaling.sample_rows(len(training.y)))
+        self._scaling, relevance = _scaling.describe(
+            sample.X, sample.y, n_classes, sample.weights, clip=True
+        )
+        gains = recipe.gains(relevance, self._scaling["binary"])
+        self._columns = np.flatnonzero(gains)
+        self._gains = gains[self._columns]
+        self.model_ = recipe.fit(replace(training, X=self._in_batches(np.asarray, training.X)))
+
+    def _in_batches(self, use: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
+        batches = (X[start : start + _BATCH] for start in range(0, len(X), _BATCH))
+        features = (_scaling.standardize(batch, self._scaling) for batch in batches)
+        with serial_blas:
+            return np.concatenate([use(part[:, self._columns] * self._gains) for part in features])
+
+
+def _affordable_rows(training: Training, most: int) -> Training:
+    weights = training.weights
+    rows = np.arange(len(training.y)) if weights is None else np.flatnonzero(weights)
+    if len(rows) > most:
+        rows = np.sort(np.random.default_rng(draw_seed(training.random)).choice(rows, most, False))
+    return training if len(rows) == len(training.y) else training.take(rows)
 
 
 class PoolRegressor(RegressorMixin, _PoolExpert):
-    pass
+    def _fit(self, recipe: Recipe, training: Training) -> None:
+        y = training.y
+        self._target = _scaling.fit_target(y, training.weights, (y.min(), y.max()), clip=True)
+        super()._fit(recipe, replace(training, y=_scaling.to_scores(y, self._target)))
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return _scaling.to_values(self._in_batches(self.model_.predict, X), self._target)
 
 
 class PoolClassifier(ClassifierMixin, _PoolExpert):
-    pass
+    def _fit(self, recipe: Recipe, training: Training) -> None:
+        self.classes_: Any = training.classes
+        # Drawing rows can leave a single class.
+        if np.ptp(training.y) == 0:
+            recipe = recipe._replace(fit=lambda rows: DummyClassifier().fit(rows.X, rows.y))
+        super()._fit(recipe, training)
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        codes = np.arange(len(self.classes_))
+        return self._in_batches(lambda rows: class_probabilities(self.model_, rows, codes), X)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]

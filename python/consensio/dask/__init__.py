@@ -1,0 +1,9 @@
+"""The same kernels, on rows spread over a Dask cluster. Needs the extra `dask`."""
+
+from consensio._extras import needs_extra
+
+with needs_extra("dask"):
+    from consensio.dask._kmeans import BregmanKMeans
+    from consensio.dask._lazy import predict, predict_proba, transform
+
+__all__ = ["BregmanKMeans", "predict", "predict_proba", "transform"]

@@ -1,0 +1,159 @@
+"""Bregman k-means on partitions."""
+
+from functools import partial
+from typing import Any, Self
+
+import dask
+import numpy as np
+
+from consensio import cluster
+from consensio._consensio_native import kmeans as native
+from consensio._estimator import atomic_fit
+from consensio._validation import check_columns, draw_seed
+from consensio.cluster._divergence import native_divergence
+from consensio.cluster._points import Points, Solution, Survey, read_points
+from consensio.dask._lazy import lazily
+from consensio.dask._partitions import Block, Partitions
+
+# Seeding sees this many rows, or this many for each cluster if that is more.
+_SAMPLE_ROWS = 50_000
+_SAMPLE_ROWS_PER_CLUSTER = 10
+# As many as the native core looks at to place the origin.
+_ORIGIN_ROWS = 63
+
+
+class BregmanKMeans(cluster.BregmanKMeans):
+    """`consensio.BregmanKMeans` for a Dask array or frame.
+
+    The parameters are the same. Starts are drawn from a bounded sample, and each iteration merges
+    the partitions' sums. No partition remembers the last iteration, so `algorithm` has no effect.
+    `predict` and `transform` are lazy for Dask input.
+
+    Attributes
+    ----------
+    labels_ : dask array
+        Lazy, and left out of a saved model.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from consensio.dask import BregmanKMeans
+    >>> counts = da.from_array([[0], [1], [2], [40], [50], [60]], chunks=2)
+    >>> model = BregmanKMeans(2, divergence="gkl", random_state=0).fit(counts)
+    >>> sorted(model.cluster_centers_.ravel().tolist())
+    [1.0, 50.0]
+    """
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`."""
+        points = RemotePoints(Partitions(X, sample_weight), self.divergence)
+        check_columns(self, points.few_rows, reset=True)
+        self._fit(points)
+        self.labels_ = self.predict(X)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The cluster of least divergence for each row."""
+        return lazily(super().predict, X)
+
+    def transform(self, X: Any) -> Any:
+        """Each row's divergence from each centre."""
+        return lazily(super().transform, X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The inertia of `X`, negated."""
+        points = RemotePoints(Partitions(X, sample_weight), self.divergence)
+        self._read_query(points.few_rows)
+        points.survey()
+        return -points.assess(self._origin, self.cluster_centers_)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if not dask.is_dask_collection(value)}
+
+
+class RemotePoints:
+    """What `BregmanKMeans._fit` asks of `Points`, each step a pass over the partitions.
+
+    `read` turns a block's X into points, where the block lives.
+    """
+
+    def __init__(self, partitions: Partitions, divergence: Any, read: Any = read_points) -> None:
+        native_divergence(divergence)
+        self._partitions, self._divergence, self._read = partitions, divergence, read
+        n_rows = partitions.n_rows
+        self.few_rows = partitions.take(np.arange(0, n_rows, -(-n_rows // _ORIGIN_ROWS))).X
+        self._few = Points(read(self.few_rows), divergence)
+        self.weighted = partitions.weighted
+        self.shape, self.dtype = (n_rows, self._few.shape[1]), self._few.dtype
+
+    def _reduce(self, work: Any, *arguments: Any, **merging: Any) -> Any:
+        return self._partitions.reduce(
+            _on_points, self._read, self._divergence, work, *arguments, **merging
+        )
+
+    def _sample(self, count: int, random: Any) -> Points:
+        size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * count)
+        # With every row in the sample, a seed gives the start that it gives on one machine.
+        seed = draw_seed(random) if self.count_weighted() > size else 0
+        sample = self._partitions.sample(size, seed)
+        return Points(self._read(sample.X), self._divergence, sample.weights)
+
+    def survey(self) -> Survey:
+        return self._reduce(Points.survey, merge=_merge_surveys)
+
+    def count_weighted(self) -> int:
+        return self._partitions.n_weighted
+
+    def origin(self, survey: Survey) -> np.ndarray:
+        return self._few.origin(survey)
+
+    def plus_plus(
+        self, origin: np.ndarray, middle: np.ndarray, count: int, random: Any
+    ) -> np.ndarray:
+        return self._sample(count, random).plus_plus(origin, middle, count, random)
+
+    def draw(self, count: int, random: Any) -> np.ndarray:
+        return self._sample(count, random).draw(count, random)
+
+    def sums(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        return self._reduce(Points.sums, origin, centers)
+
+    def scatter(self, center: np.ndarray) -> float:
+        return self._reduce(Points.scatter, center)
+
+    def assess(self, origin: np.ndarray, centers: np.ndarray) -> tuple[float, np.ndarray]:
+        totals = self._reduce(_assess, origin, centers)
+        return float(totals[0]), totals[1:]
+
+    def lloyd(
+        self, origin: np.ndarray, start: np.ndarray, stop: tuple[int, float], prune: bool | None
+    ) -> Solution:
+        def farthest(centers: np.ndarray, count: int) -> list[Any]:
+            merge = partial(_merge_farthest, count)
+            return self._reduce(Points.farthest, origin, centers, count, merge=merge)
+
+        rows = partial(self.sums, origin), farthest, self.dtype == np.float32
+        divergence = native_divergence(self._divergence)
+        centers, n_iter = native.lloyd_remote(rows, divergence, origin, start, stop)
+        inertia, sizes = self.assess(origin, centers)
+        return Solution(centers, None, inertia, n_iter, int(np.count_nonzero(sizes)))
+
+
+def _on_points(block: Block, read: Any, divergence: Any, work: Any, *arguments: Any) -> Any:
+    return work(Points(read(block.X), divergence, block.weights), *arguments)
+
+
+def _merge_surveys(a: Survey, b: Survey) -> Survey:
+    return Survey(np.minimum(a.low, b.low), np.maximum(a.high, b.high), a.total + b.total)
+
+
+def _merge_farthest(count: int, a: list[Any], b: list[Any]) -> list[Any]:
+    return sorted(a + b, key=lambda row: -row[0])[:count]
+
+
+def _assess(points: Points, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """The inertia, then each cluster's number of rows."""
+    labels = points.predict(origin, centers)
+    return np.r_[points.inertia(centers, labels), np.bincount(labels, minlength=len(centers))]
