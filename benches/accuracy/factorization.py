@@ -18,7 +18,7 @@ from sklearn.model_selection import KFold, train_test_split
 from threadpoolctl import threadpool_limits
 
 from benches.accuracy import classifier_pool, tables
-from consensio.combiners._factor import CFEnsemble, FactorPool
+from consensio.combiners import CFEnsemble, FactorPool
 
 BASELINE = "logistic stacking"
 

@@ -3,7 +3,8 @@
 Import this module only when a fit needs it.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,18 @@ def tensor_maker(device: Any) -> Callable[[Any], "torch.Tensor"]:
     return lambda array: torch.as_tensor(np.array(array, dtype=float), device=device)
 
 
-def without_gaps(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+@contextlib.contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """PyTorch's sums round differently on each number of threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _without_gaps(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Values and confidence that broadcast together, both zero where a cell is missing."""
     return np.nan_to_num(cells.values), np.where(cells.observed(), cells.confidence, 0)[:, None]
 
@@ -50,7 +62,7 @@ class Objective:
 
     def __init__(self, problem: Problem, device: Any) -> None:
         self.problem, self.tensor = problem, tensor_maker(device)
-        parts = zip(without_gaps(problem.labeled), without_gaps(problem.unlabeled), strict=True)
+        parts = zip(_without_gaps(problem.labeled), _without_gaps(problem.unlabeled), strict=True)
         self.values, self.confidence = (self.tensor(np.concatenate(part)) for part in parts)
         self.codes = self.tensor(problem.labels.codes).long()
         self.label_weights = self.tensor(problem.labels.weights)
@@ -78,7 +90,7 @@ class GradientDescent:
         self.objective = Objective(problem, device)
         values = self.objective.parameters(start)
         loadings, factors, *_ = values
-        typical = float(self.objective.confidence.mean())
+        typical = self.objective.confidence.cpu().numpy().mean()
         label_curvature = problem.labels.weights.sum() / 16
         curvatures = [
             typical * (factors**2).sum(axis=(0, 1)) + problem.ridge,
@@ -103,6 +115,7 @@ class GradientDescent:
         loss.backward()
         return loss
 
+    @one_torch_thread()
     def sweep(self, solution: Solution, rho: float) -> Solution:
         if rho != self.rho:  # The remembered curvature belongs to one objective.
             self.rho = rho

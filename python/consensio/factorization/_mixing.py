@@ -17,6 +17,11 @@ _PULL_TO_IDENTITY = 5.0
 _MOST_LAYERS = 12
 
 
+def contrasts(scores: np.ndarray) -> np.ndarray:
+    """Several classes' scores, less their common level, which means nothing."""
+    return scores - scores.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
+
+
 def expand_mixing(scores: np.ndarray, labels: Labels, parameters: np.ndarray) -> tuple:
     """As `Labels.expand`, by the entries of the matrix and then the shifts."""
     n_rows, n_layers = scores.shape

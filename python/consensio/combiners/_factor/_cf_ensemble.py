@@ -22,16 +22,11 @@ from consensio.combiners._factor._folds import label_folds
 from consensio.combiners._factor._solvers import Solver
 from consensio.factorization._cells import Cells, rebuild
 from consensio.factorization._logistic import probabilities_of
-from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
+from consensio.factorization._mixing import contrasts, expand_mixing, fit_mixing, mix
 from consensio.factorization._start import choose_rank
 from consensio.factorization._supervised import Problem, Solution
 
 _RHO_CANDIDATES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1)
-
-
-def _contrasts(scores: np.ndarray) -> np.ndarray:
-    """Several classes' scores, less their common level, which means nothing."""
-    return scores - scores.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
 
 
 class CFEnsemble(FactorCombiner):
@@ -188,7 +183,7 @@ class CFEnsemble(FactorCombiner):
                 intercept=0 * solution.intercept,
             )
             solution = replace(problem, labels=labels).fit_aggregator(solution)
-            scores = _contrasts(solution.scores())
+            scores = contrasts(solution.scores())
             self._mixing = fit_mixing(partial(expand_mixing, scores, labels), scores.shape[1])
         self.components_ = np.ascontiguousarray(solution.loadings.T)
         self.weights_, self.intercept_ = solution.weights, solution.intercept
@@ -228,7 +223,7 @@ class CFEnsemble(FactorCombiner):
         if self._averages:
             combined = from_layers(scores)[:, 0]
         else:
-            mixed = mix(_contrasts(scores[:, :, 0]), self._mixing)
+            mixed = mix(contrasts(scores[:, :, 0]), self._mixing)
             combined = probabilities_of(mixed, layer_basis(len(self.classes_)))
         return np.where(self._blank(cells)[:, None], self._fallback, combined)
 

@@ -17,7 +17,7 @@ from consensio.factorization._logistic import Expansion, Labels, Penalty, newton
 from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
 
 # Keeps the logarithm of an expert's exact 0 within reach of the others'.
-_SMOOTHING = 0.01
+SMOOTHING = 0.01
 # The priors: weights near each other, their sum near 1, a small intercept, and the residuals'
 # weights near 0 under one of several strengths.
 _EQUALITY, _UNIT_SUM, _INTERCEPT = 10.0, 2.0, 4.0
@@ -30,12 +30,20 @@ def score_cells(predictions: np.ndarray) -> Cells:
     n_layers = 1 if predictions.ndim == 2 else predictions.shape[2] - 1
     scores = np.empty((n_rows, n_layers, n_experts))
     for rows in chunks(n_rows, n_layers * n_experts):
-        logs = np.log(with_class_axis(predictions[rows]) + _SMOOTHING)
+        logs = np.log(with_class_axis(predictions[rows]) + SMOOTHING)
         earlier = np.zeros(logs.shape[:2])
         for k in range(1, n_layers + 1):
             earlier += logs[:, :, k - 1]
             scores[rows, k - 1] = (earlier - k * logs[:, :, k]) / np.sqrt(k * (k + 1))
     return Cells(scores, np.ones((1, n_experts)))
+
+
+def unsmoothed(scores: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The probabilities, of shape (rows, experts, classes), that scores in `basis` stand for."""
+    n_layers, n_classes = basis.shape
+    smoothed = probabilities_of(scores.swapaxes(1, 2).reshape(-1, n_layers), basis)
+    layers = smoothed.reshape(len(scores), -1, n_classes).swapaxes(1, 2)
+    return from_layers(layers * (1 + n_classes * SMOOTHING) - SMOOTHING)
 
 
 @dataclass(frozen=True)
@@ -158,11 +166,8 @@ class FactorPool(FactorCombiner):
         return probabilities_of(mix(scores, self._mixing), linalg.helmert(len(self.classes_)))
 
     def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
-        scores = _rebuilt_scores(self._model(), score_cells(predictions)).swapaxes(1, 2)
-        n_classes = len(self.classes_)
-        smoothed = probabilities_of(scores.reshape(-1, n_classes - 1), linalg.helmert(n_classes))
-        layers = smoothed.reshape(len(scores), -1, n_classes).swapaxes(1, 2)
-        return from_layers(layers * (1 + n_classes * _SMOOTHING) - _SMOOTHING)
+        scores = _rebuilt_scores(self._model(), score_cells(predictions))
+        return unsmoothed(scores, linalg.helmert(len(self.classes_)))
 
     def trust(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
         """The weight that each expert's answer carried, of shape (rows, experts).

@@ -1,0 +1,5 @@
+"""Neural factorisation. Fitting needs PyTorch, the `neural` extra; prediction does not."""
+
+from consensio.neural._combiner import NeuralCFEnsemble
+
+__all__ = ["NeuralCFEnsemble"]
