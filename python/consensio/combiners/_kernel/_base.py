@@ -1,22 +1,38 @@
-"""What the kernel combiners share: a reference set, and questions about a row's weights."""
+"""What the kernel combiners share: a reference set, and questions about a row's weights.
+
+Scales, cells and bandwidths are learned from a bounded pilot sample, which on all but large data is
+every row. One more pass then adds each row to its cell, so a fit is linear in the rows.
+"""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from consensio._consensio_native import cobra as native
+from consensio._table import TableEncoder
 from consensio._threads import thread_count
 from consensio._validation import check_count, draw_seed
 from consensio.combiners._base import Combiner, Sample
 from consensio.combiners._kernel._pairs import Kernel, Pairs, Term
-from consensio.combiners._kernel._reference import TrainingRows, thin_members
+from consensio.combiners._kernel._reference import BATCH, TrainingRows, choose_members, subsample
+from consensio.combiners._kernel._trials import Folds, Tuning
+
+_PILOT_ROWS_PER_CELL = 32
+_FEWEST_PILOT_ROWS = 16_384
+_ROW_FIELDS = "predictions", "y", "weights", "groups", "inputs"
+
+#: Training rows, and what was predicted for them while they were held out.
+HeldOut = tuple[np.ndarray, np.ndarray]
 
 
 class KernelCombiner(Combiner):
-    """Subclasses have `max_reference` and `random_state`, and their `_fit` sets these."""
+    """Subclasses have `max_reference` and `random_state`. Their `inputs` arrive encoded."""
 
+    _encoder: TableEncoder | None = None
     _terms: list[Term]
     _kernel: Kernel
     #: (candidates, terms), for the candidates in use.
@@ -25,34 +41,92 @@ class KernelCombiner(Combiner):
     _shares: list[float]
 
     @abstractmethod
+    def _fit_space(self, pilot: Sample, random: np.random.Generator) -> None:
+        """Check the parameters, and fix the axes, `_terms` and `_kernel`."""
+
+    @abstractmethod
     def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
         """The coordinates between which distances are taken."""
 
-    def _random(self) -> np.random.Generator:
-        return np.random.default_rng(draw_seed(self.random_state))
+    @abstractmethod
+    def _training_rows(self, sample: Sample) -> TrainingRows:
+        """The sample as points with payloads."""
 
-    def _max_reference(self) -> int | None:
-        if self.max_reference is None:
+    @abstractmethod
+    def _tune(self, tuning: Tuning) -> HeldOut | None:
+        """Set `_bandwidths` and `_shares`. A regressor returns its held-out predictions."""
+
+    def _fit_encoder(self, inputs: Any) -> TableEncoder | None:
+        return None
+
+    def _folds(self, sample: Sample, rows: np.ndarray, seed: int) -> Folds:
+        """How to hold out the pilot's `rows`."""
+        return None
+
+    def _fit(self, sample: Sample) -> np.ndarray | None:
+        self._encoder = self._fit_encoder(sample.inputs)
+        sample = replace(sample, inputs=self._encoded(sample.inputs))
+        seed, live = draw_seed(self.random_state), np.flatnonzero(sample.weights)
+        rows = live[subsample(len(live), self._pilot_size(len(live)), np.random.default_rng(seed))]
+        held_out = self._fit_pilot(
+            sample if len(rows) == len(sample.y) else _take(sample, rows),
+            rows,
+            self._folds(sample, rows, seed),
+            seed,
+            (lambda centers: self._tally(sample, centers)) if len(rows) < len(live) else None,
+        )
+        if held_out is None:
             return None
-        return check_count("max_reference", self.max_reference)
+        scattered = np.full(len(sample.y), np.nan)
+        scattered[rows[held_out[0]]] = held_out[1]
+        return scattered
 
-    def _keep_reference(
-        self, training: TrainingRows, sample: Sample, random: np.random.Generator
-    ) -> None:
-        rows = training.live
-        self._reference = training.reference(rows)
-        self.n_reference_ = len(self._reference["points"])
-        members = {
-            "rows": rows,
-            "places": self._reference.pop("places"),
-            "targets": sample.y[rows],
-            "weights": training.weights[rows],
-            "mass": training.weights[rows],
-        }
-        self._members = thin_members(members, random)
+    def _pilot_size(self, n_rows: int) -> int:
+        if self.max_reference is None:
+            return n_rows
+        n_cells = check_count("max_reference", self.max_reference)
+        return min(n_rows, max(_FEWEST_PILOT_ROWS, _PILOT_ROWS_PER_CELL * n_cells))
+
+    def _fit_pilot(
+        self,
+        pilot: Sample,
+        rows: np.ndarray,
+        folds: Folds,
+        seed: int,
+        tally_all: Callable[[np.ndarray], np.ndarray] | None,
+    ) -> HeldOut | None:
+        """If the pilot is only a part, `tally_all` sums all rows around the centres given."""
+        random = np.random.default_rng([seed, 1])
+        self._fit_space(pilot, random)
+        training = self._training_rows(pilot).compressed(self.max_reference, random)
+        held_out = self._tune(Tuning(pilot, training, folds, random))
+        if tally_all is None:
+            reference = training.reference(np.arange(len(rows)))
+        else:
+            reference = training.reference_from(tally_all(training.centers))
+        members = choose_members(training, reference, pilot.y, random)
+        self._members = members | {"rows": rows[members["rows"]]}
+        reference.pop("cells", None)
+        self._reference, self.n_reference_ = reference, len(reference["points"])
+        return held_out
+
+    def _tally(self, sample: Sample, centers: np.ndarray) -> Any:
+        live = np.flatnonzero(sample.weights)
+        batches = gen_batches(len(live), BATCH) if len(live) else ()
+        parts = (self._training_rows(_take(sample, live[batch])) for batch in batches)
+        return sum(part.assigned(centers).tally(np.arange(len(part.points))) for part in parts)
+
+    def _encoded(self, inputs: Any) -> np.ndarray | None:
+        if self._encoder is None:
+            return None
+        if inputs is None:
+            raise ValueError(
+                f"This {type(self).__name__} was fitted with inputs. Pass inputs= here too."
+            )
+        return self._encoder.transform(inputs)
 
     def _pairs(self, predictions: np.ndarray, inputs: Any) -> Pairs:
-        return self._pairs_at(self._points(predictions, inputs))
+        return self._pairs_at(self._points(predictions, self._encoded(inputs)))
 
     def _pairs_at(self, queries: np.ndarray) -> Pairs:
         points, payload = self._reference["points"], self._reference["payload"]
@@ -104,3 +178,9 @@ class KernelCombiner(Combiner):
         pairs = self._pairs(self._read_query(predictions, inputs), inputs)
         mass, squares = self._reference["mass"], self._reference["squares"]
         return 1 / native.squared_weights(pairs, self._shares, mass, squares, thread_count())
+
+
+def _take(sample: Sample, rows: np.ndarray) -> Sample:
+    tables = {name: getattr(sample, name) for name in _ROW_FIELDS}
+    taken: Any = {name: table[rows] for name, table in tables.items() if table is not None}
+    return replace(sample, **taken)

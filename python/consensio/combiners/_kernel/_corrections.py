@@ -74,8 +74,10 @@ class Regression:
         placed = _axes.place(self.stack["features"], self.differences(rows))
         return as_native(np.column_stack([np.ones(len(placed)), placed]))
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
-        return self.offsets[rows]
+    @property
+    def scores(self) -> np.ndarray:
+        """What the inputs' relevance is measured against."""
+        return self.offsets
 
     def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         features = self.features(rows)
@@ -112,8 +114,9 @@ class Classification:
         experts = _leading_experts(pool, -weights @ logs[np.arange(len(y)), :, y])
         return {"weights": pool, "intercept": intercept, "experts": experts}
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
-        return special.log_softmax(self.logits[rows], axis=1)
+    @property
+    def scores(self) -> np.ndarray:
+        return special.log_softmax(self.logits, axis=1)
 
     def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         pooled = self.stacked[rows]

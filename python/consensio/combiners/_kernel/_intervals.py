@@ -46,7 +46,7 @@ def fit_intervals(
     if not len(usable):
         return {}
     # Shuffled, so that any leading rows are a fair sample.
-    rows = random.permutation(subsample(usable, _MOST_CALIBRATION, random))
+    rows = random.permutation(usable[subsample(len(usable), _MOST_CALIBRATION, random)])
     prediction, weights = held_out_prediction[rows], weights[rows] / weights[rows].mean()
     errors = np.abs(y[rows] - prediction)
     unit = float(weights / len(rows) @ errors)

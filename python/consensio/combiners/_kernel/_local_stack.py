@@ -1,19 +1,20 @@
 """A stack, and a kernel that corrects what it gets wrong nearby."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils import gen_batches
 
-from consensio._table import encoder_if_table
+from consensio._table import TableEncoder, encoder_if_table
 from consensio.combiners._base import REGRESSION, Sample
 from consensio.combiners._kernel import _axes
-from consensio.combiners._kernel._base import KernelCombiner
+from consensio.combiners._kernel._base import HeldOut, KernelCombiner
 from consensio.combiners._kernel._corrections import Classification, Regression
 from consensio.combiners._kernel._pairs import GAUSSIAN, terms_over
 from consensio.combiners._kernel._reference import TrainingRows, subsample
-from consensio.combiners._kernel._trials import Trial, held_out_trials, scatter
+from consensio.combiners._kernel._trials import Tuning, held_out_rows
 
 _MOST_INPUTS = 24
 # Scales and relevance settle long before this many rows.
@@ -62,8 +63,8 @@ class LocalStack(KernelCombiner):
     >>> for combiner in WeightedMean(), LocalStack():
     ...     combiner = combiner.fit(predictions[:800], y[:800])
     ...     print(round(combiner.score(predictions[800:], y[800:]), 2))
-    0.92
-    0.98
+    0.91
+    0.97
     """
 
     def __init__(
@@ -78,46 +79,35 @@ class LocalStack(KernelCombiner):
         return Regression if self.task_ == REGRESSION else Classification
 
     def _fit(self, sample: Sample) -> np.ndarray | None:
-        random, max_reference = self._random(), self._max_reference()
         live = slice(None) if sample.weights.all() else sample.weights > 0
+        # The penalties count rows, so a typical row must weigh 1.
+        sample = replace(sample, weights=sample.weights / sample.weights[live].mean())
         self._stack = self._kind.fit(sample.predictions[live], sample.y[live], sample.weights[live])
         self.weights_, self.intercept_ = self._stack["weights"], self._stack["intercept"]
-        stack = self._kind(self._stack, sample.predictions)
-        training = TrainingRows(
-            self._fit_points(sample, stack, random),
-            # The penalties count rows, so a typical row must weigh 1.
-            sample.weights / sample.weights[live].mean(),
-            lambda rows: stack.payload(rows, sample.y[rows]),
-        ).compressed(max_reference, random)
-        trials = held_out_trials(training, sample, None, self._terms, self._kernel, random)
-        held_out = self._elect(trials, sample, stack, random)
-        self._keep_reference(training, sample, random)
-        return None if held_out is None else scatter(trials, held_out, len(sample.y))
+        return super()._fit(sample)
 
-    def _fit_points(
-        self, sample: Sample, stack: Regression | Classification, random: np.random.Generator
-    ) -> np.ndarray:
+    def _fit_encoder(self, inputs: Any) -> TableEncoder | None:
+        return encoder_if_table(inputs) if self._kind.input_bandwidths else None
+
+    def _fit_space(self, pilot: Sample, random: np.random.Generator) -> None:
         """Scale each distance to a mean of 1 over pairs, and list the candidate kernels."""
-        rows = subsample(np.flatnonzero(sample.weights), _SCALE_ROWS, random)
-        weights, chosen = sample.weights[rows], self._chosen(sample.predictions)
+        rows = subsample(len(pilot.y), _SCALE_ROWS, random)
+        predictions, weights = pilot.predictions[rows], pilot.weights[rows]
+        stack, chosen = self._kind(self._stack, predictions), self._chosen(predictions)
         shares = np.full(chosen.shape[1], 1 / chosen.shape[1])
-        self._prediction_axes = _axes.common_axes(chosen[rows], weights, chosen[rows[0]], shares)
-        blocks = [_axes.place(self._prediction_axes, chosen)]
-        grids = [stack.prediction_bandwidths]
-        self._encoder = encoder_if_table(sample.inputs) if stack.input_bandwidths else None
-        if self._encoder is not None:
-            inputs, scores = self._encoder.transform(sample.inputs), [stack.scores(rows)]
-            self._input_axes = _axes.fit_rank_axes(inputs[rows], scores, weights, _MOST_INPUTS)
+        self._prediction_axes = _axes.common_axes(chosen, weights, chosen[0], shares)
+        blocks, grids = [_axes.place(self._prediction_axes, chosen)], [stack.prediction_bandwidths]
+        if pilot.inputs is not None:
+            inputs = pilot.inputs[rows]
+            self._input_axes = _axes.fit_rank_axes(inputs, [stack.scores], weights, _MOST_INPUTS)
             blocks.append(_axes.place_ranks(self._input_axes, inputs))
             grids.append(stack.input_bandwidths)
         self._terms, self._kernel = terms_over(blocks, stack.distance), GAUSSIAN
         units = np.eye(len(blocks))
         if stack.distance == "euclidean":
-            others = random.permutation(rows)
-            means = [np.linalg.norm(b[rows] - b[others], axis=1).mean() or 1.0 for b in blocks]
-            units /= means
+            others = random.permutation(len(rows))
+            units /= [np.linalg.norm(b - b[others], axis=1).mean() or 1.0 for b in blocks]
         self._bandwidths = np.vstack([np.outer(*both) for both in zip(grids, units, strict=True)])
-        return np.hstack(blocks)
 
     def _chosen(self, predictions: np.ndarray) -> np.ndarray:
         chosen = predictions[:, self._stack["experts"]]
@@ -126,25 +116,23 @@ class LocalStack(KernelCombiner):
 
     def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
         points = _axes.place(self._prediction_axes, self._chosen(predictions))
-        if self._encoder is None:
-            return points
         if inputs is None:
-            raise ValueError("This LocalStack was fitted with inputs, so pass inputs= here too.")
-        ranks = _axes.place_ranks(self._input_axes, self._encoder.transform(inputs))
-        return np.hstack([points, ranks])
+            return points
+        return np.hstack([points, _axes.place_ranks(self._input_axes, inputs)])
 
-    def _elect(
-        self,
-        trials: list[Trial],
-        sample: Sample,
-        stack: Regression | Classification,
-        random: np.random.Generator,
-    ) -> np.ndarray | None:
-        """Give each correction the share of random row weightings under which it wins.
+    def _training_rows(self, sample: Sample) -> TrainingRows:
+        stack = self._kind(self._stack, sample.predictions)
+        points = self._points(sample.predictions, sample.inputs)
+        return TrainingRows(
+            points, sample.weights, lambda rows: stack.payload(rows, sample.y[rows])
+        )
 
-        Returns the held-out predictions of their average, for regression.
-        """
-        rows = np.concatenate([trial.rows for trial in trials])
+    def _tune(self, tuning: Tuning) -> HeldOut | None:
+        """Give each correction the share of random row weightings under which it wins."""
+        sample, random = tuning.sample, tuning.random
+        stack = self._kind(self._stack, sample.predictions)
+        trials = tuning.trials(self._terms, self._kernel)
+        rows = held_out_rows(trials)
         sums = np.concatenate([trial.pairs.at(self._bandwidths).sums() for trial in trials])
         penalties = np.array(stack.penalties)
 
@@ -165,7 +153,7 @@ class LocalStack(KernelCombiner):
         self._bandwidths, self._votes = self._bandwidths[kept], votes[kept] / _N_WEIGHTINGS
         self._penalties, self._shares = penalties, (support[kept] / support.sum()).tolist()
         self.correction_share_ = int(votes.sum()) / _N_WEIGHTINGS
-        return None if sample.n_classes else self._average(stack, rows, sums[:, kept])
+        return None if sample.n_classes else (rows, self._average(stack, rows, sums[:, kept]))
 
     def _average(
         self, stack: Regression | Classification, rows: Any, sums: np.ndarray
@@ -178,9 +166,10 @@ class LocalStack(KernelCombiner):
         return average if self.task_ == REGRESSION else average.clip(0, 1)
 
     def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
-        points, stack = self._points(predictions, inputs), self._kind(self._stack, predictions)
+        stack, inputs = self._kind(self._stack, predictions), self._encoded(inputs)
         if not self.correction_share_:
             return stack.stacked
+        points = self._points(predictions, inputs)
         batches = gen_batches(len(points), _BATCH)
         return np.concatenate(
             [self._average(stack, rows, self._pairs_at(points[rows]).sums()) for rows in batches]

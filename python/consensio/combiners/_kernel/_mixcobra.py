@@ -107,18 +107,23 @@ class MixCobra(Cobra):
         self.beta = beta
         self.one_parameter = one_parameter
 
-    def _fit_space(self, sample: Sample, random: np.random.Generator) -> None:
-        super()._fit_space(sample, random)
+    def _fit_encoder(self, inputs: Any) -> TableEncoder:
+        if inputs is None:
+            raise ValueError(
+                "MixCobra needs the rows that the experts were given. Pass inputs=, or use Cobra."
+            )
+        return TableEncoder().fit(inputs)
+
+    def _fit_units(self, sample: Sample, random: np.random.Generator) -> None:
+        super()._fit_units(sample, random)
         self._joined = check_flag("one_parameter", self.one_parameter)
-        self._encoder, live = TableEncoder(), sample.weights > 0
-        inputs = self._encoder.fit_transform(_required(sample.inputs))[live]
         if self.scale is None or self.distance == "hamming":
-            self._input_axes = _axes.unscaled_axes(inputs)
+            self._input_axes = _axes.unscaled_axes(sample.inputs)
         else:
-            self._input_axes = _axes.standard_axes(inputs, sample.weights[live])
+            self._input_axes = _axes.standard_axes(sample.inputs, sample.weights)
 
     def _blocks(self, predictions: np.ndarray, inputs: Any) -> list[tuple[np.ndarray, int]]:
-        placed = _axes.place(self._input_axes, self._encoder.transform(_required(inputs)))
+        placed = _axes.place(self._input_axes, inputs)
         blocks = [(placed, 1), *super()._blocks(predictions, inputs)]
         return [(np.hstack([block for block, _ in blocks]), 1)] if self._joined else blocks
 
@@ -143,11 +148,3 @@ class MixCobra(Cobra):
         self.alpha_, self.beta_ = (found.best / self.bandwidth_).tolist()
         self.alphas_, self.betas_ = (grid / self.bandwidth_ for grid in found.grids)
         self.losses_ = losses[: found.surface.size].reshape(found.surface.shape)
-
-
-def _required(inputs: Any) -> Any:
-    if inputs is None:
-        raise ValueError(
-            "MixCobra needs the rows that the experts were given. Pass inputs=, or use Cobra."
-        )
-    return inputs

@@ -1,150 +1,126 @@
-"""Training rows as a reference set: each for itself, or summed over the cells of a k-means."""
+"""Training rows as a reference set: each for itself, or summed over cells."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
 
-from consensio.cluster import BregmanKMeans
+from consensio._validation import as_native
+from consensio.combiners._kernel._cells import find_cells, nearest_centers
 
 #: Plain state: arrays with one entry for each reference point, or for each member.
 Table = dict[str, np.ndarray]
 
-# Cells need only be small, not optimal.
-_LLOYD_STEPS = 1
 # The rows that a cell remembers, to name neighbours and give quantiles.
-MEMBERS_PER_CELL = 16
-_BATCH = 32_768
+_MEMBERS_PER_CELL = 16
+# A wide payload for every row at once would not fit in memory.
+BATCH = 32_768
 
 
-def subsample(rows: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
-    return rows if len(rows) <= most else np.sort(random.choice(rows, most, replace=False))
-
-
-def merge_equal(
-    points: np.ndarray, weights: np.ndarray, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct points, their relative weights, and each row's position among them."""
-    # Equal rows have equal projections, which are much quicker to sort.
-    keys = np.einsum("nd,d->n", points, random.uniform(1, 2, points.shape[1]))
-    _, first, positions = np.unique(keys, return_index=True, return_inverse=True)
-    return points[first], np.bincount(positions, weights / weights.max()), positions
-
-
-def spread_seeds(
-    points: np.ndarray, mass: np.ndarray, count: int, random: np.random.Generator
-) -> np.ndarray:
-    """A few of the distinct points at random, then the rest by squared distance from those.
-
-    Like k-means++ this gives the tails cells of their own, but in one pass and not in `count`.
-    """
-    # The least of exponential clocks is a weighted draw without replacement.
-    with np.errstate(over="ignore", divide="ignore"):
-        first = np.argsort(random.exponential(size=len(points)) / mass)[: -(-count // 8)]
-        coarse = fit_cells(BregmanKMeans, points[first], points[first], None)
-        gaps = coarse.cluster_centers_[coarse.predict(points)]
-        gaps -= points
-        clocks = random.exponential(size=len(points)) / (mass * np.einsum("nd,nd->n", gaps, gaps))
-    clocks[first] = 0.0
-    return points[np.argsort(clocks)[:count]]
-
-
-def fit_cells(kmeans: type[BregmanKMeans], seeds: np.ndarray, points: Any, mass: Any) -> Any:
-    """`kmeans` is the class for one machine, or that for a cluster."""
-    model = kmeans(len(seeds), init=seeds, max_iter=_LLOYD_STEPS, tol=0.0, algorithm="lloyd")
-    with warnings.catch_warnings():
-        # Points that differ only by rounding leave some cells empty, which does no harm.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return model.fit(points, sample_weight=mass)
+def subsample(n_rows: int, most: int, random: np.random.Generator) -> np.ndarray:
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(random.choice(n_rows, most, replace=False))
 
 
 @dataclass(frozen=True)
 class TrainingRows:
+    """Rows of positive weight."""
+
     points: np.ndarray
     weights: np.ndarray
     #: What the given rows add to the sums, before their weights.
     payload: Callable[[np.ndarray], np.ndarray]
-    #: Each row's cell, if they are compressed.
-    cells: np.ndarray | None = None
-    #: Whether a cell stands at its first row, because a mean of labels means nothing.
+    #: Whether the points hold labels, whose mean would mean nothing.
     discrete: bool = False
-
-    @property
-    def live(self) -> np.ndarray:
-        return np.flatnonzero(self.weights)
+    #: Once the rows are compressed: the cells' centres, and each row's cell.
+    centers: Any = None
+    cells: Any = None
 
     def compressed(self, max_reference: int | None, random: np.random.Generator) -> Self:
-        live = self.live
-        if max_reference is None or len(live) <= max_reference:
+        if max_reference is None or len(self.points) <= max_reference:
             return self
-        points, mass, distinct = merge_equal(self.points[live], self.weights[live], random)
-        if len(points) > max_reference:
-            seeds = spread_seeds(points, mass, max_reference, random)
-            distinct = fit_cells(BregmanKMeans, seeds, points, mass).labels_[distinct]
-        cells = np.zeros(len(self.points), dtype=np.intp)
-        cells[live] = distinct
-        return replace(self, cells=cells)
+        centers, cells = find_cells(self.points, self.weights, max_reference, self.discrete, random)
+        return replace(self, centers=centers, cells=cells)
+
+    def assigned(self, centers: np.ndarray) -> Self:
+        cells = nearest_centers(self.points, centers, self.discrete)
+        return replace(self, centers=centers, cells=cells)
+
+    def tally(self, rows: np.ndarray) -> np.ndarray:
+        """Each cell's weighted sums of 1, the weight, the offset from its centre and the payload.
+
+        Tallies of different rows add up.
+        """
+        totals: Any = 0.0
+        for batch in gen_batches(len(rows), BATCH):
+            part = rows[batch]
+            cells, weights = self.cells[part], self.weights[part]
+            offsets = self.points[part] - self.centers[cells]
+            values = np.column_stack([np.ones(len(part)), weights, offsets, self.payload(part)])
+            shape = len(self.centers), len(part)
+            totals += sparse.csc_array((weights, cells, np.arange(len(part) + 1)), shape) @ values
+        return totals
 
     def reference(self, rows: np.ndarray) -> Table:
-        """The reference set of these rows.
-
-        It has `points`, with the summed `payload`, weights (`mass`) and squared weights
-        (`squares`) of each, and `places`: the point that stands for each of `rows`.
-        """
+        """`points`, and for each the summed `payload`, weight (`mass`) and squared weight."""
+        if self.cells is not None:
+            return self.reference_from(self.tally(rows))
         weights = self.weights[rows]
-        if self.cells is None:
-            places = np.arange(len(rows))
-            points, payload = self.points[rows], self.payload(rows) * weights[:, None]
-        else:
-            _, first, places = np.unique(self.cells[rows], return_index=True, return_inverse=True)
-            points = self.points[rows[first]]
-            payload = _sum_by_place(lambda part: self.payload(rows[part]), places, weights)
-            if not self.discrete:
-                shares = weights / np.bincount(places, weights)[places]
-                points = points + _sum_by_place(
-                    lambda part: self.points[rows[part]] - points[places[part]], places, shares
-                )
+        payload = as_native(self.payload(rows) * weights[:, None])
         return {
-            "points": points,
-            "payload": np.ascontiguousarray(payload),
-            "mass": np.bincount(places, weights),
-            "squares": np.bincount(places, weights**2),
-            "places": places,
+            "points": self.points[rows],
+            "payload": payload,
+            "mass": weights,
+            "squares": weights**2,
+        }
+
+    def reference_from(self, tally: np.ndarray) -> Table:
+        """As `reference`. Each cell that has rows stands at their mean, and is named in `cells`."""
+        cells = np.flatnonzero(tally[:, 0])
+        mass, squares, offsets, payload = np.hsplit(tally[cells], [1, 2, 2 + self.points.shape[1]])
+        return {
+            "points": self.centers[cells] + (0.0 if self.discrete else offsets / mass),
+            "payload": as_native(payload),
+            "mass": as_native(mass[:, 0]),
+            "squares": as_native(squares[:, 0]),
+            "cells": cells,
         }
 
 
-def _sum_by_place(
-    values: Callable[[slice], np.ndarray], places: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """In batches, because a wide payload for a million rows would not fit in memory."""
-    shape = places.max() + 1, len(places)
-    membership = sparse.csc_array((weights, places, np.arange(len(places) + 1)), shape)
-    parts = gen_batches(len(places), _BATCH)
-    return np.asarray(sum(membership[:, part] @ values(part) for part in parts))
+def choose_members(
+    training: TrainingRows, reference: Table, targets: np.ndarray, random: np.random.Generator
+) -> Table:
+    """The training `rows` that stand for each point of the reference set.
 
-
-def thin_members(members: Table, random: np.random.Generator) -> Table:
-    """At most `MEMBERS_PER_CELL` members for each place, spread evenly over its targets.
-
-    Members have `rows`, `places`, `targets`, their own `weights`, and `mass`: the weight that they
-    stand for. A crowded place's mass is shared among those that stay.
+    Each has its point (`places`), its target, its own weight, and its share of the point's `mass`.
     """
-    places, mass = members["places"], members["mass"].copy()
-    crowded = np.flatnonzero(np.bincount(places)[places] > MEMBERS_PER_CELL)
-    if len(crowded):
-        order = crowded[np.lexsort((members["targets"][crowded], places[crowded]))]
-        _, starts, counts = np.unique(places[order], return_index=True, return_counts=True)
-        totals = np.add.reduceat(mass[order], starts)
-        # The running share passes one whole number at each place.
-        running = np.cumsum(mass[order] / np.repeat(totals, counts))
-        steps = np.arange(MEMBERS_PER_CELL) + random.random((len(starts), 1))
-        picks = np.searchsorted(running, np.arange(len(starts))[:, None] + steps / MEMBERS_PER_CELL)
-        picks = picks.clip(starts[:, None], (starts + counts - 1)[:, None])
-        mass[order] = 0.0
-        np.add.at(mass, order[picks], totals[:, None] / MEMBERS_PER_CELL)
-    return {name: column[mass > 0] for name, column in (members | {"mass": mass}).items()}
+    rows = places = np.arange(len(targets))
+    mass = training.weights
+    if training.cells is not None:
+        rows = np.flatnonzero(np.isin(training.cells, reference["cells"]))
+        places, mass = np.searchsorted(reference["cells"], training.cells[rows]), mass[rows]
+        shares = _thin(places, mass / np.bincount(places, mass)[places], targets[rows], random)
+        rows, places, mass = (a[shares > 0] for a in (rows, places, shares))
+        mass = mass * reference["mass"][places]
+    own = {"targets": targets[rows], "weights": training.weights[rows]}
+    return {"rows": rows, "places": places, "mass": mass, **own}
+
+
+def _thin(
+    places: np.ndarray, shares: np.ndarray, targets: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Hand each crowded place's shares to a few of its rows, spread evenly over its targets."""
+    crowded = np.flatnonzero(np.bincount(places)[places] > _MEMBERS_PER_CELL)
+    order = crowded[np.lexsort((targets[crowded], places[crowded]))]
+    _, starts, counts = np.unique(places[order], return_index=True, return_counts=True)
+    steps = (np.arange(_MEMBERS_PER_CELL) + random.random((len(starts), 1))) / _MEMBERS_PER_CELL
+    # The running share passes one whole number at each place.
+    picks = np.searchsorted(np.cumsum(shares[order]), np.arange(len(starts))[:, None] + steps)
+    picks = picks.clip(starts[:, None], (starts + counts - 1)[:, None])
+    shares[order] = 0.0
+    np.add.at(shares, order[picks], 1 / _MEMBERS_PER_CELL)
+    return shares

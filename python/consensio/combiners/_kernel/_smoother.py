@@ -12,13 +12,20 @@ from consensio._threads import thread_count
 from consensio._validation import as_native, check_choice, check_number
 from consensio.combiners._base import CLASSIFICATION, Sample
 from consensio.combiners._kernel import _axes
-from consensio.combiners._kernel._base import KernelCombiner
+from consensio.combiners._kernel._base import HeldOut, KernelCombiner
 from consensio.combiners._kernel._losses import MeanLoss, OwnLoss, named_loss
 from consensio.combiners._kernel._objective import Objective, weighted_means
 from consensio.combiners._kernel._options import DISTANCES, read_kernel, read_term
 from consensio.combiners._kernel._reference import TrainingRows, subsample
 from consensio.combiners._kernel._search import Search, search
-from consensio.combiners._kernel._trials import Trial, held_out_trials, scatter
+from consensio.combiners._kernel._trials import (
+    Folds,
+    Tuning,
+    held_out_rows,
+    is_splitter,
+    read_folds,
+    splits_among,
+)
 from consensio.combiners._linear import least_squares
 
 # The stack only sets the experts' scales, which this many values pin down.
@@ -38,20 +45,22 @@ class Smoother(KernelCombiner):
     def _record(self, found: Search, losses: np.ndarray) -> None:
         """Set the public attributes of the search, whose `losses` are now in the user's unit."""
 
-    def _fit(self, sample: Sample) -> np.ndarray | None:
-        random = self._random()
-        self._fit_space(sample, random)
-        training = self._training_rows(sample).compressed(self._max_reference(), random)
-        trials = held_out_trials(training, sample, self.cv, self._terms, self._kernel, random)
-        objective = self._tune(trials, sample)
-        self._keep_reference(training, sample, random)
-        if sample.n_classes:
-            return None
-        held_out = self._restore(objective.held_out(self._bandwidths[0]))
-        return scatter(trials, held_out, len(sample.y))
+    def _folds(self, sample: Sample, rows: np.ndarray, seed: int) -> Folds:
+        if is_splitter(self.cv):
+            return splits_among(rows, self.cv, sample, seed)
+        return read_folds(self.cv)
 
-    def _fit_space(self, sample: Sample, random: np.random.Generator) -> None:
-        """Check the parameters, and fix the units of the target and of the distances."""
+    def _fit_space(self, pilot: Sample, random: np.random.Generator) -> None:
+        self._read_options()
+        self._fit_units(pilot, random)
+        self._terms, start = [], 0
+        first = None if pilot.inputs is None else pilot.inputs[:1]
+        for block, width in self._blocks(pilot.predictions[:1], first):
+            columns = range(start, start := start + self._join([(block, width)]).shape[1])
+            term = read_term(self.distance, columns, width, self.minkowski_power, self.agreement)
+            self._terms.append(term)
+
+    def _read_options(self) -> None:
         check_choice("distance", self.distance, DISTANCES)
         check_choice("scale", self.scale, ["weighted", "spread", None])
         check_choice("search", self.search, ["grid", "gradient"])
@@ -60,15 +69,17 @@ class Smoother(KernelCombiner):
             raise ValueError("kernel='cobra' is a step, which has no gradient. Use search='grid'.")
         self._epsilon = check_number("epsilon", self.epsilon)
         self._distance = self.distance
-        live = sample.weights > 0
-        weights, center, unit = sample.weights[live], 0.0, 0.0
+
+    def _fit_units(self, sample: Sample, random: np.random.Generator) -> None:
+        """Fix the units of the target and of the distances."""
+        weights, center, unit = sample.weights, 0.0, 0.0
         self._neutral = sample.mean_target if sample.n_classes else np.zeros(1)
         if not sample.n_classes:
-            center, unit = _axes.center_and_spread(sample.y[live], weights)
+            center, unit = _axes.center_and_spread(sample.y, weights)
         # A positive epsilon draws predictions toward zero, so zero must stay where it is.
         self._origin = 0.0 if self._epsilon else float(center)
         self._unit = float(unit or abs(center) or 1.0)
-        values = sample.predictions[live].reshape(len(weights), -1)
+        values = sample.predictions.reshape(len(weights), -1)
         if self.distance == "hamming":
             self._prediction_axes = None
         elif self.scale is None:
@@ -82,7 +93,7 @@ class Smoother(KernelCombiner):
         # An expert with no weight would always agree, so the agreement rule treats all alike.
         if self.scale == "weighted" and self.distance != "agreement":
             n_outputs = max(sample.n_classes, 1)
-            rows = subsample(np.flatnonzero(sample.weights), _MOST_STACKED // n_outputs, random)
+            rows = subsample(len(sample.y), _MOST_STACKED // n_outputs, random)
             mean = sample.mean_target
             design = (sample.predictions[rows] - mean).swapaxes(1, -1).reshape(-1, n_experts)
             truth = np.eye(n_outputs)[sample.y[rows]] if sample.n_classes else sample.y[rows]
@@ -107,15 +118,8 @@ class Smoother(KernelCombiner):
         return self._join(self._blocks(predictions, inputs))
 
     def _training_rows(self, sample: Sample) -> TrainingRows:
-        """The sample as points with payloads. This also fixes the terms of the distance."""
-        blocks = self._blocks(sample.predictions, sample.inputs)
-        self._terms, start = [], 0
-        for block, width in blocks:
-            columns = range(start, start := start + self._join([(block[:1], width)]).shape[1])
-            term = read_term(self.distance, columns, width, self.minkowski_power, self.agreement)
-            self._terms.append(term)
         return TrainingRows(
-            self._join(blocks),
+            self._points(sample.predictions, sample.inputs),
             sample.weights,
             lambda rows: self._payload(sample.y[rows]),
             discrete=self.distance == "hamming",
@@ -132,8 +136,11 @@ class Smoother(KernelCombiner):
             return means.clip(0, 1)
         return self._origin + self._unit * means[:, 0]
 
-    def _tune(self, trials: list[Trial], sample: Sample) -> Objective:
-        rows = np.concatenate([trial.rows for trial in trials])
+    def _tune(self, tuning: Tuning) -> HeldOut | None:
+        sample, given = tuning.sample, self._given_bandwidths()
+        fixed = all(values is not None and len(values) == 1 for values in given.values())
+        trials = tuning.trials(self._terms, self._kernel, brief=fixed)
+        rows = held_out_rows(trials)
         y, weights = sample.y[rows], sample.weights[rows]
         loss: MeanLoss | OwnLoss
         if callable(self.loss):
@@ -144,12 +151,12 @@ class Smoother(KernelCombiner):
             parameter = self._loss_parameter(sample, rows)
             loss = MeanLoss(row_loss, parameter, self._payload(y)[:, 1:], weights / weights.sum())
         objective = Objective(trials, loss, self._epsilon, self._neutral)
-        found = search(objective, self._given_bandwidths(), self.search)
+        found = search(objective, given, self.search)
         self._bandwidths, self._shares = found.best[None].copy(), [1.0]
         with np.errstate(over="ignore", invalid="ignore"):
             factor = np.float64(self._unit) ** degree
             self._record(found, np.where(found.losses == 0, 0.0, found.losses * factor))
-        return objective
+        return None if sample.n_classes else (rows, self._restore(objective.held_out(found.best)))
 
     def _loss_parameter(self, sample: Sample, rows: np.ndarray) -> float:
         if self.loss != "huber":

@@ -1,7 +1,8 @@
 """Held-out trials: training rows as queries, against a reference set that lacks them."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from consensio.combiners._kernel._pairs import Kernel, Pairs, Term
 from consensio.combiners._kernel._reference import TrainingRows, subsample
 
 # More queries than this no longer move a bandwidth, and would make tuning quadratic in rows.
-MOST_QUERIES = 16_384
+_MOST_QUERIES = 16_384
 _FEWEST_QUERIES = 2048
 _MOST_PAIRS = 2**29
 _FEWEST_FOLDS = 10
 
 Split = tuple[np.ndarray, np.ndarray]
+#: Leave-one-out, a number of random folds, or the splits themselves.
+Folds = int | Iterable[Split] | None
 
 
 class Trial(NamedTuple):
@@ -28,79 +31,79 @@ class Trial(NamedTuple):
     pairs: Pairs
 
 
-def held_out_trials(
-    training: TrainingRows,
-    sample: Sample,
-    cv: Any,
-    terms: list[Term],
-    kernel: Kernel,
-    random: np.random.Generator,
-) -> list[Trial]:
-    """Leave out each query's own row or group, or follow `cv`."""
-    live = training.live
-    if sample.groups is not None and np.ptp(sample.groups[live]) == 0:
-        raise ValueError("Every row is in one group, so none can be held out. Drop `groups`.")
-    groups = np.arange(len(sample.y)) if sample.groups is None else sample.groups
-    exact = training.cells is None
-    budget = MOST_QUERIES
-    if exact:
-        budget = int(np.clip(_MOST_PAIRS // len(live), _FEWEST_QUERIES, MOST_QUERIES))
-    if isinstance(cv, numbers.Integral):
-        splits = list(_random_folds(live, groups, check_count("cv", cv, 2), random))
-    elif cv is not None and not isinstance(cv, LeaveOneOut | LeaveOneGroupOut):
-        splits = list(_given_folds(cv, sample, random))
-    elif exact:
-        splits = [(live, live)]
-    else:
-        # A cell cannot leave out one row, so folds do, and only as many as the budget needs.
-        n_folds = max(_FEWEST_FOLDS, len(live) // budget)
-        splits = list(_random_folds(live, groups, n_folds, random, budget))
-    share = min(1.0, budget / max(1, sum(len(test) for _, test in splits)))
-    trials = []
-    for train, test in splits:
-        test = subsample(test, int(np.ceil(share * len(test))), random)
-        if not exact and sample.groups is not None:
-            train = train[~np.isin(groups[train], groups[test])]
-        if len(train) and len(test):
-            reference = training.reference(train)
-            own = (groups[test].astype(float), groups[train].astype(float)) if exact else None
-            points, payload = reference["points"], reference["payload"]
-            unset = np.zeros((1, len(terms)))
-            pairs = Pairs(training.points[test], points, payload, terms, kernel, unset, own)
-            trials.append(Trial(test, pairs))
-    if not trials:
-        raise ValueError(
-            f"cv={cv!r} gives no split with weighted rows of different groups on its two sides. "
-            "Use cv=None to leave out one row or group at a time."
-        )
-    return trials
+def is_splitter(cv: Any) -> bool:
+    return not isinstance(cv, numbers.Integral | LeaveOneOut | LeaveOneGroupOut | None)
 
 
-def _random_folds(
-    live: np.ndarray,
-    groups: np.ndarray,
-    n_folds: int,
-    random: np.random.Generator,
-    enough: float = np.inf,
-) -> Iterator[Split]:
-    distinct, positions = np.unique(groups[live], return_inverse=True)
-    folds = (random.permutation(len(distinct)) % n_folds)[positions]
-    for fold in range(min(n_folds, len(distinct))):
-        yield live[folds != fold], live[folds == fold]
-        if np.count_nonzero(folds <= fold) >= enough:
-            return
+def read_folds(cv: Any) -> int | None:
+    """Any `cv` but a splitter."""
+    return check_count("cv", cv, 2) if isinstance(cv, numbers.Integral) else None
 
 
-def _given_folds(cv: Any, sample: Sample, random: np.random.Generator) -> Iterator[Split]:
-    splitter = seeded_splitter(check_cv(cv), np.random.RandomState(random.integers(2**31 - 1)))
-    rows = np.arange(len(sample.y))
+def splits_among(rows: np.ndarray, cv: Any, sample: Sample, seed: int) -> Iterator[Split]:
+    """A splitter's splits of the whole sample, as positions in `rows`."""
+    splitter = seeded_splitter(check_cv(cv), np.random.RandomState(seed))
+    positions = np.full(len(sample.y), -1)
+    positions[rows] = np.arange(len(rows))
     for split in splitter.split(sample.predictions, sample.y, sample.groups):
-        train, test = (rows[side] for side in split)
-        yield train[sample.weights[train] > 0], test[sample.weights[test] > 0]
+        train, test = (positions[side] for side in split)
+        yield train[train >= 0], test[test >= 0]
 
 
-def scatter(trials: list[Trial], values: np.ndarray, n_rows: int) -> np.ndarray:
-    """The trials' values in the order of the training rows, with NaN for rows never held out."""
-    scattered = np.full(n_rows, np.nan)
-    scattered[np.concatenate([trial.rows for trial in trials])] = values
-    return scattered
+@dataclass(frozen=True)
+class Tuning:
+    """What a combiner tunes on."""
+
+    sample: Sample
+    training: TrainingRows
+    folds: Folds
+    random: np.random.Generator
+
+    def trials(self, terms: list[Term], kernel: Kernel, *, brief: bool = False) -> list[Trial]:
+        """No query sees its own row or group. `brief` trials measure a loss but cannot rank any."""
+        training, exact = self.training, self.training.cells is None
+        budget = _MOST_PAIRS // len(training.points if exact else training.centers)
+        budget = _FEWEST_QUERIES if brief else int(np.clip(budget, _FEWEST_QUERIES, _MOST_QUERIES))
+        groups, splits = self._splits(budget)
+        share = min(1.0, budget / max(1, sum(len(test) for _, test in splits)))
+        trials, unset = [], np.zeros((1, len(terms)))
+        for train, test in splits:
+            test = test[subsample(len(test), int(np.ceil(share * len(test))), self.random)]
+            if not exact and self.sample.groups is not None:
+                train = train[~np.isin(groups[train], groups[test])]
+            if len(train) and len(test):
+                reference = training.reference(train)
+                own = (groups[test].astype(float), groups[train].astype(float)) if exact else None
+                points, payload = reference["points"], reference["payload"]
+                pairs = Pairs(training.points[test], points, payload, terms, kernel, unset, own)
+                trials.append(Trial(test, pairs))
+        if not trials:
+            raise ValueError(
+                "cv gives no split with weighted rows of different groups on its two sides. "
+                "Use cv=None to leave out one row or group at a time."
+            )
+        return trials
+
+    def _splits(self, budget: int) -> tuple[np.ndarray, list[Split]]:
+        """Each row's group, within which no pair counts, and the splits."""
+        rows = groups = np.arange(len(self.sample.y))
+        if self.sample.groups is not None:
+            groups = np.unique(self.sample.groups, return_inverse=True)[1]
+            if len(rows) > 1 and not groups.any():
+                raise ValueError("Every row is in one group, so none can be held out. Drop groups.")
+        if isinstance(self.folds, Iterable):
+            return groups, list(self.folds)
+        if self.training.cells is None:
+            return self._deal(groups, self.folds) if self.folds else groups, [(rows, rows)]
+        # A cell cannot leave out one row, so folds do, and only as many as the budget needs.
+        folds = self._deal(groups, self.folds or max(_FEWEST_FOLDS, len(rows) // budget))
+        sizes = np.bincount(folds)
+        needed = np.flatnonzero(np.cumsum(sizes) - sizes < budget)
+        return groups, [(rows[folds != fold], rows[folds == fold]) for fold in needed]
+
+    def _deal(self, groups: np.ndarray, n_folds: int) -> np.ndarray:
+        return (self.random.permutation(groups.max() + 1) % n_folds)[groups]
+
+
+def held_out_rows(trials: list[Trial]) -> np.ndarray:
+    return np.concatenate([trial.rows for trial in trials])
