@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 FORMAT_VERSION = 1
@@ -28,7 +29,20 @@ class Estimator(BaseEstimator):
                 f"This {type(self).__name__} was saved in format {version}, and this release of "
                 f"consensio reads formats up to {FORMAT_VERSION}. Upgrade consensio to open it."
             )
-        super().__setstate__(state)
+        super().__setstate__(aligned(state))
+
+
+def aligned(state: Any) -> Any:
+    """`state` with its arrays aligned. One that crossed a network may start at any byte."""
+    if isinstance(state, np.ndarray):
+        return state if state.flags.aligned else state.copy(order="K")
+    if type(state) is dict:
+        return {key: aligned(value) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(map(aligned, state))
+    if isinstance(state, tuple) and hasattr(state, "_make"):
+        return state._make(map(aligned, state))
+    return state
 
 
 def atomic_fit(

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from consensio import _validation
+from consensio._estimator import aligned
 from consensio.dask._blocks import block_lengths, blocks_of, by_rows, cut_alike, run_on_block
 from consensio.experts._training import take_rows
 
@@ -136,7 +137,7 @@ def _attempt(
         weights = sample_weight
         if weights is not None:
             weights = _validation.read_row_weights(weights, X.shape[0])
-        return work(Block(first_row, X, weights, beside), *arguments)
+        return work(Block(first_row, X, weights, beside), *aligned(arguments))
 
     try:
         return run_on_block(read_and_work, first_row)
