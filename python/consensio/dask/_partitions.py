@@ -117,7 +117,7 @@ class Partitions:
         merged = _merge_all(merge, *dask.compute(*results))
         if isinstance(merged, Exception):
             raise merged
-        return merged
+        return aligned(merged)
 
 
 def _fits_in_memory(n_bytes: int) -> bool:
