@@ -4,6 +4,7 @@ from consensio import combiners
 from consensio._consensio_native import __version__
 from consensio.cluster import BregmanKMeans, Divergence, DomainScaler, pairwise_divergences
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor
+from consensio.distillation import DistilledClassifier
 from consensio.factorization import WeightedALS
 from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, KFCClassifier, KFCRegressor
 
@@ -11,6 +12,7 @@ __all__ = [
     "BregmanKMeans",
     "ConsensusClassifier",
     "ConsensusRegressor",
+    "DistilledClassifier",
     "Divergence",
     "DomainScaler",
     "KFCBoostClassifier",

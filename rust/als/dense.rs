@@ -82,6 +82,8 @@ pub struct Equations {
     pub grams: Array3<f64>,
     /// (columns, rank): the factors, weighted by confidence times cell.
     pub targets: Array2<f64>,
+    /// (rank, rank): the factors' outer products, unweighted.
+    pub factor_gram: Array2<f64>,
     /// (columns, layers, rank): the factors, weighted by confidence. No layers unless posterior.
     pub totals: Array3<f64>,
     /// (rows, layers, rank). No rows unless they were to be kept.
@@ -163,14 +165,19 @@ impl Model {
             loss: 0.0,
             grams: zeros([n_columns, rank, rank])?,
             targets: Array2::zeros((n_columns, rank)),
+            factor_gram: Array2::zeros((rank, rank)),
             totals: zeros([n_columns, n_layers, rank])?,
             factors: zeros([n_kept, cells.n_layers, rank])?,
         };
         if let Some(sums) = self.pass(runtime, cells, gather, &mut equations.factors)? {
             equations.loss = sums.loss;
             let moment = |entry: usize, column: usize| sums.moments[entry * n_columns + column];
+            let entry = |i: usize, j: usize| triangle(i.max(j)) + i.min(j);
             for ((column, i, j), gram) in equations.grams.indexed_iter_mut() {
-                *gram = moment(triangle(i.max(j)) + i.min(j), column);
+                *gram = moment(entry(i, j), column);
+            }
+            for ((i, j), gram) in equations.factor_gram.indexed_iter_mut() {
+                *gram = sums.factor_gram[entry(i, j)];
             }
             for ((column, layer, k), total) in equations.totals.indexed_iter_mut() {
                 *total = moment(triangle(rank) + layer * rank + k, column);

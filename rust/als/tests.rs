@@ -68,7 +68,10 @@ impl Problem {
                 .scaled_add(-confidence, &outer);
         }
         assert!((loss - equations.loss).abs() < 1e-9);
-        let mut errors = gradient.iter().chain(&grams).chain(&targets);
+        let flat = factors.to_shape((factors.len() / self.loadings.ncols(), self.loadings.ncols()));
+        let flat = flat.unwrap();
+        let factor_gram = flat.t().dot(&flat) - &equations.factor_gram;
+        let mut errors = (gradient.iter().chain(&grams)).chain(targets.iter().chain(&factor_gram));
         assert!(errors.all(|error| error.abs() < 1e-9));
     }
 }

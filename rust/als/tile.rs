@@ -20,6 +20,8 @@ pub struct Sums {
     /// A triangle of outer products, then for a posterior sweep each layer's factors.
     pub moments: Vec<f64>,
     pub targets: Vec<f64>,
+    /// The triangle of outer products with no confidence, and so with no axis of columns.
+    pub factor_gram: Vec<f64>,
 }
 
 impl Sums {
@@ -28,6 +30,7 @@ impl Sums {
         for (ours, theirs) in [
             (&mut self.moments, &other.moments),
             (&mut self.targets, &other.targets),
+            (&mut self.factor_gram, &other.factor_gram),
         ] {
             ours.iter_mut().zip(theirs).for_each(|(a, b)| *a += b);
         }
@@ -96,6 +99,7 @@ pub struct Tile<'a, S: Simd> {
     loss: S::f64s,
     moments: Vec<S::f64s>,
     targets: Vec<S::f64s>,
+    factor_gram: Vec<S::f64s>,
 }
 
 impl<'a, S: Simd> Tile<'a, S> {
@@ -129,6 +133,7 @@ impl<'a, S: Simd> Tile<'a, S> {
             loss: zero,
             moments: filled(&[n_moments, span], zero)?,
             targets: filled(&[padded(rank), span], zero)?,
+            factor_gram: filled(&[triangle(rank)], zero)?,
         })
     }
 
@@ -290,6 +295,11 @@ impl<'a, S: Simd> Tile<'a, S> {
             self.span,
             &mut self.moments,
         );
+        for (total, moment) in self.factor_gram.iter_mut().zip(&self.pending) {
+            for &part in moment {
+                *total += part;
+            }
+        }
         self.pending.fill([self.zero; WIDTH]);
     }
 
@@ -304,7 +314,12 @@ impl<'a, S: Simd> Tile<'a, S> {
             }
             values
         };
+        let mut factor_gram = Vec::with_capacity(self.factor_gram.len());
+        for entry in &self.factor_gram {
+            factor_gram.push(entry.reduce_sum());
+        }
         Sums {
+            factor_gram,
             loss: self.loss.reduce_sum(),
             moments: unpadded(&self.moments),
             targets: unpadded(&self.targets),

@@ -26,8 +26,15 @@ type Sparse<'py> = (
 );
 /// Loadings, offsets and regularisation.
 type Columns<'py> = (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>, f64);
-/// Loss, grams, targets, totals, and the factors or none of them.
-type Sweep<'py> = (f64, Stack<'py>, Matrix<'py>, Stack<'py>, Stack<'py>);
+/// The fields of [`als::Equations`], in order.
+type Sweep<'py> = (
+    f64,
+    Stack<'py>,
+    Matrix<'py>,
+    Matrix<'py>,
+    Stack<'py>,
+    Stack<'py>,
+);
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(sweep, module)?)?;
@@ -60,6 +67,7 @@ fn sweep<'py>(
         equations.loss,
         equations.grams.into_pyarray(py),
         equations.targets.into_pyarray(py),
+        equations.factor_gram.into_pyarray(py),
         equations.totals.into_pyarray(py),
         equations.factors.into_pyarray(py),
     ))

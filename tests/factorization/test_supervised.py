@@ -9,6 +9,7 @@ from scipy import optimize
 from consensio.combiners._factor._base import as_layers, layer_basis
 from consensio.factorization._cells import Cells
 from consensio.factorization._logistic import Labels
+from consensio.factorization._start import balanced
 from consensio.factorization._supervised import BlockDescent, Problem, run_sweeps
 from tests.reference import factorization as reference
 from tests.simulated import classifier_pool
@@ -59,8 +60,9 @@ def test_every_sweep_lowers_the_written_objective_and_reports_it(rho, rank, **se
     descent, solution = BlockDescent(case.problem), case.problem.start(rank, 0)
     before = case.objective(case.state(solution, solution.loadings), rho)
     for _ in range(6):
-        earlier, solution = solution, descent.sweep(solution, rho)
-        after = case.objective(case.state(solution, earlier.loadings), rho)
+        start = balanced(solution.loadings, solution.factor_gram)
+        solution = descent.sweep(solution, rho)
+        after = case.objective(case.state(solution, start), rho)
         assert after < before
         assert solution.objective(rho) == pytest.approx(after, rel=1e-9)
         before = after

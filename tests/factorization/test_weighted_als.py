@@ -58,7 +58,7 @@ def test_matches_the_numpy_twin(n_rows, n_columns, rank, missing, per_cell, as_s
 def test_complete_data_reach_the_known_optimum_which_shrinks_the_singular_values():
     values, _ = table(missing=0)
     left, singular_values, right = np.linalg.svd(values, full_matrices=False)
-    model = WeightedALS(3, regularization=2, max_iter=300, tol=0)
+    model = WeightedALS(3, regularization=2, max_iter=20, tol=0)
     rebuilt = model.inverse_transform(model.fit_transform(values))
     best = left[:, :3] * (singular_values[:3] - 2) @ right[:3]
     np.testing.assert_allclose(rebuilt, best, atol=1e-6)
@@ -73,7 +73,7 @@ def test_hidden_cells_of_a_wide_table_are_recovered(as_sparse):
         model.fit_transform(stored(values, values) if as_sparse else values)
     )
     assert np.sqrt(np.mean((rebuilt - whole)[np.isnan(values)] ** 2)) < 0.12
-    assert model.n_iter_ < 50
+    assert model.n_iter_ < 10
 
 
 def test_every_way_to_say_missing_agrees():

@@ -15,7 +15,7 @@ def fold_in(values, confidence, loadings, ridge):
     return np.array(factors)
 
 
-def svd_start(values, rank):
+def svd_loadings(values, rank):
     filled = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
     _, singular_values, directions = np.linalg.svd(filled, full_matrices=False)
     return directions[:rank].T * np.sqrt(singular_values[:rank])
@@ -29,13 +29,25 @@ def als_loss(values, confidence, factors, loadings, ridge):
 def als(values, confidence, rank, ridge, n_sweeps):
     """The last factors and loadings, and the loss after each sweep."""
     confidence = np.broadcast_to(confidence, values.shape)
-    loadings, curve = svd_start(values, rank), []
+    loadings, curve = svd_loadings(values, rank), []
     factors = fold_in(values, confidence, loadings, ridge)
     for _ in range(n_sweeps):
         loadings = fold_in(values.T, confidence.T, factors, ridge)
+        loadings = svd_loadings(factors @ loadings.T, rank)
         factors = fold_in(values, confidence, loadings, ridge)
         curve.append(als_loss(values, confidence, factors, loadings, ridge))
     return factors, loadings, curve
+
+
+def unsupervised_loadings(values, confidence, rank, ridge, n_sweeps):
+    """As `als`, in CF-Ensemble's order: balance, rows, columns."""
+    confidence = np.broadcast_to(confidence, values.shape)
+    loadings = svd_loadings(values, rank)
+    factors = fold_in(values, confidence, loadings, ridge)
+    for _ in range(n_sweeps):
+        factors = fold_in(values, confidence, svd_loadings(factors @ loadings.T, rank), ridge)
+        loadings = fold_in(values.T, confidence.T, factors, ridge)
+    return loadings
 
 
 def class_logs(scores):

@@ -29,7 +29,7 @@ def total_over(*blocks: Any) -> Total:
     return lambda statistics, *arguments: add_up(statistics(b, *arguments) for b in blocks)
 
 
-def chunks(n_rows: int, row_size: int) -> Iterator[slice]:
+def chunks(n_rows: int, row_size: int, size: int = _CHUNK) -> Iterator[slice]:
     """Slices that bound the memory of temporary arrays. There is one even for no rows."""
-    step = max(_CHUNK // max(row_size, 1), 64)
+    step = max(size // max(row_size, 1), 64)
     return (slice(start, start + step) for start in range(0, max(n_rows, 1), step))

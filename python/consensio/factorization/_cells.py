@@ -22,6 +22,8 @@ class Equations(NamedTuple):
     grams: np.ndarray
     #: (columns, rank)
     targets: np.ndarray
+    #: (rank, rank): the factors' outer products, unweighted.
+    factor_gram: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,21 @@ class Cells:
         confidence = self.confidence[rows] if len(self.confidence) > 1 else self.confidence
         return Cells(self.values[rows], confidence, self.first_row + rows.start)
 
+    def with_column(self, values: np.ndarray, confidence: np.ndarray) -> "Cells":
+        """One more column, given its cells, (rows, layers), and each row's confidence in them."""
+        # Equal values keep confidence shared, and with it one factorisation per pattern.
+        confidence = confidence[:1] if np.ptp(confidence) == 0 else confidence
+        joined = np.empty((max(len(confidence), len(self.confidence)), self.values.shape[2] + 1))
+        joined[:, :-1], joined[:, -1] = self.confidence, confidence
+        return Cells(np.dstack([self.values, values]), joined, self.first_row)
+
     def observed(self) -> np.ndarray:
         """Which cells count, of shape (rows, columns)."""
         return ~np.isnan(self.values[:, 0]) & (self.confidence > 0)
+
+    def observed_confidence(self) -> np.ndarray:
+        """Of shape (rows, columns), and 0 where a cell is missing."""
+        return np.where(self.observed(), self.confidence, 0.0)
 
     def parts(self) -> Iterator["Cells"]:
         return (self[rows] for rows in chunks(len(self.values), self.values[:1].size))
@@ -65,25 +79,25 @@ class Cells:
 
     def equations(self, loadings: np.ndarray, ridge: float) -> Equations:
         native = self._native(loadings, ridge)
-        return Equations(*als.sweep(*native, False, False, thread_count())[:3])
+        return Equations(*als.sweep(*native, False, False, thread_count())[:4])
 
     def equations_and_factors(
         self, loadings: np.ndarray, ridge: float
     ) -> tuple[Equations, np.ndarray]:
         native = self._native(loadings, ridge)
-        loss, grams, targets, _, factors = als.sweep(*native, False, True, thread_count())
-        return Equations(loss, grams, targets), factors
+        sums = als.sweep(*native, False, True, thread_count())
+        return Equations(*sums[:4]), sums[5]
 
     def posterior_moments(self, loadings: np.ndarray, offsets: np.ndarray) -> tuple:
         """The E step under standard normal factors: `Equations`, then the factors' sums."""
-        return als.sweep(*self._native(loadings, 1.0, offsets), True, False, thread_count())[:4]
+        return als.sweep(*self._native(loadings, 1.0, offsets), True, False, thread_count())[:5]
 
     def influence(self, loadings: np.ndarray, ridge: float, directions: np.ndarray) -> np.ndarray:
         """How a row's direction times its factors changes with each of its cells."""
         directions = np.broadcast_to(directions, (len(self.values), loadings.shape[1]))
         slopes = []
         for rows in chunks(len(self.values), loadings.size):
-            confidence = self[rows].observed() * self[rows].confidence
+            confidence = self[rows].observed_confidence()
             grams = np.einsum("nui,uj->nij", confidence[:, :, None] * loadings, loadings)
             pulls = solve(grams, directions[rows, None], ridge, side="row")
             slopes.append(confidence * np.einsum("ni,ui->nu", pulls[:, 0], loadings))

@@ -65,7 +65,7 @@ def analyse_factors(total: Total, rank: int, n_sweeps: int) -> tuple[FactorModel
     offsets, losses = means, []
     for _ in range(n_sweeps):
         model = FactorModel(loadings, offsets, (counts > 0) / noise)
-        loss, grams, targets, totals = total(_expect, model)
+        loss, grams, targets, _, totals = total(_expect, model)
         losses.append((loss + n_values @ np.log(2 * np.pi * noise)) / 2)
         # The sums came weighted by confidence, which the M step has no use for.
         grams, totals = grams * noise[:, None, None], totals * noise[:, None, None]

@@ -45,7 +45,7 @@ def one_torch_thread() -> Iterator[None]:
 
 def _without_gaps(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Values and confidence that broadcast together, both zero where a cell is missing."""
-    return np.nan_to_num(cells.values), np.where(cells.observed(), cells.confidence, 0)[:, None]
+    return np.nan_to_num(cells.values), cells.observed_confidence()[:, None]
 
 
 def label_losses(scores: "torch.Tensor", codes: "torch.Tensor", labels: Labels) -> "torch.Tensor":
@@ -127,4 +127,8 @@ class GradientDescent:
             parameters = self._parameters()
             terms = [float(term) for term in self.objective(*parameters)]
         loadings, factors, weights, intercept = (value.cpu().numpy() for value in parameters)
-        return Solution(loadings, factors[: len(solution.factors)], weights, intercept, *terms)
+        labeled, gram = (
+            factors[: len(solution.factors)],
+            np.tensordot(factors, factors, [(0, 1)] * 2),
+        )
+        return Solution(loadings, labeled, gram, weights, intercept, *terms)

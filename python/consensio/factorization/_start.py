@@ -1,4 +1,4 @@
-"""Starting loadings, from moments that add up over blocks."""
+"""Loadings from a singular value decomposition, by way of moments that add up over blocks."""
 
 from typing import Any
 
@@ -72,6 +72,17 @@ def singular_loadings(total: Total, rank: int, seed: int) -> np.ndarray:
     # A direction made of rounding error would differ from one machine to the next.
     squares = np.where(squares > 1e-14 * squares[0], squares, 0.0)
     return with_fixed_signs(vectors) * squares**0.25
+
+
+def balanced(loadings: np.ndarray, factor_gram: np.ndarray) -> np.ndarray:
+    """The loadings of the pair with the same product and the least sum of squares.
+
+    Only the penalty prefers one such pair to another, so ALS alone would creep there.
+    """
+    squares, directions = linalg.eigh(check_finite(factor_gram))
+    product = check_finite(loadings @ (directions * np.sqrt(squares.clip(0))))
+    vectors, singular_values, _ = linalg.svd(product, full_matrices=False, lapack_driver="gesvd")
+    return with_fixed_signs(vectors) * np.sqrt(singular_values)
 
 
 def with_fixed_signs(vectors: np.ndarray) -> np.ndarray:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from consensio.factorization._blocks import total_over
+from consensio.factorization._blocks import add_up, chunks, total_over
 from consensio.factorization._cells import Cells, Equations, solve
 from consensio.factorization._logistic import Labels, Penalty, newton
-from consensio.factorization._start import check_finite, singular_loadings
+from consensio.factorization._start import balanced, check_finite, singular_loadings
 
 _MOST_DOUBLINGS = 12
+# Cells copied at a time, to put the labels beside them: enough to keep many threads busy.
+_COPIED_CELLS = 1 << 21
 
 
 class Solution(NamedTuple):
@@ -20,6 +22,8 @@ class Solution(NamedTuple):
     loadings: np.ndarray
     #: (labelled rows, layers, rank)
     factors: np.ndarray
+    #: (rank, rank): the sum of the outer products of all rows' factors.
+    factor_gram: np.ndarray
     #: (experts,)
     weights: np.ndarray
     #: (layers,)
@@ -50,7 +54,8 @@ class Problem:
         theirs = self.unlabeled.equations(loadings, self.ridge)
         loss = check_finite(ours.loss + theirs.loss + self.ridge * np.vdot(loadings, loadings))
         flat = np.zeros(len(loadings)), np.zeros(factors.shape[1])
-        return self.fit_aggregator(Solution(loadings, factors, *flat, loss))
+        gram = ours.factor_gram + theirs.factor_gram
+        return self.fit_aggregator(Solution(loadings, factors, gram, *flat, loss))
 
     def fit_aggregator(self, solution: Solution, most_steps: int = 100) -> Solution:
         """Newton steps on the weights, in the span of the loadings: the rest is only penalised."""
@@ -77,14 +82,7 @@ class BlockDescent:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.values = np.pad(problem.labeled.values, [(0, 0), (0, 0), (0, 1)])
-        weights = problem.labels.weights
-        # Equal weights keep confidence shared, and with it one factorisation per pattern.
-        self.label_weights = weights[:1] if np.ptp(weights) == 0 else weights
-        height = max(len(self.label_weights), len(problem.labeled.confidence))
-        self.confidence = np.empty((height, self.values.shape[2]))
-        self.confidence[:, :-1] = problem.labeled.confidence
-        self.curvature = 1 / 4 if self.values.shape[1] == 1 else 1 / 2
+        self.curvature = 1 / 4 if problem.labeled.values.shape[1] == 1 else 1 / 2
 
     def sweep(self, solution: Solution, rho: float) -> Solution:
         """A solution that is no worse."""
@@ -107,24 +105,33 @@ class BlockDescent:
 
     def _solve_rows(self, solution: Solution, strength: float) -> tuple[Solution, Equations]:
         """New factors, and the equations of the experts followed by those of the labels."""
-        problem, loadings = self.problem, solution.loadings
+        problem, loadings = self.problem, balanced(solution.loadings, solution.factor_gram)
         direction = solution.weights @ loadings
-        self.values[:, :, -1] = responses = self._responses(solution)
-        self.confidence[:, -1] = strength * self.label_weights
-        ours, factors = Cells(self.values, self.confidence).equations_and_factors(
-            np.vstack([loadings, direction]), problem.ridge
-        )
+        responses, factors = self._responses(solution), np.empty_like(solution.factors)
+
+        def solve_chunk(rows: slice) -> Equations:
+            confidence = strength * problem.labels.weights[rows]
+            cells = problem.labeled[rows].with_column(responses[rows], confidence)
+            equations, factors[rows] = cells.equations_and_factors(
+                np.vstack([loadings, direction]), problem.ridge
+            )
+            return equations
+
+        parts = chunks(len(factors), problem.labeled.values[0].size, _COPIED_CELLS)
+        ours = Equations(*add_up(map(solve_chunk, parts)))
         misfit = problem.labels.weights @ ((responses - factors @ direction) ** 2).sum(axis=1)
         theirs = problem.unlabeled.equations(loadings, problem.ridge)
         ours.grams[:-1] += theirs.grams
         ours.targets[:-1] += theirs.targets
         loss = ours.loss - strength * misfit + theirs.loss
-        return solution._replace(factors=factors), ours._replace(loss=loss)
+        gram = ours.factor_gram + theirs.factor_gram
+        solution = solution._replace(loadings=loadings, factors=factors, factor_gram=gram)
+        return solution, ours._replace(loss=loss)
 
     def _solve_experts(self, solution: Solution, equations: Equations, strength: float) -> Solution:
         """All loadings at once: the labels couple them only through weightsᵀ loadings."""
         ridge, weights, rank = self.problem.ridge, solution.weights, solution.loadings.shape[1]
-        loss, grams, targets = equations
+        loss, grams, targets, _ = equations
         grams, targets, label_gram = grams[:-1], targets[:-1], grams[-1]
         # The responses follow the new factors, so the pass's own sum for them is out of date.
         responses = strength * self.problem.labels.weights[:, None] * self._responses(solution)

@@ -16,7 +16,7 @@ from consensio._validation import check_columns, check_count, check_number, draw
 from consensio.factorization._blocks import Total, total_over
 from consensio.factorization._cells import Cells, SparseCells, best_loadings, rebuild
 from consensio.factorization._input import read_cells
-from consensio.factorization._start import check_finite, choose_rank, singular_loadings
+from consensio.factorization._start import balanced, check_finite, choose_rank, singular_loadings
 
 #: Loadings, and the loss of the best factors for them, bar the loadings' own penalty.
 Sweeps = Iterator[tuple[np.ndarray, float]]
@@ -24,9 +24,9 @@ Sweeps = Iterator[tuple[np.ndarray, float]]
 
 def _dense_sweeps(total: Total, loadings: np.ndarray, ridge: float) -> Sweeps:
     while True:
-        loss, grams, targets = total(Cells.equations, loadings, ridge)
+        loss, grams, targets, factor_gram = total(Cells.equations, loadings, ridge)
         yield loadings, loss
-        loadings = best_loadings(grams, targets, ridge)
+        loadings = balanced(best_loadings(grams, targets, ridge), factor_gram)
 
 
 def _sparse_sweeps(rows: SparseCells, loadings: np.ndarray, ridge: float) -> Sweeps:
@@ -34,7 +34,7 @@ def _sparse_sweeps(rows: SparseCells, loadings: np.ndarray, ridge: float) -> Swe
     while True:
         factors, loss = rows.fold_in(loadings, ridge)
         yield loadings, loss
-        loadings, _ = columns.fold_in(factors, ridge)
+        loadings = balanced(columns.fold_in(factors, ridge)[0], factors.T @ factors)
 
 
 class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):

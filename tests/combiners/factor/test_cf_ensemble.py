@@ -46,12 +46,12 @@ def test_the_objective_never_rises(n_classes, missing, seed, **settings):
 
 def test_rho_of_one_is_plain_als_over_labelled_and_unlabelled_rows():
     confidence = np.abs(MATRIX - 0.5)
-    factors, loadings, _ = reference.als(MATRIX, confidence, 3, 0.01, n_sweeps=5)
+    loadings = reference.unsupervised_loadings(MATRIX, confidence, 3, 0.01, n_sweeps=5)
     model = CFEnsemble(
         rho=1, n_components=3, confidence="certainty", aggregator="mean", max_iter=5, tol=0
     )
     model.fit(MATRIX[:50], Y[:50], unlabeled=MATRIX[50:])
-    rebuilt = factors @ loadings.T
+    rebuilt = reference.fold_in(MATRIX, confidence, loadings, 0.01) @ loadings.T
     np.testing.assert_allclose(model.reconstruct(MATRIX), rebuilt.clip(0, 1), atol=1e-9)
     np.testing.assert_allclose(
         model.predict_proba(MATRIX)[:, 1], rebuilt.mean(axis=1).clip(0, 1), atol=1e-9
@@ -141,10 +141,10 @@ def test_a_grid_search_runs_on_the_probabilities():
     assert search.fit(PROBABILITIES, Y).best_params_ == {"regularization": 0.01}
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_all_solvers_reach_the_same_objective(n_classes):
+@pytest.mark.parametrize(("n_classes", "missing"), [(2, 0), (2, 0.1), (3, 0.2)])
+def test_all_solvers_reach_the_same_objective(n_classes, missing):
     pytest.importorskip("torch")
-    probabilities, y = classifier_pool(80, 6, n_classes, missing=0.2)
+    probabilities, y = classifier_pool(80, 6, n_classes, missing=missing)
     als, gradient, hybrid = (
         CFEnsemble(n_components=2, regularization=0.1, solver=solver).fit(
             probabilities[:60], y[:60], unlabeled=probabilities[60:]

@@ -27,7 +27,9 @@ def test_em_matches_the_twin_and_raises_the_gaussian_likelihood(n_classes):
     np.testing.assert_allclose(model.confidence_, 1 / noise, rtol=1e-8)
     covariance = loadings @ loadings.T + np.diag(noise)
     likelihood = sum(
-        stats.multivariate_normal(cov=covariance[seen][:, seen]).logpdf((row - offsets)[seen].T).sum()
+        stats.multivariate_normal(cov=covariance[seen][:, seen])
+        .logpdf((row - offsets)[seen].T)
+        .sum()
         for row, seen in zip(scores, ~np.isnan(scores[:, :, 0]), strict=True)
     )
     curve = model.set_params(max_iter=20).fit(probabilities, y).loss_curve_
@@ -37,7 +39,10 @@ def test_em_matches_the_twin_and_raises_the_gaussian_likelihood(n_classes):
 
 def test_trust_is_the_slope_of_the_log_odds():
     probabilities, y = classifier_pool(missing=0.3)
-    model, row = FactorPool().fit(probabilities, y), np.array([[0.3, np.nan, 0.8, 0.6, np.nan, 0.1]])
+    model, row = (
+        FactorPool().fit(probabilities, y),
+        np.array([[0.3, np.nan, 0.8, 0.6, np.nan, 0.1]]),
+    )
     other = np.array([[0.9, np.nan, 0.2, 0.5, np.nan, 0.7]])
     before, after = (special.logit(model.predict_proba(p)[0, 1]) for p in (row, other))
     moves = np.log((other + 0.01) / (1.01 - other)) - np.log((row + 0.01) / (1.01 - row))
@@ -63,7 +68,12 @@ def test_the_report_matches_scikit_learns_metrics():
         )
         assert scores["log_loss"] == pytest.approx(metrics.log_loss(truth, given, **weighted))
         assert scores["brier"] == pytest.approx(metrics.brier_score_loss(truth, given, **weighted))
-    assert experts["confidence"].idxmin() == experts["weight"].idxmin() == "noisy"
+
+
+def test_the_report_gives_the_noisiest_expert_the_least_confidence():
+    experts = pool_report(*classifier_pool(2000, 12))["experts"]
+    assert np.corrcoef(np.log(experts["confidence"]), np.arange(12))[0, 1] < -0.8
+    assert experts["weight"][:3].sum() > 3 * experts["weight"][-3:].sum()
 
 
 def test_diversity_is_measured_on_the_rows_that_a_pair_shares():

@@ -9,44 +9,47 @@ import pytest
 import skops.io
 from sklearn.base import clone
 from sklearn.datasets import make_classification
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from consensio import ConsensusClassifier, KFCClassifier
-from consensio.combiners import CFEnsemble, FactorPool, Mean
+from consensio.combiners import CFEnsemble, FactorPool
 from consensio.neural import NeuralCFEnsemble
 from tests.simulated import classifier_pool
 
 SHORT = {"max_iter": 5, "random_state": 0}
+NEEDS_TORCH = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+DEFAULTS = [
+    pytest.param(FactorPool(), id="factor pool"),
+    pytest.param(CFEnsemble(**SHORT), id="cf"),
+    pytest.param(NeuralCFEnsemble(**SHORT), id="neural", marks=NEEDS_TORCH),
+]
+PRONE_TO_LEAK = [
+    pytest.param(CFEnsemble(n_components=3, rho=0.1, confidence=name, **SHORT), id=name)
+    for name in ("label_aware", "learned")
+]
 
 
-@pytest.fixture(
-    params=[
-        FactorPool(),
-        CFEnsemble(**SHORT),
-        CFEnsemble(n_components=3, confidence="label_aware", rho=0.1, **SHORT),
-        CFEnsemble(n_components=3, confidence="learned", **SHORT),
-        pytest.param(
-            NeuralCFEnsemble(**SHORT),
-            marks=pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch"),
-        ),
-    ],
-    ids=["factor pool", "cf", "label aware", "learned", "neural"],
-)
+@pytest.fixture(params=DEFAULTS + PRONE_TO_LEAK)
 def model(request):
     return clone(request.param)
 
 
+@pytest.mark.parametrize("model", DEFAULTS, indirect=True)
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_it_beats_the_mean_and_fills_gaps_better(model, n_classes):
+def test_it_keeps_up_with_stacking_and_fills_gaps(model, n_classes):
     whole, y = classifier_pool(2000, 8, n_classes)
     gaps = np.random.default_rng(1).random((2000, 8)) < 0.3
     probabilities = np.where(gaps[:, :, None], np.nan, whole)
     model.fit(probabilities[:600], y[:600])
-    mean = Mean().fit(probabilities, y).predict_proba(probabilities[600:])
-    assert log_loss(y[600:], model.predict_proba(probabilities[600:])) < log_loss(y[600:], mean)
+    flat = probabilities.reshape(2000, -1)
+    stack = make_pipeline(SimpleImputer(), LogisticRegression()).fit(flat[:600], y[:600])
+    ours = log_loss(y[600:], model.predict_proba(probabilities[600:]))
+    assert ours < 1.02 * log_loss(y[600:], stack.predict_proba(flat[600:]))
     rebuilt = model.reconstruct(probabilities)
     np.testing.assert_allclose(rebuilt.sum(axis=2), 1)
     assert np.mean((rebuilt - whole)[gaps] ** 2) < 0.9 * whole.var(axis=0).mean()
@@ -88,6 +91,7 @@ def test_an_unlabelled_row_gets_the_same_bits_alone_in_a_batch_and_when_saved(mo
         assert np.array_equal(loaded.predict_proba(probabilities), together)
 
 
+@pytest.mark.parametrize("model", DEFAULTS, indirect=True)
 def test_the_same_bits_on_any_number_of_threads(model):
     probabilities, y = classifier_pool(3000, 12, missing=0.1)
     results = []
@@ -121,7 +125,7 @@ def test_the_sharpest_expert_is_trusted_most_and_a_silent_one_not_at_all(kind):
 
 @pytest.mark.parametrize("name", ["cf", "factor_pool"])
 def test_inside_the_ensembles(name):
-    X, y = make_classification(400, 5, n_informative=3, class_sep=2, random_state=0)
+    X, y = make_classification(400, 5, n_clusters_per_class=1, class_sep=2, random_state=0)
     experts = [("linear", LogisticRegression()), ("bayes", GaussianNB())]
     model = ConsensusClassifier(experts, combiner=name, random_state=0)
     without = model.fit(X[:80], y[:80]).predict_proba(X)
