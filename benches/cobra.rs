@@ -1,9 +1,9 @@
 //! Kernel-weighted sums on one thread. Throughput is in pairs.
 
 use consensio::cobra::{Distance, Kernel, Pairs, Term, sums};
+use consensio::numeric::simd::best_level;
 use consensio::runtime::{Random, Runtime};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use fearless_simd::Level;
 use ndarray::Array2;
 
 const N_ROWS: usize = 2000;
@@ -13,7 +13,7 @@ fn weighted_sums(criterion: &mut Criterion) {
     let mut random = Random::new(0, 0);
     let mut table = |width| Array2::from_shape_simple_fn((N_ROWS, width), || random.uniform());
     let (queries, reference) = (table(N_EXPERTS), table(N_EXPERTS));
-    let runtime = Runtime::new(Level::new(), 1);
+    let runtime = Runtime::new(best_level(), 1);
     let terms = [Term {
         distance: Distance::SquaredEuclidean,
         columns: 0..N_EXPERTS,

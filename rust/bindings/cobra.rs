@@ -126,12 +126,12 @@ fn local_ridge<'py>(
     py: Python<'py>,
     moments: Matrix,
     features: Matrix,
-    penalties: Matrix,
+    penalty: f64,
     threads: usize,
-) -> PyResult<Output<'py, f64>> {
-    let (moments, features, penalties) = (view(&moments)?, view(&features)?, view(&penalties)?);
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    let (moments, features) = (view(&moments)?, view(&features)?);
     let fitted = run(py, threads, |runtime| {
-        cobra::local_ridge(runtime, moments, features, penalties)
+        cobra::local_ridge(runtime, moments, features, penalty)
     })?;
     Ok(fitted.into_pyarray(py))
 }

@@ -9,8 +9,8 @@ use super::tile::{Tile, VECTORS, pow};
 use crate::error::{Error, Result, require};
 use crate::numeric::elementary::{decay, exp, ln};
 
-/// The square of anything smaller could be subnormal, which is a hundred times slower.
-const NEGLIGIBLE: f64 = 1e-140;
+/// Added to each square, so that the next is never subnormal, which is a hundred times slower.
+const NEGLIGIBLE: f64 = 1e-150;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
@@ -137,11 +137,9 @@ fn above<S: Simd>(mut tile: Tile<S>, least: Tile<S>) -> Tile<S> {
 
 /// Turns Gaussian weights into those of twice the bandwidth.
 #[inline(always)]
-pub fn square<S: Simd>(simd: S, weights: &mut [Tile<S>]) {
-    let zero = S::f64s::splat(simd, 0.0);
+pub fn square<S: Simd>(weights: &mut [Tile<S>]) {
     for weight in weights.as_flattened_mut() {
-        let kept = weight.simd_gt(NEGLIGIBLE).select(*weight, zero);
-        *weight = kept * kept;
+        *weight = weight.mul_add(*weight, NEGLIGIBLE);
     }
 }
 

@@ -131,8 +131,8 @@ impl<'a, S: Simd> Sweep<'a, S> {
         let (simd, kernel, length) = (self.simd, self.pairs.kernel, self.chunk.len());
         if self.squarings[candidate] > 0 {
             for _ in 0..self.squarings[candidate] {
-                square(simd, &mut self.weights[..length]);
-                square(simd, std::slice::from_mut(&mut self.fade));
+                square::<S>(&mut self.weights[..length]);
+                square::<S>(std::slice::from_mut(&mut self.fade));
             }
             return;
         }

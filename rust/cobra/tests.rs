@@ -151,18 +151,16 @@ fn single_weights_follow_the_kernel_or_count_alike() {
 }
 
 #[test]
-fn local_ridge_solves_each_penalty() {
-    // With the first penalty the system is [[3, 1], [1, 4]] x = [5, 9], so x = (1, 2).
+fn local_ridge_solves_each_row() {
+    // With a penalty of 1 the first system is [[3, 1], [1, 4]] x = [5, 9], so x = (1, 2).
     let moments = array![[2.0, 1.0, 3.0, 5.0, 9.0], [2.0, 0.0, 0.0, 6.0, 0.0]];
-    let (features, penalties) = (
-        array![[1.0, 10.0], [1.0, 7.0]],
-        array![[1.0, 1.0], [0.0, 0.0]],
-    );
+    let features = array![[1.0, 10.0], [1.0, 7.0]];
     for level in available_levels() {
         let runtime = Runtime::new(level, 1);
-        let found = local_ridge(&runtime, moments.view(), features.view(), penalties.view());
-        let error = found.unwrap() - array![[21.0, 27.2], [2.0, 3.0]];
-        assert!(error.iter().all(|error| error.abs() < 1e-12));
+        for (penalty, expected) in [(1.0, [21.0, 2.0]), (0.0, [27.2, 3.0])] {
+            let found = local_ridge(&runtime, moments.view(), features.view(), penalty).unwrap();
+            assert!((0..2).all(|row| (found[row] - expected[row]).abs() < 1e-12));
+        }
     }
 }
 

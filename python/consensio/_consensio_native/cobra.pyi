@@ -30,5 +30,5 @@ def quantiles(
     pairs: _Pairs, shares: list[float], mass: np.ndarray, levels: list[float], threads: int
 ) -> np.ndarray: ...
 def local_ridge(
-    moments: np.ndarray, features: np.ndarray, penalties: np.ndarray, threads: int
+    moments: np.ndarray, features: np.ndarray, penalty: float, threads: int
 ) -> np.ndarray: ...

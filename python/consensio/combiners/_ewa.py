@@ -82,4 +82,6 @@ def _rates(excess: np.ndarray) -> np.ndarray:
     gaps = excess[excess > 0]
     if not len(gaps):
         return np.zeros(1)
-    return np.geomspace(0.01 / gaps.max(), 50 / gaps.min(), 64)
+    # Anchored at the smallest gap, so that a wild expert moves none of the rates that matter.
+    halvings = min(np.log2(gaps.max()) - np.log2(gaps.min()) + 13, 64)
+    return 50 / gaps.min() * 0.5 ** np.arange(0, halvings, 0.25)[::-1]

@@ -47,8 +47,6 @@ def test_any_shape_and_epsilon_match_the_twin(shape, kernel, distance, epsilon):
     model.set_params(task="regression").fit(reference, y + 3)
     weights = twin.weights(0.4 * twin.distances(queries, reference, distance), kernel)
     expected = twin.weighted_mean(weights, y + 3, epsilon=epsilon)
-    if epsilon:
-        expected[~weights.any(axis=1)] = y.mean() + 3
     assert_allclose(model.predict(queries), expected, rtol=0, atol=1e-9)
 
 

@@ -95,7 +95,8 @@ def test_copies_within_a_group_do_not_reward_memorising(options):
     predictions, y = (np.repeat(part, 4, axis=0) for part in data.regression(150))
     predictions += np.random.default_rng(0).normal(0, 1e-3, predictions.shape)
     honest = Cobra(**options).fit(predictions, y, groups=np.arange(600) // 4)
-    assert honest.losses_.min() > 0.3**2 > 10 * Cobra().fit(predictions, y).losses_.min()
+    memorised = Cobra(bandwidth=1e5).fit(predictions, y)
+    assert honest.losses_.min() > 0.25**2 > 10 * memorised.losses_.min()
 
 
 @pytest.mark.parametrize("search", ["grid", "gradient"])

@@ -86,10 +86,8 @@ class Regression:
         return np.hstack([features[:, first] * features[:, second], features * residuals[:, None]])
 
     def corrected(self, rows: Any, sums: np.ndarray, penalty: float) -> np.ndarray:
-        features = self.features(rows)
-        ridge = np.full((1, features.shape[1]), penalty)
-        correction = native.local_ridge(as_native(sums), features, ridge, thread_count())
-        return self.stacked[rows] + self.stack["unit"] * correction[:, 0]
+        step = native.local_ridge(as_native(sums), self.features(rows), penalty, thread_count())
+        return self.stacked[rows] + self.stack["unit"] * step
 
     def row_losses(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
         return ((predicted - y) / self.stack["unit"]) ** 2

@@ -14,8 +14,14 @@ from consensio.combiners._kernel._objective import Objective
 
 # Losses this close are a tie, which the wider kernel wins.
 _TIE = 1e-10
-# A loss that falls by less than this in the last step of a scan has levelled off.
-_LEVEL = 1e-4
+# Losses that differ by less than this share are not worth another step.
+_LEVEL = 2e-4
+# Over a larger share of the loss than this, a quadratic can be right at one point by luck.
+_GENTLE = 0.1
+_MOST_REFINEMENTS = 4
+
+#: The loss at each combination of bandwidths that has been tried.
+Known = dict[tuple[float, ...], float]
 
 
 @dataclass(frozen=True)
@@ -46,19 +52,29 @@ def search(objective: Objective, given: dict[str, np.ndarray | None], method: st
         _ladder(objective, term, step) if values is None else values
         for term, values in enumerate(given.values())
     ]
-    tried = np.array(list(itertools.product(*grids)))
-    losses = objective.losses(tried)
-    surface = losses.reshape([len(grid) for grid in grids])
+    known: Known = {}
+    scanned = np.array(list(itertools.product(*grids)))
+    surface = _losses(objective, known, scanned).reshape([len(grid) for grid in grids])
+    free = np.array([values is None for values in given.values()])
     if method == "gradient":
-        path, path_losses = _descend(objective, tried[_best(losses)], tried[0], tried[-1])
-        tried, losses = np.vstack([tried, *path]), np.append(losses, path_losses)
-    else:
-        free = np.array([values is None for values in given.values()])
-        if free.any():
-            tried, losses = _refine(objective, tried, losses, free, step)
-    found = Search(tried[_best(losses)], grids, surface, tried, losses)
+        _descend(objective, known, scanned[0], scanned[-1])
+    elif free.any():
+        _refine(objective, known, free, step)
+    tried, losses = np.array(list(known)), np.array(list(known.values()))
+    found = Search(_best_of(known), grids, surface, tried, losses)
     _warn_at_edge(found, given)
     return found
+
+
+def _losses(objective: Objective, known: Known, candidates: np.ndarray) -> np.ndarray:
+    keys = [tuple(candidate) for candidate in candidates.tolist()]
+    if new := [key for key in keys if key not in known]:
+        known.update(zip(new, objective.losses(np.array(new)).tolist(), strict=True))
+    return np.array([known[key] for key in keys])
+
+
+def _best_of(known: Known) -> np.ndarray:
+    return np.array(list(known)[_best(np.array(list(known.values())))])
 
 
 def _best(losses: np.ndarray) -> int:
@@ -75,53 +91,42 @@ def _ladder(objective: Objective, term: int, step: float) -> np.ndarray:
     return step ** np.arange(np.ceil(doublings / np.log2(step)) + 1) / 16 / typical
 
 
-def _refine(
-    objective: Objective, tried: np.ndarray, losses: np.ndarray, free: np.ndarray, step: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Halve the step around the best point, and then try the bottom of a parabola."""
-    low, high = tried[0], tried[-1]
-    moves = itertools.product(*[(-1, 0, 1) if each else (0,) for each in free])
-    around = np.array([move for move in moves if any(move)])
-    while step >= 2:
-        width, step = step, step**0.5
-        # Written so that the step up is exactly a power of two times the step down.
-        factors = np.where(around, step / width, 1.0) * width ** (around > 0)
-        near = (tried[_best(losses)] * factors).clip(low, high)
-        tried, losses = np.vstack([tried, near]), np.append(losses, objective.losses(near))
-    bottom = tried[[_best(losses)]]
-    for term in np.flatnonzero(free):
-        bottom[0, term] *= _parabola_move(tried, losses, term)
-    return np.vstack([tried, bottom]), np.append(losses, objective.losses(bottom))
+def _refine(objective: Objective, known: Known, free: np.ndarray, step: float) -> None:
+    """Try the bottom of a quadratic around the best point, in finer steps until it proves right."""
+    moves, finer = _moves(free, 3), _moves(free, 33)
+    for _ in range(_MOST_REFINEMENTS):
+        best = _best_of(known)
+        near = _losses(objective, known, best * step**moves)
+        unit = np.abs(near).max() or 1.0
+        promised = _monomials(finer) @ np.linalg.lstsq(_monomials(moves), near / unit)[0]
+        bottom = _best(promised)
+        (found,) = _losses(objective, known, best * step ** finer[[bottom]]) / unit
+        if abs(found - promised[bottom]) <= _LEVEL and np.ptp(near) <= _GENTLE * unit:
+            return
+        step **= 0.5
 
 
-def _parabola_move(tried: np.ndarray, losses: np.ndarray, term: int) -> float:
-    """The factor from the best point to the vertex, given its two neighbours along one term."""
-    best = tried[_best(losses)]
-    in_line = np.delete(tried == best, term, axis=1).all(axis=1)
-    logs, first = np.unique(np.log(tried[in_line, term] / best[term]).round(9), return_index=True)
-    at = int(np.searchsorted(logs, 0.0))
-    if at in (0, len(logs) - 1):
-        return 1.0
-    offsets = logs[[at - 1, at + 1]]
-    slopes = (losses[in_line][first[[at - 1, at + 1]]] - losses.min()) / offsets
-    if slopes[0] == slopes[1]:
-        return 1.0
-    return float(np.exp((slopes[1] * offsets[0] - slopes[0] * offsets[1]) / np.ptp(slopes) / 2))
+def _moves(free: np.ndarray, count: int) -> np.ndarray:
+    """A grid from -1 to 1 along the free terms."""
+    sides = [np.linspace(-1, 1, count) if each else [0.0] for each in free]
+    return np.array(list(itertools.product(*sides)))
 
 
-def _descend(
-    objective: Objective, start: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> tuple[list[np.ndarray], list[float]]:
-    free = (low < high) & (start > 0)
-    path: list[np.ndarray] = []
-    losses: list[float] = []
+def _monomials(moves: np.ndarray) -> np.ndarray:
+    """Up to the square of each term, so that three values along each fix the coefficients."""
+    powers = np.array(list(itertools.product(range(3), repeat=moves.shape[1])))
+    return (moves[:, None] ** powers).prod(axis=2)
+
+
+def _descend(objective: Objective, known: Known, low: np.ndarray, high: np.ndarray) -> None:
+    start = _best_of(known)
+    free, unit = (low < high) & (start > 0), abs(min(known.values())) or 1.0
 
     def relative_loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        path.append(start.copy())
-        path[-1][free] = (start[free] * np.exp(logs)).clip(low[free], high[free])
-        loss, slopes = objective.loss_and_slopes(path[-1])
-        losses.append(loss)
-        unit = abs(losses[0]) or 1.0
+        point = start.copy()
+        point[free] = (start[free] * np.exp(logs)).clip(low[free], high[free])
+        loss, slopes = objective.loss_and_slopes(point)
+        known.setdefault(tuple(point.tolist()), loss)
         return loss / unit, slopes[free] / unit
 
     if free.any():
@@ -134,7 +139,6 @@ def _descend(
             bounds=np.log(np.maximum(ratios, 1e-9)),
             options={"maxfun": 30, "ftol": 1e-8},
         )
-    return path, losses
 
 
 def _warn_at_edge(found: Search, given: dict[str, np.ndarray | None]) -> None:

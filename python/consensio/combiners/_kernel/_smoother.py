@@ -139,6 +139,11 @@ class Smoother(KernelCombiner):
     def _tune(self, tuning: Tuning) -> HeldOut | None:
         sample, given = tuning.sample, self._given_bandwidths()
         fixed = all(values is not None and len(values) == 1 for values in given.values())
+        if not fixed and sample.groups is not None and not np.ptp(sample.groups):
+            raise ValueError(
+                "Every row is in one group, so none can be held out to tune on. Drop `groups`, or "
+                "fix the bandwidth."
+            )
         trials = tuning.trials(self._terms, self._kernel, brief=fixed)
         rows = held_out_rows(trials)
         y, weights = sample.y[rows], sample.weights[rows]

@@ -87,10 +87,9 @@ class Tuning:
     def _splits(self, budget: int) -> tuple[np.ndarray, list[Split]]:
         """Each row's group, within which no pair counts, and the splits."""
         rows = groups = np.arange(len(self.sample.y))
-        if self.sample.groups is not None:
+        # If there is only one group, rows are all that can be held out.
+        if self.sample.groups is not None and np.ptp(self.sample.groups):
             groups = np.unique(self.sample.groups, return_inverse=True)[1]
-            if len(rows) > 1 and not groups.any():
-                raise ValueError("Every row is in one group, so none can be held out. Drop groups.")
         if isinstance(self.folds, Iterable):
             return groups, list(self.folds)
         if self.training.cells is None:
