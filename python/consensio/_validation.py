@@ -201,9 +201,14 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return _number_distinct("groups", _read_column("groups", groups, n_rows))[1]
 
 
+def distinct_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `read_labels`, for some of the rows, which cannot show whether they are classes."""
+    return _number_distinct("y", _read_column("y", y, n_rows))
+
+
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's position among them."""
-    classes, codes = _number_distinct("y", _read_column("y", y, n_rows))
+    classes, codes = distinct_labels(y, n_rows)
     if classes.dtype == object and all(isinstance(c, numbers.Real | np.bool_) for c in classes):
         classes = np.array(classes.tolist())
     if classes.dtype.kind == "f":

@@ -39,8 +39,11 @@ def transform(model: Any, X: Any) -> Any:
     return lazily(model.transform, X)
 
 
-def lazily(method: Callable[..., Any], X: Any, **beside: Any) -> Any:
-    """A lazy array for Dask input, and the bound `method`'s own result for any other."""
+def lazily(method: Callable[..., Any], X: Any, empty: Any = None, /, **beside: Any) -> Any:
+    """A lazy array for Dask input, and the bound `method`'s own result for any other.
+
+    `empty` is its result for no rows, needed only if it is not one of the three above.
+    """
     beside = {name: values for name, values in beside.items() if values is not None}
     if not dask.is_dask_collection(X):
         return method(X, **beside)
@@ -52,7 +55,7 @@ def lazily(method: Callable[..., Any], X: Any, **beside: Any) -> Any:
     if beside:
         lengths = _blocks.block_lengths(X)
         beside = {k: _blocks.blocks_of(_blocks.cut_alike(k, v, lengths)) for k, v in beside.items()}
-    empty = _empty_result(model, name, X)
+    empty = _empty_result(model, name, X) if empty is None else empty
     # The copy keeps a later fit from changing the result, and goes to each worker once.
     shared = dask.delayed(copy.copy(model), traverse=False)
     parts, first_row = [], 0

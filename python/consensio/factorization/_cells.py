@@ -138,6 +138,14 @@ class SparseCells:
         cells = *self._indices, as_native(self._matrix.data), self._confidence
         return als.fold_in_sparse(cells, as_native(loadings), ridge, self._side, thread_count())
 
+    def equations(self, loadings: np.ndarray, ridge: float) -> Equations:
+        """For a part of the rows. With all of them at hand, fold in the transpose instead."""
+        factors, loss = self.fold_in(loadings, ridge)
+        confidence = self._like(self._confidence).T
+        grams = np.stack([confidence @ (factors * one[:, None]) for one in factors.T], axis=1)
+        targets = self._like(self._confidence * self._matrix.data).T @ factors
+        return Equations(loss, grams, targets, factors.T @ factors)
+
     def _like(self, data: np.ndarray) -> sparse.csr_array:
         matrix = self._matrix
         return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -10,7 +10,7 @@ from consensio._validation import as_native
 from consensio.factorization._cells import Cells, SparseCells
 
 
-def read_cells(X: Any, confidence: Any, first_row: int = 0) -> Cells | SparseCells:
+def read_cells(X: Any, confidence: Any) -> Cells | SparseCells:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     X = check_array(X, "csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
@@ -25,7 +25,7 @@ def read_cells(X: Any, confidence: Any, first_row: int = 0) -> Cells | SparseCel
     if sparse.issparse(confidence):
         confidence = confidence.toarray()
     check_confidence(confidence, X)
-    return Cells(as_native(X)[:, None], as_native(confidence), first_row)
+    return Cells(as_native(X)[:, None], as_native(confidence))
 
 
 def _read_confidence(confidence: Any, shape: tuple[int, int]) -> Any:

@@ -22,9 +22,13 @@ from consensio.factorization._start import balanced, check_finite, choose_rank, 
 Sweeps = Iterator[tuple[np.ndarray, float]]
 
 
-def _dense_sweeps(total: Total, loadings: np.ndarray, ridge: float) -> Sweeps:
+def _equations(cells: Cells | SparseCells, loadings: np.ndarray, ridge: float) -> tuple:
+    return cells.equations(loadings, ridge)
+
+
+def _summed_sweeps(total: Total, loadings: np.ndarray, ridge: float) -> Sweeps:
     while True:
-        loss, grams, targets, factor_gram = total(Cells.equations, loadings, ridge)
+        loss, grams, targets, factor_gram = total(_equations, loadings, ridge)
         yield loadings, loss
         loadings = balanced(best_loadings(grams, targets, ridge), factor_gram)
 
@@ -117,7 +121,7 @@ class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         max_iter, tol = check_count("max_iter", self.max_iter), check_number("tol", self.tol)
         start = singular_loadings(total, self.n_components_, draw_seed(self.random_state))
         if sparse_rows is None:
-            sweeps = _dense_sweeps(total, start, ridge)
+            sweeps = _summed_sweeps(total, start, ridge)
         else:
             sweeps = _sparse_sweeps(sparse_rows, start, ridge)
         losses: list[float] = []

@@ -1,6 +1,8 @@
 """What the factorising combiners add to the protocol: unlabelled rows and reconstruction."""
 
+import contextlib
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -77,10 +79,8 @@ class FactorCombiner(Combiner):
         self._check_classes()
         if unlabeled is None or not count_rows(unlabeled):
             return self._fit_rows(sample, Unlabeled(sample.predictions[:0], None))
-        try:
+        with naming_unlabeled():
             more = Unlabeled(self._read_query(unlabeled, inputs), inputs)
-        except ValueError as error:
-            raise ValueError(f"In `unlabeled`: {error}") from None
         return self._fit_rows(sample, more)
 
     def _check_classes(self) -> None:
@@ -97,6 +97,14 @@ class FactorCombiner(Combiner):
         """
         rebuilt = self._reconstruct(self._read_query(predictions, inputs), inputs)
         return rebuilt[:, :, 1] if np.ndim(predictions) == 2 else rebuilt
+
+
+@contextlib.contextmanager
+def naming_unlabeled() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In `unlabeled`: {error}") from None
 
 
 def as_layers(predictions: np.ndarray) -> np.ndarray:

@@ -1,0 +1,209 @@
+"""Weighted ALS and FactorPool on partitions. Only the columns' sums travel."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import dask
+import dask.array as da
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from consensio import combiners, factorization
+from consensio._estimator import atomic_fit
+from consensio._threads import serial_blas
+from consensio._validation import check_columns, distinct_labels
+from consensio.combiners._factor._base import naming_unlabeled
+from consensio.combiners._factor._factor_pool import LabeledCells, score_cells
+from consensio.dask._blocks import block_lengths, by_rows
+from consensio.dask._lazy import lazily
+from consensio.dask._partitions import Block, Partitions
+from consensio.experts._training import take_rows
+from consensio.factorization._blocks import Total, add_up
+from consensio.factorization._cells import Cells, SparseCells
+from consensio.factorization._input import read_cells
+
+# Labels beyond the predictions' classes are an error, and this many are enough to word it.
+_SPARE_LABELS = 20
+
+
+class WeightedALS(factorization.WeightedALS):
+    """`consensio.WeightedALS` for a Dask array or frame.
+
+    The parameters are the same. Each sweep solves the rows' factors where the rows live, and
+    merges the columns' normal equations. The transforms are lazy for Dask input.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from consensio.dask import WeightedALS
+    >>> X = da.from_array([[1, 2, 3], [2, 4, float("nan")], [3, 6, 9]], chunks=(2, 3))
+    >>> model = WeightedALS(n_components=1, regularization=1e-4).fit(X)
+    >>> model.inverse_transform(model.transform(X)).compute()[1].round(1)
+    array([2., 4., 6.])
+    """
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any = None, *, confidence: Any = None) -> Self:
+        """Learn the components. A confidence for each cell may be a Dask array too."""
+        shared, per_cell = _sort_confidence(confidence)
+        partitions = Partitions(X, confidence=per_cell)
+        first, read = partitions.take([0]), partial(_read_table, shared)
+        read(first)
+        check_columns(self, first.X, reset=True)
+        return self._descend(_total((partitions, read)))
+
+    def transform(self, X: Any, *, confidence: Any = None) -> Any:
+        """The best factors for each row."""
+        shared, per_cell = _sort_confidence(confidence)
+        if shared is not None and dask.is_dask_collection(X):
+            lengths = block_lengths(by_rows(X))
+            per_cell = da.broadcast_to(shared, (sum(lengths), shared.size), chunks=(lengths, -1))
+        return lazily(super().transform, X, confidence=shared if per_cell is None else per_cell)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The complete rows that the factors `X` stand for."""
+        check_is_fitted(self, "components_")
+        return lazily(super().inverse_transform, X, self.components_[:0])
+
+
+class FactorPool(combiners.FactorPool):
+    """`consensio.combiners.FactorPool` for Dask arrays or frames.
+
+    The parameters are the same. Each EM sweep and each Newton step is one pass over the
+    partitions. Whatever has a result for each row is lazy for Dask input.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from consensio.dask import FactorPool
+    >>> nan = float("nan")
+    >>> rows = [[0.1, 0.3, 0.2], [0.9, nan, 0.7], [0.2, 0.4, nan], [0.8, 0.6, 0.9]]
+    >>> unlabeled = da.from_array(rows * 10, chunks=(20, 3))
+    >>> pool = FactorPool(max_iter=3).fit(rows, ["no", "yes"] * 2, unlabeled=unlabeled)
+    >>> pool.predict(unlabeled)[:2].compute().tolist()
+    ['no', 'yes']
+    """
+
+    @atomic_fit
+    @serial_blas
+    def fit(
+        self,
+        predictions: Any,
+        y: Any,
+        *,
+        inputs: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        classes: Any = None,
+        unlabeled: Any = None,
+        unlabeled_inputs: Any = None,
+    ) -> Self:
+        """As on one machine, where `inputs` and `groups` have no use either."""
+        labeled = Partitions(predictions, sample_weight, y=y)
+        self._read_classes(labeled, classes)
+        reader = copy.copy(self)
+        sources = [(labeled, partial(_read_scores, reader))]
+        if unlabeled is not None and sum(block_lengths(by_rows(unlabeled))):
+            sources.append((Partitions(unlabeled), partial(_read_unlabeled, reader)))
+        self._fit_totals(_total(*sources), _total((labeled, partial(_read_labeled, reader))))
+        return self
+
+    def _read_classes(self, labeled: Partitions, classes: Any) -> None:
+        """Show the usual checks one row under each label, often enough for none to look rare."""
+        first = labeled.take([0]).X
+        most = max(np.shape(first)[2:], default=2) + _SPARE_LABELS
+        y = np.repeat(labeled.reduce(_labels_of, most, merge=partial(_merge_labels, most)), 5)
+        self._read_sample(take_rows(first, np.zeros(len(y), int)), y, None, None, None, classes)
+        self._check_classes()
+
+    def predict(self, predictions: Any, *, inputs: Any = None) -> Any:
+        """The likeliest class for each row."""
+        return lazily(super().predict, predictions)
+
+    def predict_proba(self, predictions: Any, *, inputs: Any = None) -> Any:
+        """The combined probabilities, of shape (rows, classes)."""
+        return lazily(super().predict_proba, predictions)
+
+    def reconstruct(self, predictions: Any, *, inputs: Any = None) -> Any:
+        """Every expert's probabilities as the factors explain them, with the gaps filled."""
+        check_is_fitted(self, "components_")
+        shape = (0, self.n_features_in_, len(self.classes_))[: np.ndim(predictions)]
+        return lazily(super().reconstruct, predictions, np.empty(shape))
+
+    def trust(self, predictions: Any, *, inputs: Any = None) -> Any:
+        """The weight that each expert's answer carried, of shape (rows, experts)."""
+        check_is_fitted(self, "components_")
+        return lazily(super().trust, predictions, self.components_[:0])
+
+    def score(
+        self, predictions: Any, y: Any, *, inputs: Any = None, sample_weight: Any = None
+    ) -> float:
+        """The accuracy."""
+        check_is_fitted(self, "components_")
+        right, weight = Partitions(predictions, sample_weight, y=y).reduce(_count_right, self)
+        return float(right / weight)
+
+
+def _total(*sources: tuple[Partitions, Callable[[Block], Any]]) -> Total:
+    """Over the blocks of each source, as its function reads them."""
+    return lambda statistics, *arguments: add_up(
+        partitions.reduce(_on_block, read, statistics, *arguments, merge=_add)
+        for partitions, read in sources
+    )
+
+
+def _on_block(block: Block, read: Any, statistics: Any, *arguments: Any) -> tuple:
+    return statistics(read(block), *arguments)
+
+
+def _add(*parts: tuple) -> tuple:
+    return add_up(parts)
+
+
+def _sort_confidence(confidence: Any) -> tuple[np.ndarray | None, Any]:
+    """As what all rows share, or else as what has an entry for each row."""
+    if confidence is None:
+        return None, None
+    shape = np.shape(confidence)
+    shared = len(shape) < 2 or (isinstance(shape[0], int) and shape[0] == 1)
+    return (np.ravel(np.asarray(confidence)), None) if shared else (None, confidence)
+
+
+def _read_table(shared: np.ndarray | None, block: Block) -> Cells | SparseCells:
+    return read_cells(block.X, block.beside.get("confidence", shared))
+
+
+def _read_scores(pool: FactorPool, block: Block) -> Cells:
+    return score_cells(pool._read_query(block.X))
+
+
+def _read_unlabeled(pool: FactorPool, block: Block) -> Cells:
+    with naming_unlabeled():
+        return _read_scores(pool, block)
+
+
+def _read_labeled(pool: FactorPool, block: Block) -> LabeledCells:
+    labels, codes = _labels_and_codes(block)
+    weights = np.ones(len(codes)) if block.weights is None else block.weights
+    y = np.searchsorted(pool.classes_, labels)[codes]
+    return LabeledCells.of(_read_scores(pool, block), y, weights)
+
+
+def _labels_and_codes(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    return distinct_labels(block.beside.get("y"), block.X.shape[0])
+
+
+def _labels_of(block: Block, most: int) -> np.ndarray:
+    return _labels_and_codes(block)[0][:most]
+
+
+def _merge_labels(most: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return distinct_labels(np.concatenate([a, b]), len(a) + len(b))[0][:most]
+
+
+def _count_right(block: Block, pool: FactorPool) -> np.ndarray:
+    labels, codes = _labels_and_codes(block)
+    weights = np.ones(len(codes)) if block.weights is None else block.weights
+    return np.array([weights @ (pool.predict(block.X) == labels[codes]), weights.sum()])
