@@ -80,9 +80,9 @@ def _read_objects(values: np.ndarray) -> np.ndarray:
         ((datetime.time,), lambda time: 3600 * time.hour + 60 * time.minute + time.second),
     ):
         if all_are(*classes):
-            return np.array(
-                [np.nan if gap else convert(v) for v, gap in zip(values, missing, strict=True)]
-            )
+            seconds = np.full(len(values), np.nan)
+            seconds[~missing] = [convert(value) for value in values[~missing]]
+            return seconds
     if all_are(datetime.date, np.datetime64):
         return np.where(missing, None, values).astype("datetime64[s]")
     if odd := [kind.__name__ for kind in kinds if issubclass(kind, list | dict | set | np.ndarray)]:

@@ -1,0 +1,25 @@
+"""Bregman divergences and Lloyd's iteration, slowly and obviously."""
+
+import numpy as np
+from scipy.special import rel_entr
+
+TERMS = {
+    "euclidean": lambda x, c: (x - c) ** 2,
+    "gkl": lambda x, c: rel_entr(x, c) - x + c,
+    "itakura_saito": lambda x, c: x / c - np.log(x / c) - 1,
+    "logistic": lambda x, c: rel_entr(x, c) + rel_entr(1 - x, 1 - c),
+}
+
+
+def divergences(X, centers, name):
+    return TERMS[name](X[:, None], centers[None]).sum(axis=2)
+
+
+def lloyd(X, centers, name, weights, n_iter):
+    """The centres, labels and inertia. No cluster may become empty."""
+    for _ in range(n_iter):
+        labels = divergences(X, centers, name).argmin(axis=1)
+        members = [labels == k for k in range(len(centers))]
+        centers = np.array([np.average(X[rows], 0, weights[rows]) for rows in members])
+    table = divergences(X, centers, name)
+    return centers, table.argmin(axis=1), weights @ table.min(axis=1)

@@ -1,0 +1,33 @@
+"""scikit-learn's own estimator checks. The other estimators' are beside their tests."""
+
+import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from consensio import BregmanKMeans, ConsensusClassifier, ConsensusRegressor, DomainScaler
+
+ESTIMATORS = [
+    BregmanKMeans(3),
+    BregmanKMeans(3, divergence="gkl"),
+    DomainScaler(),
+    ConsensusRegressor(cv=2),
+    ConsensusClassifier(cv=2),
+    ConsensusRegressor([("a", Ridge()), ("b", DecisionTreeRegressor())], combiner="cobra", cv=2),
+    ConsensusClassifier(
+        [("a", LogisticRegression()), ("b", DecisionTreeClassifier())], combiner="log_pool", cv=2
+    ),
+]
+
+
+def expected_failures(estimator):
+    if isinstance(estimator, DomainScaler):
+        return {}
+    checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+    return dict.fromkeys(checks, "starts and experts are random; fixed ones are tested separately")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_estimator_checks(estimator, check):
+    check(estimator)
