@@ -3,8 +3,17 @@
 from consensio._extras import needs_extra
 
 with needs_extra("dask"):
+    from consensio.dask._cobra import Cobra
     from consensio.dask._factorization import FactorPool, WeightedALS
     from consensio.dask._kmeans import BregmanKMeans
     from consensio.dask._lazy import predict, predict_proba, transform
 
-__all__ = ["BregmanKMeans", "FactorPool", "WeightedALS", "predict", "predict_proba", "transform"]
+__all__ = [
+    "BregmanKMeans",
+    "Cobra",
+    "FactorPool",
+    "WeightedALS",
+    "predict",
+    "predict_proba",
+    "transform",
+]

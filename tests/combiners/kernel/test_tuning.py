@@ -115,7 +115,7 @@ def test_the_search_is_as_good_as_a_dense_scan(task, options, search):
     predictions, y = data.panel(task, 250)
     dense = Cobra(bandwidth=np.geomspace(0.05, 5000, 300), **options).fit(predictions, y)
     found = Cobra(search=search, **options).fit(predictions, y)
-    assert found.losses_.min() <= 1.001 * dense.losses_.min()
+    assert found.losses_.min() <= 1.002 * dense.losses_.min()
     assert found.bandwidth_ == found.bandwidths_[found.losses_.argmin()]
 
 

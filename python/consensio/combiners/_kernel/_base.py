@@ -22,7 +22,7 @@ from consensio.combiners._kernel._reference import BATCH, TrainingRows, choose_m
 from consensio.combiners._kernel._trials import Folds, Tuning
 
 _PILOT_ROWS_PER_CELL = 32
-_FEWEST_PILOT_ROWS = 16_384
+FEWEST_PILOT_ROWS = 16_384
 _ROW_FIELDS = "predictions", "y", "weights", "groups", "inputs"
 
 #: Training rows, and what was predicted for them while they were held out.
@@ -85,7 +85,7 @@ class KernelCombiner(Combiner):
         if self.max_reference is None:
             return n_rows
         n_cells = check_count("max_reference", self.max_reference)
-        return min(n_rows, max(_FEWEST_PILOT_ROWS, _PILOT_ROWS_PER_CELL * n_cells))
+        return min(n_rows, max(FEWEST_PILOT_ROWS, _PILOT_ROWS_PER_CELL * n_cells))
 
     def _fit_pilot(
         self,
