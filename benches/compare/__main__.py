@@ -7,7 +7,7 @@ import joblib
 
 from benches.compare import harness
 
-FAMILIES = ["kmeans", "cobra", "als", "kfc"]
+FAMILIES = ["kmeans", "cobra", "als", "solvers", "kfc"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("families", nargs="*", default=FAMILIES)

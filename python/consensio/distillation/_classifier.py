@@ -58,7 +58,7 @@ class DistilledClassifier(ClassifierMixin, Estimator):
     --------
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.ensemble import ExtraTreesClassifier
-    >>> from consensio.distillation import DistilledClassifier
+    >>> from consensio import DistilledClassifier
     >>> X, y = load_iris(return_X_y=True)
     >>> model = DistilledClassifier(ExtraTreesClassifier(30), random_state=0)
     >>> model.fit(X[::4], y[::4], X_unlabeled=X[2::4]).score(X[1::2], y[1::2]) > 0.9

@@ -10,6 +10,7 @@ from consensio.factorization._blocks import Total
 from consensio.factorization._cells import Cells, SparseCells
 
 _DEFAULT_RANK = 20
+_HIGHEST_RANK = 512
 # A wider table's scatter matrix costs more than a few products with it.
 _WIDEST_EXACT = 256
 _SPARE_DIRECTIONS = 10
@@ -18,7 +19,12 @@ _POWER_STEPS = 3
 
 def choose_rank(n_components: Any, n_columns: int) -> int:
     wanted = _DEFAULT_RANK if n_components is None else check_count("n_components", n_components)
-    return min(wanted, n_columns)
+    if (rank := min(wanted, n_columns)) > _HIGHEST_RANK:
+        raise ValueError(
+            f"n_components={wanted} is too many: each row's solve costs its cube. Use at most "
+            f"{_HIGHEST_RANK}."
+        )
+    return rank
 
 
 def _column_sums(cells: Cells | SparseCells) -> tuple:

@@ -68,7 +68,9 @@ class Trainer:
         labeled = np.setdiff1d(np.flatnonzero(weights), held_out)
         n_steps = int(np.clip(math.ceil(len(seen) / plan.batch_size), *_EPOCH_STEPS))
         optimizer = torch.optim.Adam(self.network.values(), plan.learning_rate)
-        best, least, stale, losses = self._arrays(), self._validation_loss(held_out), 0, []
+        # Hiding the same cells at every epoch keeps the held-out losses comparable.
+        shown = self._draw_shown(len(held_out), random)
+        least, stale, losses = math.inf, 0, []
         for _ in progress(range(plan.max_iter), verbose=plan.verbose, label="Neural CF-Ensemble"):
             total = 0.0
             for _ in range(n_steps):
@@ -78,7 +80,7 @@ class Trainer:
                 (loss / loss.detach().clamp(min=1e-300)).backward()
                 optimizer.step()
                 total += loss.item() / n_steps
-            losses.append((total, self._validation_loss(held_out)))
+            losses.append((total, self._validation_loss(held_out, shown)))
             if not np.isfinite(losses[-1]).all():
                 raise ValueError("The network's loss overflowed. Lower learning_rate.")
             stale += 1
@@ -91,6 +93,11 @@ class Trainer:
     def _arrays(self) -> Network:
         return {name: value.detach().cpu().numpy().copy() for name, value in self.network.items()}
 
+    def _draw_shown(self, n_rows: int, random: np.random.RandomState) -> np.ndarray:
+        """Each row has its own rate, so that the encoder meets whole rows and sparse ones."""
+        rates = self.plan.dropout * random.uniform(size=(n_rows, 1, 1)) ** 2
+        return random.uniform(size=(n_rows, 1, self.rows.scores.shape[2])) >= rates
+
     def _batch_loss(
         self, seen: np.ndarray, labeled: np.ndarray, random: np.random.RandomState
     ) -> "torch.Tensor":
@@ -101,10 +108,7 @@ class Trainer:
             for rows in (seen, labeled)
         )
         batch = np.concatenate([some, known])
-        # Each row has its own rate, so that the encoder meets whole rows as well as sparse ones.
-        rates = plan.dropout * random.uniform(size=(len(batch), 1, 1)) ** 2
-        shown = random.uniform(size=(len(batch), 1, self.rows.scores.shape[2])) >= rates
-        factors, rebuilt = self._forward(batch, shown)
+        factors, rebuilt = self._forward(batch, self._draw_shown(len(batch), random))
         reconstruction = self._errors(some, factors[: len(some)], rebuilt[: len(some)])
         reconstruction = reconstruction * (len(seen) / len(some)) + plan.ridge * sum(
             value.square().sum() for name, value in network.items() if "coder" in name
@@ -114,16 +118,16 @@ class Trainer:
         return plan.rho * reconstruction + (1 - plan.rho) * supervision
 
     @torch.no_grad()
-    def _validation_loss(self, held_out: np.ndarray) -> float:
+    def _validation_loss(self, held_out: np.ndarray, shown: np.ndarray) -> float:
         rho, total = self.plan.rho, 0.0
         for part in chunks(len(held_out), self.rows.scores[0].size):
             rows = held_out[part]
-            factors, rebuilt = self._forward(rows, True)
+            factors, rebuilt = self._forward(rows, shown[part])
             total += rho * self._errors(rows, factors, rebuilt).item()
             total += (1 - rho) * self._label_loss(rows, rebuilt).item()
         return total
 
-    def _forward(self, rows: np.ndarray, shown: np.ndarray | bool) -> tuple:
+    def _forward(self, rows: np.ndarray, shown: np.ndarray) -> tuple:
         scores, mask = self.tensor(self.rows.scores[rows]), self.rows.mask[rows] & shown
         factors = encode(self.network, scores, self.tensor(mask), torch.nn.functional.linear)
         return factors, decode(self.network, factors, torch.nn.functional.linear)

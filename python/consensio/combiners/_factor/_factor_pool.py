@@ -15,6 +15,7 @@ from consensio.factorization._cells import Cells, rebuild
 from consensio.factorization._factor_analysis import FactorModel, analyse_factors
 from consensio.factorization._logistic import Expansion, Labels, Penalty, newton, probabilities_of
 from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
+from consensio.factorization._start import choose_rank
 
 # Keeps the logarithm of an expert's exact 0 within reach of the others'.
 SMOOTHING = 0.01
@@ -146,7 +147,7 @@ class FactorPool(FactorCombiner):
 
     def _fit_totals(self, every_row: Total, labeled: Total) -> None:
         n_experts = self.n_features_in_
-        rank = max(min(check_count("n_components", self.n_components), n_experts - 1), 1)
+        rank = choose_rank(check_count("n_components", self.n_components), max(n_experts - 1, 1))
         n_sweeps = check_count("max_iter", self.max_iter)
         model, self.loss_curve_ = analyse_factors(every_row, rank, n_sweeps)
         self.components_ = np.ascontiguousarray(model.loadings.T)
