@@ -29,8 +29,8 @@ _SHARED_DOC = """
     Parameters
     ----------
     learning_rate : float, optional
-        The share of each local model that is added. By default it grows with the rows, from 0.08
-        up to 3,000 of them to 0.3.
+        The share of each local model that is added at first. Later steps grow, to twice this by
+        round 700 and at most to 0.5. By default it is 0.08 up to 3,000 rows, and more beyond.
     max_iter : int, default=2000
         The most rounds.
     n_iter_no_change : int, default=70

@@ -2,7 +2,8 @@
 
 use ndarray::Array2;
 
-use super::round::{Cut, N_CLUSTERED, N_TERMS, Round, distinct};
+use super::chances::Chances;
+use super::round::{Cut, N_CLUSTERED, Round};
 use super::sample::Sample;
 use crate::error::{Result, require};
 use crate::kmeans::{self, Algorithm, Assignment, Dense, Divergence, Named, Scores, Stop};
@@ -14,25 +15,20 @@ const ROWS_PER_CENTER: usize = 8;
 const ROWS_PER_CLUSTER: usize = 12;
 /// Clusters are counted in 16 bits.
 const MOST_CLUSTERS: usize = 1 << 15;
-/// How much of its past a running mean of gains keeps at each update.
-const MEMORY: f64 = 0.9;
 
 pub struct Draws<'a> {
-    /// Each column's positive chance of being drawn, before any round.
-    prior: &'a [f64],
+    pub(super) chances: Chances,
     /// For each column, the offset and the factor that take its rank feature into (0, 1).
     domain: &'a [[f64; 2]],
     divergences: &'a [Named],
     max_clusters: usize,
     seed: u64,
-    /// For each column, the fading sum of the relative gains of its rounds, and their count.
-    records: Vec<[f64; 2]>,
-    usual_gain: Option<f64>,
 }
 
 impl<'a> Draws<'a> {
+    /// `prior` has each column's positive chance of being drawn, before any round.
     pub fn new(
-        prior: &'a [f64],
+        prior: &[f64],
         domain: &'a [[f64; 2]],
         divergences: &'a [Named],
         max_clusters: usize,
@@ -48,23 +44,21 @@ impl<'a> Draws<'a> {
             "max_clusters is out of range",
         )?;
         Ok(Self {
-            prior,
+            chances: Chances::new(prior),
             domain,
             divergences,
             max_clusters,
             seed,
-            records: vec![[1.0; 2]; prior.len()],
-            usual_gain: None,
         })
     }
 
     pub(super) fn n_columns(&self) -> usize {
-        self.prior.len()
+        self.domain.len()
     }
 
     pub(super) fn round(&self, runtime: &Runtime, sample: &Sample, index: usize) -> Result<Round> {
         let mut random = Random::new(self.seed, index as u64);
-        let columns = self.columns(&mut random);
+        let columns = self.chances.draw(&mut random);
         let clustered = &columns[..1 + random.below(columns.len().min(N_CLUSTERED))];
         // Inputs are all ranks or all values, until a narrow table runs out of them.
         let first_kind = random.below(2);
@@ -85,35 +79,6 @@ impl<'a> Draws<'a> {
             inputs: std::array::from_fn(input),
             cuts: self.cuts(&scores, clustered),
         })
-    }
-
-    /// Columns whose clusters gained more than is usual, for each cluster, are drawn more often.
-    pub(super) fn learn(&mut self, round: &Round, gain: f64) {
-        let gain = gain / round.cuts.len() as f64 + f64::MIN_POSITIVE;
-        let usual = self
-            .usual_gain
-            .map_or(gain, |usual| MEMORY * usual + (1.0 - MEMORY) * gain);
-        self.usual_gain = Some(usual);
-        for &column in distinct(&round.clustered) {
-            let [sum, count] = &mut self.records[column as usize];
-            (*sum, *count) = (MEMORY * *sum + gain / usual, MEMORY * *count + 1.0);
-        }
-    }
-
-    /// As many different columns as a local model has inputs, or all of them.
-    fn columns(&self, random: &mut Random) -> Vec<usize> {
-        // The floor gives a column that was useless early another turn.
-        let chance = |(prior, [sum, count]): (&f64, &[f64; 2])| {
-            let merit = f64::max(sum / count, 0.2);
-            prior * merit * merit.sqrt()
-        };
-        let mut chances: Vec<_> = self.prior.iter().zip(&self.records).map(chance).collect();
-        let draw = |_| {
-            let column = random.weighted(chances.iter().copied());
-            chances[column] = 0.0;
-            column
-        };
-        (0..self.n_columns().min(N_TERMS - 1)).map(draw).collect()
     }
 
     /// Some drawn rows of these columns, inside every divergence's domain.

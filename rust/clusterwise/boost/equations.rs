@@ -9,6 +9,9 @@ use fearless_simd_macros::simd;
 use super::round::N_TERMS;
 use crate::numeric::cholesky::{self, triangle};
 
+/// The rounding error of a standardised target, squared.
+const LEAST_NOISE: f64 = f64::EPSILON * f64::EPSILON;
+
 pub type Coefficients<S> = [<S as Simd>::f64s; N_TERMS];
 
 #[derive(Clone, Copy)]
@@ -25,6 +28,32 @@ pub struct Restraint {
     pub penalty: f64,
     /// The variance of a residual, over its curvature.
     pub noise: f64,
+    /// What [`Evidence::level`] has lately been.
+    pub usual_level: f64,
+}
+
+/// What a round found, averaged over the folds.
+#[derive(Default)]
+pub struct Evidence {
+    /// The fall in loss that a full step promises.
+    pub gain: f64,
+    /// For each term, the sum over clusters of its squared effects in units of the noise, and the
+    /// degrees of freedom of that sum.
+    chi_squares: [[f64; 2]; N_TERMS],
+}
+
+impl Evidence {
+    /// The mean squared effect, up to the noise. It falls as the training rows get fitted.
+    pub fn level(&self) -> f64 {
+        let total = |part: usize| self.chi_squares.iter().map(|pair| pair[part]).sum::<f64>();
+        (total(0) / total(1)).min(1.0)
+    }
+
+    /// How far a term's effects exceed what chance gives, and one standard deviation more.
+    pub fn excess(&self, term: usize) -> f64 {
+        let [sum, freedom] = self.chi_squares[term];
+        sum - freedom - (2.0 * freedom).sqrt()
+    }
 }
 
 impl<S: Simd> Equations<S> {
@@ -66,46 +95,69 @@ impl<S: Simd> Equations<S> {
         }
     }
 
-    /// A damped ridge step, and the fall in loss that it promises, summed over the folds.
+    /// Adds a damped ridge step for each of a round's `models` to `steps`, and this group of lanes'
+    /// `share` to the `evidence`.
     ///
-    /// Between the two halves of the solve, each term's effect is independent of the earlier ones'
-    /// and would have variance `noise` by chance. Effects no larger than that are shrunk the most.
+    /// Effects no larger than the noise are shrunk the most, and so is a whole term if it is no
+    /// larger than usual over all the clusters.
     #[simd]
-    pub fn step(simd: S, equations: &Self, restraint: Restraint) -> (Coefficients<S>, f64) {
-        let Self {
-            mut hessian,
-            descent: mut step,
-        } = *equations;
+    pub fn step(
+        simd: S,
+        models: &mut [Self],
+        restraint: Restraint,
+        steps: &mut Vec<Coefficients<S>>,
+        (evidence, share): (&mut Evidence, f64),
+    ) {
+        let (zero, noise) = (S::f64s::splat(simd, 0.0), restraint.noise.max(LEAST_NOISE));
+        let (mut squares, mut freedom) = ([zero; N_TERMS], [zero; N_TERMS]);
+        for model in models.iter_mut() {
+            model.separate_effects(simd, restraint.penalty);
+            for i in 0..N_TERMS {
+                let inverse_root = model.hessian[triangle(i) + i];
+                squares[i] += model.descent[i] * model.descent[i] / noise;
+                freedom[i] += (-inverse_root * inverse_root * restraint.penalty + 1.0).max(0.0);
+            }
+        }
+        let mut worth = [zero; N_TERMS];
+        for i in 0..N_TERMS {
+            evidence.chi_squares[i][0] += share * squares[i].reduce_sum();
+            evidence.chi_squares[i][1] += share * freedom[i].reduce_sum();
+            let level = squares[i] / (freedom[i] + 1.0) / restraint.usual_level;
+            worth[i] = level * level / (level * level + 1.0);
+        }
+        let mut gain = zero;
+        for model in models {
+            let mut step = model.descent;
+            for i in 0..N_TERMS {
+                let square = step[i] * step[i];
+                let trust = worth[i] * square / (square + noise);
+                gain += square * trust;
+                step[i] *= trust * restraint.learning_rate;
+            }
+            cholesky::backward::<S>(&model.hessian, &mut step);
+            steps.push(step);
+        }
+        evidence.gain += share * gain.reduce_sum();
+    }
+
+    /// The first half of the solve. It leaves the Cholesky factor, and in `descent` each term's
+    /// effect apart from the earlier ones', whose variance by chance is the noise.
+    #[inline(always)]
+    fn separate_effects(&mut self, simd: S, penalty: f64) {
+        let hessian = &mut self.hessian;
         let mass = hessian[0].max(f64::MIN_POSITIVE);
         let mut means = [S::f64s::splat(simd, 1.0); N_TERMS];
         for i in 1..N_TERMS {
             means[i] = hessian[triangle(i)] / mass;
-            hessian[triangle(i) + i] += restraint.penalty;
+            hessian[triangle(i) + i] += penalty;
         }
         // The intercept is penalised where it is read: at the cluster's mean.
         for i in 0..N_TERMS {
             for j in 0..=i {
-                hessian[triangle(i) + j] += means[i] * means[j] * restraint.penalty;
+                hessian[triangle(i) + j] += means[i] * means[j] * penalty;
             }
         }
-        cholesky::factor(simd, &mut hessian, N_TERMS);
-        let (mut effects, mut gain) = (step, S::f64s::splat(simd, 0.0));
-        for i in 0..N_TERMS {
-            for j in 0..i {
-                effects[i] = (-hessian[triangle(i) + j]).mul_add(effects[j], effects[i]);
-            }
-            effects[i] *= hessian[triangle(i) + i];
-            let square = effects[i] * effects[i];
-            let trust = square / (square + (restraint.noise + f64::MIN_POSITIVE));
-            gain += square * trust;
-            step[i] = effects[i] * trust * restraint.learning_rate;
-        }
-        for i in (0..N_TERMS).rev() {
-            step[i] *= hessian[triangle(i) + i];
-            for j in 0..i {
-                step[j] = (-hessian[triangle(i) + j]).mul_add(step[i], step[j]);
-            }
-        }
-        (step, gain.reduce_sum())
+        cholesky::factor(simd, hessian, N_TERMS);
+        cholesky::forward::<S>(hessian, &mut self.descent);
     }
 }

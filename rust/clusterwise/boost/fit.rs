@@ -4,18 +4,31 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
 use super::draw::Draws;
-use super::equations::{Equations, Restraint};
+use super::equations::{Equations, Evidence, Restraint};
 use super::folds::{Findings, Step, Tile};
 use super::round::{N_TERMS, Round};
 use super::sample::Sample;
 use crate::error::Result;
 use crate::runtime::{Runtime, memory};
 
+/// A fit that still improves is far from done, so its steps grow: by the first one's size in this
+/// many rounds, up to `LARGEST_RATE`.
+const GROWTH_ROUNDS: f64 = 700.0;
+const LARGEST_RATE: f64 = 0.5;
+
 pub struct Settings {
+    /// That of the first round.
     pub learning_rate: f64,
     pub penalty: f64,
     pub max_rounds: usize,
     pub patience: usize,
+}
+
+impl Settings {
+    fn rate_at(&self, round: usize) -> f64 {
+        let grown = self.learning_rate * (1.0 + round as f64 / GROWTH_ROUNDS);
+        grown.min(LARGEST_RATE).max(self.learning_rate)
+    }
 }
 
 /// Every round that was tried, in the arrays of [`super::Stages`].
@@ -77,9 +90,10 @@ fn fit_with<S: Simd>(
 ) -> Result<Fitted> {
     let (mut tiles, held_out_weight) = (Tile::cover(simd, sample)?, sample.held_out_weight());
     let (mut fitted, mut last, mut best) = (Fitted::default(), None, 0);
+    let mut usual_level = 1.0;
     for index in 0.. {
         let round = draws.round(runtime, sample, index)?;
-        let found = visit_all(simd, runtime, &mut tiles, sample, last.as_ref(), &round)?;
+        let mut found = visit_all(simd, runtime, &mut tiles, sample, last.as_ref(), &round)?;
         let loss = found.loss / held_out_weight;
         fitted.losses.push(loss);
         if loss < fitted.losses[best] {
@@ -89,16 +103,21 @@ fn fit_with<S: Simd>(
             break;
         }
         let restraint = Restraint {
-            learning_rate: settings.learning_rate,
+            learning_rate: settings.rate_at(index),
             penalty: settings.penalty,
             noise: if sample.n_classes == 0 { loss } else { 1.0 },
+            usual_level,
         };
-        let steps = found
+        let (mut coefficients, mut evidence) = (Vec::new(), Evidence::default());
+        for models in found
             .equations
-            .iter()
-            .map(|equations| Equations::step(simd, equations, restraint));
-        let (coefficients, gains): (Vec<_>, Vec<_>) = steps.unzip();
-        draws.learn(&round, gains.iter().sum());
+            .chunks_mut(round.cuts.len() * sample.n_outputs())
+        {
+            let findings = (&mut evidence, 1.0 / sample.n_folds() as f64);
+            Equations::step(simd, models, restraint, &mut coefficients, findings);
+        }
+        usual_level = f64::max(0.95 * usual_level + 0.05 * evidence.level(), 1e-6);
+        draws.chances.learn(&round, &evidence);
         fitted.push(
             last.insert(Step {
                 round,

@@ -3,6 +3,7 @@
 //! Rounds read a *table* with one row for each feature and one column for each point. Its features
 //! are the standardised ranks of every input column, then their standardised values.
 
+mod chances;
 mod draw;
 mod equations;
 mod fit;
@@ -10,6 +11,8 @@ mod folds;
 mod round;
 mod sample;
 mod stages;
+#[cfg(test)]
+mod tests;
 
 pub use draw::Draws;
 pub use fit::{Fitted, Settings, fit};

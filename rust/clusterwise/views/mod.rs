@@ -7,6 +7,8 @@ mod layout;
 mod leave_one_out;
 mod moments;
 mod solve;
+#[cfg(test)]
+mod tests;
 
 pub use layout::Layout;
 pub use leave_one_out::leave_one_out;
