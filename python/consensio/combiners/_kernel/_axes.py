@@ -30,8 +30,13 @@ def center_and_spread(values: np.ndarray, weights: np.ndarray) -> tuple[Any, Any
     return 2 * (values[0] / 2 + extent * mean), extent * np.sqrt(variance) * 2
 
 
-def fit_axes(values: np.ndarray, center: Any, unit: Any, factors: Any) -> Axes:
-    """(values - center) / unit * factors, without the columns whose factor is zero."""
+def fit_axes(
+    values: np.ndarray, center: Any, unit: Any, factors: Any, reach: float = _HORIZON
+) -> Axes:
+    """(values - center) / unit * factors, without the columns whose factor is zero.
+
+    New values are clipped once they lie `reach` times the data's extent outside it.
+    """
     center, unit, factors = (np.broadcast_to(v, values.shape[1]) for v in (center, unit, factors))
     columns = np.flatnonzero(factors)
     unit = np.where(unit > 0, unit, 1.0)
@@ -43,7 +48,7 @@ def fit_axes(values: np.ndarray, center: Any, unit: Any, factors: Any) -> Axes:
         "bounds": np.array([[-_LARGEST_UNSCALED], [_LARGEST_UNSCALED]]),
     }
     ends = place(axes, np.stack([values.min(axis=0), values.max(axis=0)]))
-    margin = _HORIZON * (ends[1] - ends[0]).max() or _LARGEST_UNSCALED
+    margin = reach * ((ends[1] - ends[0]).max() or _LARGEST_UNSCALED / _HORIZON)
     return axes | {"bounds": ends + np.array([[-margin], [margin]])}
 
 

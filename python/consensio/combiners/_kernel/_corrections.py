@@ -21,23 +21,40 @@ Stack = dict[str, Any]
 _MOST_EXPERTS = 8
 # An expert this near to the stack, in standard deviations of the target, differs by rounding.
 _SAME = 1e-7
+# An F statistic. A needless intercept costs half a percent of the error at a hundred rows.
+_CLEAR_BIAS = 10.0
 
 
 def _leading_experts(stack_weights: np.ndarray, losses: np.ndarray) -> np.ndarray:
     return np.sort(np.lexsort((losses, -stack_weights))[:_MOST_EXPERTS])
 
 
+def _non_negative_fit(
+    design: np.ndarray, target: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Slopes for a centred target, and an intercept only if the experts are clearly biased."""
+    shares = weights / weights.sum()
+    plain = least_squares(design, target, weights, positive=True)
+    means = shares @ design
+    free = least_squares(design - means, target, weights, positive=True)
+    bias = -float(means @ free)
+    before, after = (shares @ (design @ w + b - target) ** 2 for w, b in [(plain, 0), (free, bias)])
+    evidence = (1 / (shares @ shares) - np.count_nonzero(free) - 1) * (before - after)
+    return (free, bias) if evidence > _CLEAR_BIAS * after + _SAME**2 else (plain, 0.0)
+
+
 class Regression:
     """Non-negative least squares, corrected by a ridge on the experts' differences from it."""
 
     distance = "sqeuclidean"
-    prediction_bandwidths: tuple[float, ...] = (1.0, 4.0, 16.0)
-    input_bandwidths: tuple[float, ...] = (2.0, 5.0, 12.0)
+    prediction_bandwidths: tuple[float, ...] = (4.0, 16.0, 64.0)
+    input_bandwidths: tuple[float, ...] = (5.0, 12.0)
     penalties: tuple[float, ...] = (10.0, 50.0, 250.0)
 
     def __init__(self, stack: Stack, predictions: np.ndarray) -> None:
         self.stack, self.predictions = stack, predictions
         self.offsets = np.einsum("nm,m->n", predictions - stack["center"], stack["weights"])
+        self.offsets += stack["bias"]
         self.stacked = stack["center"] + self.offsets
 
     @classmethod
@@ -49,13 +66,15 @@ class Regression:
         sizes[sizes == 0] = 1.0
         unit = float(unit or sizes.max())
         design /= sizes
-        slopes = least_squares(design, (y - center) / unit, weights, positive=True) * unit / sizes
+        slopes, bias = _non_negative_fit(design, (y - center) / unit, weights)
+        slopes, bias = slopes * unit / sizes, bias * unit
         errors = np.einsum("n,nm->m", weights / weights.sum(), np.abs(predictions - y[:, None]))
         stack = {
             "center": float(center),
             "unit": unit,
             "weights": slopes,
-            "intercept": float(center * (1 - slopes.sum())),
+            "bias": bias,
+            "intercept": float(center * (1 - slopes.sum()) + bias),
             "experts": _leading_experts(slopes, errors),
         }
         differences = cls(stack, predictions).differences(slice(None))
@@ -63,7 +82,8 @@ class Regression:
         varies = size > _SAME * unit
         varies[size.argmax()] = True
         size = np.maximum(size, _SAME * unit)
-        return stack | {"features": _axes.fit_axes(differences, 0.0, size, varies)}
+        # A local slope says nothing about an expert that has strayed further than it ever did.
+        return stack | {"features": _axes.fit_axes(differences, 0.0, size, varies, reach=0.0)}
 
     def differences(self, rows: Any) -> np.ndarray:
         chosen = self.predictions[rows][:, self.stack["experts"]]
@@ -99,7 +119,7 @@ class Classification:
     distance = "euclidean"
     prediction_bandwidths: tuple[float, ...] = (2.0, 4.0, 8.0, 16.0, 32.0)
     input_bandwidths: tuple[float, ...] = ()
-    penalties: tuple[float, ...] = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+    penalties: tuple[float, ...] = (1.0, 10.0, 100.0)
 
     def __init__(self, stack: Stack, predictions: np.ndarray) -> None:
         self.logits = pool_logits(floored_logs(predictions), stack["weights"], stack["intercept"])

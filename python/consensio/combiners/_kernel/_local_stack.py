@@ -128,7 +128,7 @@ class LocalStack(KernelCombiner):
         )
 
     def _tune(self, tuning: Tuning) -> HeldOut | None:
-        """Give each correction the share of random row weightings under which it wins."""
+        """Each correction's share is how often it wins when rows or groups weigh at random."""
         sample, random = tuning.sample, tuning.random
         stack = self._kind(self._stack, sample.predictions)
         trials = tuning.trials(self._terms, self._kernel)
@@ -142,13 +142,19 @@ class LocalStack(KernelCombiner):
                 yield stack.corrected(rows, sums[:, kernel], penalties[penalty])
 
         losses = np.array([stack.row_losses(each, sample.y[rows]) for each in candidates()])
-        losses *= sample.weights[rows] / sample.weights.max()
-        winners = (losses @ random.exponential(size=(len(rows), _N_WEIGHTINGS))).argmin(axis=0)
+        harms = (losses - losses[0]) * (sample.weights[rows] / sample.weights.max())
+        if sample.groups is not None and np.ptp(sample.groups[rows]):
+            groups = np.unique(sample.groups[rows], return_inverse=True)[1]
+            harms = np.array([np.bincount(groups, each) for each in harms])
+        # A correction starts one standard error behind, since the best of many is partly luck.
+        handicaps = np.sqrt(np.einsum("cn,cn->c", harms, harms))
+        weighted = harms @ random.exponential(size=(harms.shape[1], _N_WEIGHTINGS))
+        winners = (weighted + handicaps[:, None]).argmin(axis=0)
         votes = np.bincount(winners, minlength=len(losses))[1:].reshape(-1, len(penalties))
         # With no correction, the best of the kernels still says which rows are near.
         support = votes.sum(axis=1)
         if not support.any():
-            support[losses[1:].sum(axis=1).argmin() // len(penalties)] = 1
+            support[harms[1:].sum(axis=1).argmin() // len(penalties)] = 1
         kept = support > 0
         self._bandwidths, self._votes = self._bandwidths[kept], votes[kept] / _N_WEIGHTINGS
         self._penalties, self._shares = penalties, (support[kept] / support.sum()).tolist()

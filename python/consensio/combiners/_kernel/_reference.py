@@ -99,7 +99,7 @@ def choose_members(
     Each has its point (`places`), its target, its own weight, and its share of the point's `mass`.
     """
     rows = places = np.arange(len(targets))
-    mass = training.weights
+    mass = training.weights.copy()
     if training.cells is not None:
         rows = np.flatnonzero(np.isin(training.cells, reference["cells"]))
         places, mass = np.searchsorted(reference["cells"], training.cells[rows]), mass[rows]

@@ -1,0 +1,152 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, sparse
+from sklearn.metrics import log_loss
+
+from consensio.combiners import LocalStack, LogPool, WeightedMean
+from consensio.combiners._kernel._corrections import Classification, Regression
+from tests.combiners.kernel import data
+from tests.reference import cobra as twin
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def offer_only(monkeypatch, kind, bandwidth, penalty):
+    monkeypatch.setattr(kind, "prediction_bandwidths", (bandwidth,))
+    monkeypatch.setattr(kind, "penalties", (penalty,))
+
+
+def test_regression_matches_the_twin(monkeypatch):
+    offer_only(monkeypatch, Regression, 4.0, 10.0)
+    predictions, y = data.regression(400)
+    predictions = np.tanh(predictions)
+    queries = (predictions[:30] + predictions[30:60]) / 2
+    model = LocalStack().fit(predictions, y)
+
+    weights = optimize.nnls(predictions - y.mean(), y - y.mean())[0]
+    stacks = [y.mean() + (part - y.mean()) @ weights for part in (predictions, queries)]
+    features = [
+        np.column_stack([np.ones(len(part)), part - stack[:, None]])
+        for part, stack in zip((predictions, queries), stacks, strict=True)
+    ]
+    mean_distance = twin.distances(predictions, predictions).mean()
+    kernel = twin.weights(4 * twin.distances(queries, predictions) / mean_distance)
+    step = twin.local_ridge(kernel, features[0], y - stacks[0], features[1], 10.0)
+    assert model.correction_share_ > 0.5
+    assert_allclose(model.weights_, weights)
+    assert_allclose(queries @ model.weights_ + model.intercept_, stacks[1])
+    assert_allclose(model.predict(queries), stacks[1] + model.correction_share_ * step, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classes_match_the_twin(monkeypatch, n_classes):
+    offer_only(monkeypatch, Classification, 4.0, 3.0)
+    predictions, y = data.classification(600, n_classes=n_classes)
+    y[predictions[:, 0, 0] > 0.9] = 1
+    queries, _ = data.classification(30, n_classes=n_classes, seed=1)
+    model, pool = LocalStack().fit(predictions, y), LogPool().fit(predictions, y)
+
+    apart = twin.distances(predictions, predictions, "euclidean")
+    # The mean distance is estimated from random pairs.
+    bandwidth = model._bandwidths.item() / np.sqrt(np.mean(apart**2))
+    assert bandwidth == pytest.approx(4 / apart.mean(), rel=0.1)
+    kernel = twin.weights(bandwidth * twin.distances(queries, predictions, "euclidean"))
+    plain, share = pool.predict_proba(queries), model.correction_share_
+    shifted = twin.shifted_pool(kernel, pool.predict_proba(predictions), y, plain, 3.0)
+    assert share > 0.5
+    assert_allclose(model.predict_proba(queries), plain + share * (shifted - plain), atol=1e-9)
+
+
+def by_region(n_rows, seed):
+    """Each expert fails on one side of the first input, which the predictions do not reveal."""
+    random = np.random.default_rng(seed)
+    inputs, y = random.normal(size=(n_rows, 3)), random.normal(size=n_rows)
+    noise = random.normal(size=(n_rows, 2)) * np.column_stack([inputs[:, 0] > 0, inputs[:, 0] < 0])
+    return (y + inputs[:, 0])[:, None] + noise, y + inputs[:, 0], inputs
+
+
+@pytest.mark.parametrize("max_reference", [None, 300])
+def test_inputs_show_where_each_expert_is_right(max_reference):
+    (predictions, y, inputs), (queries, truth, new) = by_region(1500, 0), by_region(800, 1)
+    frame, new = (pd.DataFrame(part).assign(note="text") for part in (inputs, new))
+    frame.columns = new.columns = list("abcd")
+    model = LocalStack(max_reference=max_reference).fit(predictions, y, inputs=frame)
+    blind = LocalStack().fit(predictions, y)
+    errors = [data.rmse(each.predict(queries, inputs=new), truth) for each in (model, blind)]
+    assert errors[0] < 0.8 * errors[1]
+    with pytest.raises(ValueError, match="Pass inputs="):
+        model.predict(queries)
+
+
+@pytest.mark.parametrize("inputs", [["some text"] * 90, sparse.eye_array(90, format="csr")])
+def test_inputs_that_are_no_table_are_ignored(inputs):
+    predictions, y = data.regression(90)
+    found = LocalStack().fit(predictions, y, inputs=inputs).predict(predictions, inputs=inputs)
+    assert_array_equal(found, LocalStack().fit(predictions, y).predict(predictions))
+
+
+@pytest.mark.parametrize("n_rows", [100, 1000])
+@pytest.mark.parametrize("seed", range(3))
+def test_it_keeps_up_with_a_stack_that_is_already_right(n_rows, seed):
+    random = np.random.default_rng(seed)
+    y, inputs = random.normal(size=n_rows + 3000), random.normal(size=(n_rows + 3000, 5))
+    predictions = y[:, None] + random.normal(size=(len(y), 5))
+    model = LocalStack().fit(predictions[:n_rows], y[:n_rows], inputs=inputs[:n_rows])
+    queries, truth = predictions[n_rows:], y[n_rows:]
+    plain = data.rmse(queries @ model.weights_ + model.intercept_, truth)
+    assert data.rmse(model.predict(queries, inputs=inputs[n_rows:]), truth) < 1.005 * plain
+
+    (predictions, y), (queries, truth) = (
+        data.classification(n, seed=n + seed) for n in (n_rows, 3000)
+    )
+    ours, pool = (kind().fit(predictions, y) for kind in (LocalStack, LogPool))
+    losses = [log_loss(truth, each.predict_proba(queries)) for each in (ours, pool)]
+    assert losses[0] < 1.01 * losses[1]
+
+
+def test_biased_experts_get_an_intercept():
+    (predictions, y), (queries, truth) = data.regression(300), data.regression(2000, seed=1)
+    errors = [
+        data.rmse(model.fit(predictions + 3, y).predict(queries + 3), truth)
+        for model in (LocalStack(), WeightedMean(positive=True))
+    ]
+    assert errors[0] < 1.005 * errors[1]
+
+
+def test_an_unused_expert_that_strays_cannot_wreck_a_prediction():
+    predictions, y, inputs = by_region(1000, 0)
+    noise = np.random.default_rng(1).normal(size=len(y))
+    predictions = np.column_stack([predictions, noise - y])
+    model = LocalStack().fit(predictions, y, inputs=inputs)
+    assert model.weights_[2] == 0 < model.correction_share_
+    strayed = model.predict(predictions + np.array([0, 0, 1e9]), inputs=inputs)
+    assert data.rmse(strayed, y) < y.std()
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_the_unit_of_the_weights_changes_nothing(task):
+    predictions, y = data.panel(task, 200)
+    weights = np.random.default_rng(0).exponential(size=200)
+    small, large = (
+        LocalStack().fit(predictions, y, sample_weight=weights * u) for u in (1e-9, 1e9)
+    )
+    assert_allclose(data.combined(small, predictions), data.combined(large, predictions), atol=1e-6)
+
+
+def test_copies_within_a_group_earn_no_correction():
+    random = np.random.default_rng(0)
+    y = random.normal(size=200)
+    predictions, y = np.repeat(y[:, None] + random.normal(size=(200, 4)), 6, 0), np.repeat(y, 6)
+    assert LocalStack().fit(predictions, y).correction_share_ > 0.9
+    assert LocalStack().fit(predictions, y, groups=np.arange(1200) // 6).correction_share_ < 0.3
+
+
+def test_neighbors_share_the_weight_and_are_near():
+    predictions, y = data.regression(300)
+    model = LocalStack().fit(np.tanh(predictions), y)
+    rows, weights = model.neighbors(np.tanh(predictions[:20]), n_neighbors=300)
+    assert_array_equal(rows[:, 0], np.arange(20))
+    assert_allclose(weights.sum(axis=1), 1)
+    assert_allclose(model.effective_neighbors(np.tanh(predictions[:20])), 1 / (weights**2).sum(1))
