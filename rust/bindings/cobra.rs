@@ -95,12 +95,12 @@ fn squared_weights<'py>(
     pairs: PyPairs,
     shares: Vec<f64>,
     mass: Vector,
-    squares: Vector,
+    sizes: Vector,
     threads: usize,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
-    let (pairs, mass, squares) = (pairs.borrow()?, slice(&mass)?, slice(&squares)?);
+    let (pairs, mass, sizes) = (pairs.borrow()?, slice(&mass)?, slice(&sizes)?);
     let totals = run(py, threads, |runtime| {
-        cobra::squared_weights(runtime, &pairs, &shares, mass, squares)
+        cobra::squared_weights(runtime, &pairs, &shares, mass, sizes)
     })?;
     Ok(totals.into_pyarray(py))
 }

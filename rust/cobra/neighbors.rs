@@ -57,17 +57,19 @@ pub fn heaviest(
     Ok((rows, weights))
 }
 
-/// For each query, the sum of squared unit weights times `squares`.
+/// For each query, the sum over the reference rows of (unit weight × `mass`)² / `sizes`.
 pub fn squared_weights(
     runtime: &Runtime,
     pairs: &Pairs,
     shares: &[f64],
     mass: &[f64],
-    squares: &[f64],
+    sizes: &[f64],
 ) -> Result<Vec<f64>> {
-    require(squares.len() == mass.len(), "every row needs its square")?;
+    require(sizes.len() == mass.len(), "every row needs its size")?;
     let mut totals = memory::filled(&[pairs.n_queries()], 0.0)?;
-    let see = |total: &mut f64, row: usize, weight: f64| *total += weight * squares[row] * weight;
+    let see = |total: &mut f64, row: usize, weight: f64| {
+        *total += (weight * mass[row]).powi(2) / sizes[row];
+    };
     summarize(runtime, pairs, shares, mass, see, |query, total| {
         totals[query] = total
     })?;

@@ -24,7 +24,7 @@ def heaviest(
     pairs: _Pairs, shares: list[float], mass: np.ndarray, own: np.ndarray, count: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]: ...
 def squared_weights(
-    pairs: _Pairs, shares: list[float], mass: np.ndarray, squares: np.ndarray, threads: int
+    pairs: _Pairs, shares: list[float], mass: np.ndarray, sizes: np.ndarray, threads: int
 ) -> np.ndarray: ...
 def quantiles(
     pairs: _Pairs, shares: list[float], mass: np.ndarray, levels: list[float], threads: int

@@ -135,12 +135,18 @@ def test_the_unit_of_the_weights_changes_nothing(task):
     assert_allclose(data.combined(small, predictions), data.combined(large, predictions), atol=1e-6)
 
 
-def test_copies_within_a_group_earn_no_correction():
-    random = np.random.default_rng(0)
-    y = random.normal(size=200)
-    predictions, y = np.repeat(y[:, None] + random.normal(size=(200, 4)), 6, 0), np.repeat(y, 6)
-    assert LocalStack().fit(predictions, y).correction_share_ > 0.9
-    assert LocalStack().fit(predictions, y, groups=np.arange(1200) // 6).correction_share_ < 0.3
+def test_copies_within_a_group_do_not_reward_memorising():
+    (predictions, y), (queries, truth) = data.regression(200), data.regression(2000, seed=1)
+    copies = np.repeat(predictions, 6, axis=0), np.repeat(y, 6)
+    single, grouped, leaky = (
+        data.rmse(model.predict(queries), truth)
+        for model in (
+            LocalStack().fit(predictions, y),
+            LocalStack().fit(*copies, groups=np.arange(1200) // 6),
+            LocalStack().fit(*copies),
+        )
+    )
+    assert grouped < 1.01 * single < leaky
 
 
 def test_neighbors_share_the_weight_and_are_near():

@@ -176,8 +176,8 @@ class KernelCombiner(Combiner):
         ndarray of shape (rows,)
         """
         pairs = self._pairs(self._read_query(predictions, inputs), inputs)
-        mass, squares = self._reference["mass"], self._reference["squares"]
-        return 1 / native.squared_weights(pairs, self._shares, mass, squares, thread_count())
+        mass, sizes = self._reference["mass"], self._reference["sizes"]
+        return 1 / native.squared_weights(pairs, self._shares, mass, sizes, thread_count())
 
 
 def _take(sample: Sample, rows: np.ndarray) -> Sample:

@@ -13,6 +13,8 @@ from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs, terms_over
 
 # Cells need only be small, not optimal.
 _LLOYD_STEPS = 1
+# Points this close have squared distances that vanish.
+_NO_EXTENT = 1e-140
 
 
 def find_cells(
@@ -23,7 +25,7 @@ def find_cells(
     if len(distinct) <= most:
         return distinct, positions
     mass = np.bincount(positions, weights / weights.max())
-    if discrete:
+    if discrete or np.ptp(distinct, axis=0).max() < _NO_EXTENT:
         centers = distinct[_draw(mass, random)[:most]]
         return centers, nearest_centers(distinct, centers, discrete)[positions]
     seeds = _spread_seeds(distinct, mass, most, random)

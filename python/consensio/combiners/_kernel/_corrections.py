@@ -63,8 +63,9 @@ class Regression:
         design = predictions - center
         # Columns of one size keep a wild expert from drowning the others in rounding.
         sizes = np.maximum(design.max(axis=0), -design.min(axis=0))
-        sizes[sizes == 0] = 1.0
-        unit = float(unit or sizes.max())
+        unit = float(unit or sizes.max() or 1.0)
+        # An expert this small would need a weight that overflows.
+        sizes[sizes <= 1e-200 * unit] = np.inf
         design /= sizes
         slopes, bias = _non_negative_fit(design, (y - center) / unit, weights)
         slopes, bias = slopes * unit / sizes, bias * unit

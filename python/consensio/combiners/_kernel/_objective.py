@@ -80,7 +80,10 @@ class Objective:
 
     def loss_and_slopes(self, bandwidths: np.ndarray) -> tuple[float, np.ndarray]:
         """The slopes are in the logarithm of each bandwidth."""
-        predicted, *changes = self._means(bandwidths[None], slopes=True)[:, 0].swapaxes(0, 1)
+        # Where a scaled distance overflows, only the nearest rows count and nothing changes.
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = self._means(bandwidths[None], slopes=True)[:, 0]
+        predicted, *changes = np.where(np.isfinite(means), means, 0.0).swapaxes(0, 1)
         slopes = [self.loss.slope(predicted, change) for change in changes]
         return self.loss.value(predicted), np.array(slopes)
 

@@ -66,7 +66,7 @@ class TrainingRows:
         return totals
 
     def reference(self, rows: np.ndarray) -> Table:
-        """`points`, and for each the summed `payload`, weight (`mass`) and squared weight."""
+        """`points`, and for each its summed `payload`, its `mass`, and `sizes`: effective rows."""
         if self.cells is not None:
             return self.reference_from(self.tally(rows))
         weights = self.weights[rows]
@@ -75,7 +75,7 @@ class TrainingRows:
             "points": self.points[rows],
             "payload": payload,
             "mass": weights,
-            "squares": weights**2,
+            "sizes": np.ones(len(rows)),
         }
 
     def reference_from(self, tally: np.ndarray) -> Table:
@@ -86,7 +86,8 @@ class TrainingRows:
             "points": self.centers[cells] + (0.0 if self.discrete else offsets / mass),
             "payload": as_native(payload),
             "mass": as_native(mass[:, 0]),
-            "squares": as_native(squares[:, 0]),
+            # A square can underflow.
+            "sizes": np.divide(mass**2, squares, out=np.ones_like(mass), where=squares > 0)[:, 0],
             "cells": cells,
         }
 

@@ -1,0 +1,201 @@
+"""Whatever comes in, the result is finite or a clear exception."""
+
+import contextlib
+import dataclasses
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from consensio._consensio_native import cobra as native
+from consensio.combiners import Cobra, Ewa, LocalStack, MixCobra
+from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
+from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs
+from tests.combiners.kernel import data
+from tests.reference import cobra as twin
+
+pytestmark = [
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
+
+MAGNITUDES = st.sampled_from([1.0, 1.0, 1e-300, 1e-150, 1e-20, 1e20, 1e150, 1e300])
+SIZES = st.sampled_from([None, 1, 5])
+#: The product's own refusals. Any other message comes from a library, and is a fault.
+CLEAR = (
+    "contains? (NaN|infinity)",
+    "With scale=None",
+    "sample_weight",
+    "one group",
+    "cv gives no split",
+    "no gradient",
+)
+
+
+@st.composite
+def tables(draw, n_rows, n_columns):
+    random = np.random.default_rng(draw(st.integers(0, 9)))
+    table = random.normal(size=(n_rows, n_columns))
+    table = draw(st.sampled_from([table, table.round(), table[[0] * n_rows], table + 1e12]))
+    table = table / np.abs(table).max(initial=1) * draw(MAGNITUDES)
+    part = draw(st.sampled_from([None, None, (0, 0), (slice(None), -1)]))
+    if part:
+        table[part] = draw(MAGNITUDES | st.sampled_from([0.0, -1e300, np.nan, np.inf]))
+    return table
+
+
+@st.composite
+def row_weights(draw, n_rows):
+    choices = st.sampled_from([0.0, 1.0, 1.0, 3.0, 1e-300, 1e-90, 1e90])
+    return draw(st.none() | arrays(float, n_rows, elements=choices))
+
+
+@st.composite
+def jobs(draw):
+    """The arguments of `fit`, and those of `predict`."""
+    n_rows, n_experts = draw(st.integers(1, 40)), draw(st.integers(1, 10))
+    n_classes = draw(st.sampled_from([0, 0, 2, 4]))
+    fit = {"inputs": draw(tables(n_rows, 2)), "sample_weight": draw(row_weights(n_rows))}
+    fit["groups"] = draw(st.sampled_from([None, None, np.arange(n_rows) // 8]))
+    if n_classes:
+        predictions, y = data.classification(n_rows + 5, n_experts, n_classes)
+        if draw(st.booleans()):
+            predictions = np.eye(n_classes)[predictions.argmax(axis=2)]
+        y = draw(st.sampled_from([y, 0 * y]))[5:]
+        fit |= {"predictions": predictions[5:], "y": y, "classes": np.arange(n_classes)}
+        return fit, {"predictions": predictions[:5], "inputs": draw(tables(5, 2))}
+    fit |= {"predictions": draw(tables(n_rows, n_experts)), "y": draw(tables(n_rows, 1))[:, 0]}
+    return fit, {"predictions": draw(tables(5, n_experts)), "inputs": draw(tables(5, 2))}
+
+
+COBRA_OPTIONS = {
+    "kernel": st.sampled_from(list(twin.KERNELS)),
+    "distance": st.sampled_from(twin.DISTANCES),
+    "bandwidth": st.none() | MAGNITUDES,
+    "scale": st.sampled_from(["weighted", "spread", None]),
+    "epsilon": st.just(0.0) | MAGNITUDES,
+    "kernel_power": st.sampled_from([0.01, 1.0, 100.0]),
+    "minkowski_power": st.sampled_from([0.1, 3.0, 1e6]),
+    "loss": st.sampled_from(["auto", "mae"]),
+    "search": st.sampled_from(["grid", "gradient"]),
+    "cv": st.sampled_from([None, 3]),
+    "max_reference": SIZES,
+}
+MODELS = {
+    "cobra": st.builds(Cobra, **COBRA_OPTIONS),
+    "mixcobra": st.builds(MixCobra, one_parameter=st.booleans(), **COBRA_OPTIONS),
+    "local_stack": st.builds(LocalStack, max_reference=SIZES),
+    "ewa": st.builds(Ewa, beta=st.none() | MAGNITUDES),
+}
+
+
+@contextlib.contextmanager
+def clear_refusals():
+    try:
+        yield
+    except ValueError as error:
+        pytest.ExceptionInfo.from_exception(error).match("|".join(CLEAR))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@settings(max_examples=150)
+@given(drawing=st.data(), job=jobs())
+def test_combiners(name, drawing, job):
+    model, (fit, query) = drawing.draw(MODELS[name]), job
+    model.set_params(task="classification" if "classes" in fit else "regression")
+    with clear_refusals():
+        combined = data.combined(model.fit(**fit), **query)
+        assert np.isfinite(combined).all()
+        if "classes" in fit:
+            np.testing.assert_allclose(combined.sum(axis=1), 1)
+        if name != "ewa":
+            assert np.isfinite(model.neighbors(**query, n_neighbors=1)[1]).all()
+            assert np.isfinite(model.effective_neighbors(**query)).all()
+        if hasattr(model, "predict_quantiles"):
+            assert np.isin(model.predict_quantiles(**query), fit["y"]).all()
+
+
+@settings(max_examples=100)
+@given(drawing=st.data(), n_rows=st.integers(1, 40))
+def test_intervals(drawing, n_rows):
+    table, new = (np.nan_to_num(drawing.draw(tables(n, 6)), posinf=1e300) for n in (n_rows, 5))
+    weights = drawing.draw(row_weights(n_rows).filter(lambda w: w is None or w.max() > 1e-100))
+    clues = {"experts": table[:, 1:3], "inputs": table[:, 3:5], "sample_weight": weights}
+    state = fit_intervals(table[:, 0], table[:, 5], **clues, random_state=0)
+    widths = interval_half_width(state, new[:, 0], 0.5, experts=new[:, 1:3], inputs=new[:, 3:5])
+    assert np.isfinite(widths).all()
+    assert widths.min() >= 0
+
+
+def matrices(n_rows, n_columns):
+    return arrays(float, (n_rows, n_columns), elements=st.floats(0, 9) | st.floats())
+
+
+ANY_MATRIX = st.tuples(st.integers(0, 4), st.integers(0, 3)).flatmap(lambda s: matrices(*s))
+INDICES = st.sampled_from([0, 1, 2, 2**63])
+DISTANCES = st.sampled_from([name for name in twin.DISTANCES if name != "cosine"])
+KERNELS = st.sampled_from(["gaussian", "exponential", "reverse_cosh", "cauchy", "biweight", "cobra"])
+SOUND_PAIRS = st.builds(
+    Pairs,
+    queries=matrices(3, 2),
+    reference=matrices(3, 2),
+    payload=matrices(3, 1),
+    terms=DISTANCES.map(lambda name: [(name, 0, 2, 2.0, 1)]),
+    kernel=st.tuples(KERNELS, st.just(2.0)),
+    bandwidths=MAGNITUDES.map(lambda value: np.array([[value]])),
+    groups=st.none() | st.just((np.zeros(3), np.arange(3.0))),
+)
+FAULTS = {
+    **dict.fromkeys(["queries", "reference", "payload", "bandwidths"], ANY_MATRIX),
+    "terms": st.lists(st.tuples(DISTANCES, INDICES, INDICES, st.floats(), INDICES), max_size=2),
+    "kernel": st.tuples(KERNELS | st.just("other"), st.floats()),
+    "groups": st.just((np.zeros(2), np.zeros(4))),
+}
+
+
+@settings(max_examples=150)
+@given(
+    pairs=SOUND_PAIRS,
+    fault=st.one_of([st.fixed_dictionaries({k: v}) for k, v in FAULTS.items()]) | st.just({}),
+    count=INDICES,
+    levels=st.lists(st.floats(), max_size=2),
+)
+def test_native_functions_never_panic(pairs, fault, count, levels):
+    pairs = dataclasses.replace(pairs, **fault)
+    mass, n_queries = np.ones(3), len(pairs.queries)
+    for call in [
+        lambda: native.sums(pairs, pairs.payload, True, 2)[0],
+        lambda: native.heaviest(pairs, [1.0], mass, mass, count, 2)[0],
+        lambda: native.squared_weights(pairs, [1.0], mass, mass, 2),
+        lambda: native.quantiles(pairs, [1.0], mass, levels, 2),
+        lambda: native.local_ridge(pairs.queries, pairs.payload, sum(levels), 2),
+    ]:
+        with contextlib.suppress(ValueError):
+            assert len(call()) == n_queries
+
+
+def test_a_result_beyond_memory_is_refused():
+    rows = np.zeros((10**6, 1))
+    pairs = Pairs(rows, rows, rows, [("manhattan", 0, 1, 0.0, 1)], GAUSSIAN, rows)
+    with pytest.raises(MemoryError):
+        pairs.sums()
+    with pytest.raises(MemoryError):
+        native.heaviest(pairs.at(rows[:1]), [1.0], rows[:, 0], rows[:, 0], 10**6, 1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("method", ["predict", "neighbors"])
+def test_ctrl_c_stops_an_hour_of_work(method):
+    predictions, y = data.regression(300_000)
+    model = Cobra(bandwidth=1, distance="minkowski", max_reference=None, cv=[([0], [1])])
+    model.fit(predictions, y)
+    press = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):
+        press.start()
+        getattr(model, method)(predictions)
+    assert np.isfinite(model.predict(predictions[:1]))
