@@ -14,12 +14,14 @@ use super::product::{add_product, padded};
 use super::systems::{Systems, lane, singular, tile_height, whole_tiles};
 use crate::error::{Error, Result, require};
 use crate::numeric::cholesky::triangle;
-use crate::numeric::simd::load;
+use crate::numeric::simd::{load, prefetch};
 use crate::runtime::Runtime;
 use crate::runtime::memory::{filled, zeros};
 
 /// Cells gathered for one product.
 const BATCH: usize = 64;
+/// Loadings are fetched this many cells ahead: a tall table's do not fit in the cache.
+const AHEAD: usize = 12;
 
 /// Compressed sparse rows with a confidence for each stored cell. Every stored cell is observed.
 pub struct SparseCells<'a> {
@@ -86,6 +88,15 @@ impl SparseCells<'_> {
     fn of(&self, row: usize) -> Range<usize> {
         self.starts[row]..self.starts[row + 1]
     }
+
+    /// The slice runs on past the cell's loadings, so that a whole vector can be loaded there.
+    #[inline(always)]
+    fn loadings_from<'a>(&self, cell: usize, all: &'a [f64], rank: usize) -> &'a [f64] {
+        if let Some(column) = self.columns.get(cell + AHEAD) {
+            prefetch(&all[column * rank..][..rank]);
+        }
+        &all[self.columns[cell] * rank..]
+    }
 }
 
 #[simd]
@@ -116,9 +127,9 @@ fn block<S: Simd>(
         systems.solve();
         for (system, factors) in out.chunks_exact_mut(rank).enumerate() {
             systems.read_solution(system, factors);
-            loss += ridge * dot(factors, factors);
+            loss += ridge * dot(simd, factors, factors);
             for cell in cells.of(first + system) {
-                let fitted = dot(factors, &loadings[cells.columns[cell] * rank..][..rank]);
+                let fitted = dot(simd, factors, cells.loadings_from(cell, loadings, rank));
                 loss += cells.confidence[cell] * (cells.values[cell] - fitted).powi(2);
             }
         }
@@ -127,9 +138,17 @@ fn block<S: Simd>(
     Ok(loss)
 }
 
+/// Over the length of `left`.
 #[inline(always)]
-fn dot(left: &[f64], right: &[f64]) -> f64 {
-    left.iter().zip(right).map(|(a, b)| a * b).sum()
+fn dot<S: Simd>(simd: S, left: &[f64], right: &[f64]) -> f64 {
+    let mut sum = S::f64s::splat(simd, 0.0);
+    let whole = left.len() / S::f64s::LEN * S::f64s::LEN;
+    for start in (0..whole).step_by(S::f64s::LEN) {
+        let ours: S::f64s = load(simd, &left[start..]);
+        sum = ours.mul_add(load::<S, S::f64s>(simd, &right[start..]), sum);
+    }
+    let rest = left[whole..].iter().zip(&right[whole..]);
+    sum.reduce_sum() + rest.map(|(a, b)| a * b).sum::<f64>()
 }
 
 /// One row's matrix, with its right-hand side as a last row.
@@ -170,8 +189,8 @@ impl<S: Simd> RowEquations<S> {
         for start in stored.clone().step_by(BATCH) {
             let depth = BATCH.min(stored.end - start);
             for (i, cell) in (start..start + depth).enumerate() {
-                let (loadings, confidence) =
-                    (&all[cells.columns[cell] * rank..], cells.confidence[cell]);
+                let loadings = cells.loadings_from(cell, all, rank);
+                let confidence = cells.confidence[cell];
                 for (vector, out) in self.gathered[i * span..][..span].iter_mut().enumerate() {
                     *out = load(self.simd, &loadings[vector * S::f64s::LEN..]);
                 }

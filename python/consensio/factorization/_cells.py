@@ -62,14 +62,11 @@ class Cells:
 
     def column_sums(self) -> tuple[int, np.ndarray, np.ndarray]:
         """The number of rows, each column's count of cells, and its sum in each layer."""
-        return add_up(
-            (len(part.values), part.observed().sum(axis=0), part._zero_filled().sum(axis=0))
-            for part in self.parts()
-        )
+        return add_up(part._column_sums() for part in self.parts())
 
     def centred(self, means: np.ndarray) -> Iterator[np.ndarray]:
         """Matrices of centred cells, one row a layer, with zeros in the gaps."""
-        return (part._zero_filled(means).reshape(-1, means.shape[1]) for part in self.parts())
+        return (part._centred(means) for part in self.parts())
 
     def fold_in(
         self, loadings: np.ndarray, ridge: float, offsets: np.ndarray | None = None
@@ -103,8 +100,16 @@ class Cells:
             slopes.append(confidence * np.einsum("ni,ui->nu", pulls[:, 0], loadings))
         return np.concatenate(slopes)
 
-    def _zero_filled(self, offsets: np.ndarray | float = 0.0) -> np.ndarray:
-        return np.where(self.observed()[:, None], self.values - offsets, 0.0)
+    def _column_sums(self) -> tuple[int, np.ndarray, np.ndarray]:
+        observed = self.observed()
+        values = self.values if observed.all() else np.where(observed[:, None], self.values, 0.0)
+        ones = np.ones(len(values))
+        return len(values), ones @ observed, np.tensordot(ones, values, axes=1)
+
+    def _centred(self, means: np.ndarray) -> np.ndarray:
+        centred = self.values - means
+        np.copyto(centred, 0.0, where=~self.observed()[:, None])
+        return centred.reshape(-1, means.shape[1])
 
     def _native(
         self, loadings: np.ndarray, ridge: float, offsets: np.ndarray | None = None

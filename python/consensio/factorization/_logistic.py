@@ -11,24 +11,23 @@ from typing import NamedTuple
 import numpy as np
 
 from consensio.factorization._blocks import add_up, chunks
+from consensio.factorization._cells import rebuild
 
 _MOST_HALVINGS = 40
 # Rounding hides any smaller gain, as a share of the loss.
 _SETTLED = 1e-13
 
 
-def log_softmax(scores: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Of shape (rows, classes), laid out class by class: NumPy is slow along a short axis."""
-    logits = np.zeros((basis.shape[1], len(scores)))
-    for layer, row in zip(scores.T, basis, strict=True):
-        logits += row[:, None] * layer
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Overwrites `logits`, which lie class by class since NumPy is slow along a short axis."""
     logits -= logits.max(axis=0)
     logits -= np.log(sum(np.exp(logits)))
     return logits.T
 
 
 def probabilities_of(scores: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    return np.exp(np.ascontiguousarray(log_softmax(scores, basis)))
+    logs = _log_softmax(rebuild(scores, basis.T).T.copy())
+    return np.exp(np.ascontiguousarray(logs))
 
 
 @dataclass(frozen=True)
@@ -43,43 +42,34 @@ class Labels:
     def __getitem__(self, rows: slice) -> "Labels":
         return replace(self, codes=self.codes[rows], weights=self.weights[rows])
 
-    def loss(self, scores: np.ndarray) -> float:
-        log_true = log_softmax(scores, self.basis)[self._true_class]
-        return float(self.weights @ self._along_log_probability(log_true)[0])
-
     def slopes(self, scores: np.ndarray) -> np.ndarray:
         """The derivative of each row's unweighted loss by its scores."""
-        logs = log_softmax(scores, self.basis)
+        logs = _log_softmax(self.basis.T @ scores.T)
         _, pull, _ = self._along_log_probability(logs[self._true_class])
         return pull[:, None] * (np.exp(logs) @ self.basis.T - self.basis.T[self.codes])
 
     def expand(self, design: np.ndarray, parameters: np.ndarray) -> tuple:
         """The loss with its gradient and Hessian by the weights, then the intercepts."""
         n_rows, n_layers, n_features = design.shape
-        row_size = (n_layers + 1) * (n_layers + n_features)
+        row_size = n_layers * (n_features + 1)
         return add_up(
             self[rows]._expand(design[rows], parameters) for rows in chunks(n_rows, row_size)
         )
 
     def _expand(self, design: np.ndarray, parameters: np.ndarray) -> tuple:
-        n_rows, n_layers, _ = design.shape
-        intercepts = np.broadcast_to(np.eye(n_layers), (n_rows, n_layers, n_layers))
-        design = np.concatenate([design, intercepts], axis=2)
-        flat = design.reshape(-1, len(parameters))
-        scores = (flat @ parameters).reshape(n_rows, n_layers)
-        logs = log_softmax(scores, self.basis)
+        n_rows, n_layers, n_features = design.shape
+        flat = design.reshape(-1, n_features)
+        weights, intercepts = np.split(parameters, [n_features])
+        scores = (flat @ weights).reshape(n_rows, n_layers) + intercepts
+        logs = _log_softmax(self.basis.T @ scores.T)
         losses, pull, bend = self._along_log_probability(logs[self._true_class])
-        # The Hessian sums, over classes, a share times the square of how far the class's features
-        # lie from their expectation.
         probabilities = np.exp(logs)
-        shares = pull[:, None] * probabilities
-        shares[self._true_class] += bend
-        away = self.basis.T - (probabilities @ self.basis.T)[:, None]
-        gradient = -((self.weights * pull)[:, None] * away[self._true_class]).ravel() @ flat
-        away *= np.sqrt(self.weights[:, None] * shares)[:, :, None]
-        roots = np.hypot(*away.transpose(1, 0, 2)) * flat if n_layers == 1 else away @ design
-        roots = roots.reshape(-1, len(parameters))
-        return self.weights @ losses, gradient, roots.T @ roots
+        expected = probabilities @ self.basis.T
+        slopes = (self.weights * pull)[:, None] * (expected - self.basis.T[self.codes])
+        shares = (self.weights * pull)[:, None] * probabilities
+        shares[self._true_class] += self.weights * bend
+        gradient = np.append(slopes.ravel() @ flat, slopes.sum(axis=0))
+        return self.weights @ losses, gradient, _hessian(design, self.basis, shares, expected)
 
     @property
     def _true_class(self) -> tuple[np.ndarray, np.ndarray]:
@@ -93,6 +83,29 @@ class Labels:
         focus, ratio = miss**gamma, -log_true / miss
         bend = gamma * true * focus / miss * (2 - ratio * (1 - gamma * true))
         return -focus * log_true, focus * (1 + gamma * true * ratio), np.maximum(bend, 0)
+
+
+def _hessian(
+    design: np.ndarray, basis: np.ndarray, shares: np.ndarray, expected: np.ndarray
+) -> np.ndarray:
+    """Over rows and classes, a share times the square of the features less their expectation.
+
+    A class's features are its column of the basis times the design, then that column itself.
+    """
+    n_rows, n_layers, n_features = design.shape
+    if n_layers == 1:
+        curvature = sum(shares.T * (basis.T - expected.T) ** 2)
+        roots = np.sqrt(curvature)[:, None] * np.column_stack([design[:, 0], np.ones(n_rows)])
+        return roots.T @ roots
+    away = basis.T @ design - expected[:, None] @ design
+    pulled = shares[:, :, None] * away
+    weights = pulled.reshape(-1, n_features).T @ away.reshape(-1, n_features)
+    both = basis @ pulled.sum(axis=0) - expected.T @ np.einsum("nkf->nf", pulled)
+    cross = basis @ shares.T @ expected
+    squares = (basis * shares.sum(axis=0)) @ basis.T + (expected.T * shares.sum(axis=1)) @ expected
+    # The subtraction must not round a flat direction to a negative one.
+    intercepts = squares - cross - cross.T + np.diag(1e-13 * squares.diagonal())
+    return np.block([[weights, both.T], [both, intercepts]])
 
 
 class Expansion(NamedTuple):

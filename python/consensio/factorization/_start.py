@@ -85,9 +85,9 @@ def balanced(loadings: np.ndarray, factor_gram: np.ndarray) -> np.ndarray:
 
     Only the penalty prefers one such pair to another, so ALS alone would creep there.
     """
-    squares, directions = linalg.eigh(check_finite(factor_gram))
+    squares, directions = np.linalg.eigh(check_finite(factor_gram))
     product = check_finite(loadings @ (directions * np.sqrt(squares.clip(0))))
-    vectors, singular_values, _ = linalg.svd(product, full_matrices=False, lapack_driver="gesvd")
+    vectors, singular_values, _ = np.linalg.svd(product, full_matrices=False)
     return with_fixed_signs(vectors) * np.sqrt(singular_values)
 
 
