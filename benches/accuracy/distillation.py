@@ -1,4 +1,6 @@
-"""How much of the default ensemble a cheap student keeps: `python -m benches.accuracy.distillation`.
+"""How much of the default ensemble's gain a cheap student keeps.
+
+    python -m benches.accuracy.distillation
 
 A student's gain is measured from the same model trained on the labels alone.
 """

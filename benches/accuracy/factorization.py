@@ -3,6 +3,7 @@
     python -m benches.accuracy.factorization [--neural] [--variants]
 
 Every figure is a geometric mean, over tables and seeds, of test log loss over logistic stacking's.
+Stacking needs its gaps filled, and there is a table for each of two ways to fill them.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from benches.accuracy import classifier_pool, tables
 from consensio.combiners import CFEnsemble, FactorPool
 
-BASELINE = "logistic stacking"
+BASELINE, IMPUTED = "logistic stacking, row means", "logistic stacking, column means"
 
 
 @dataclass(frozen=True)
@@ -122,10 +123,11 @@ PEERS = {
     "mean": mean,
     "best single": best_single,
     BASELINE: logistic_stacking,
-    "logistic stacking, column means": imputed_stacking,
+    IMPUTED: imputed_stacking,
     "boosted stacking": boosted_stacking,
 }
 VARIANTS = [
+    {"rho": 1.0},
     {"refit": False},
     {"aggregator": "mean"},
     *({"n_components": 5, "rho": rho} for rho in (1.0, 0.5, 0.1, "auto")),
@@ -171,7 +173,9 @@ def main():
     if options.variants:
         methods |= {str(setting): partial(combine, CFEnsemble, **setting) for setting in VARIANTS}
     with threadpool_limits(1):
-        print(compare(methods).round(3).to_string())
+        ratios = compare(methods)
+    for baseline in (IMPUTED, BASELINE):
+        print(f"\nOver {baseline}\n{(ratios / ratios.loc[baseline]).round(3).to_string()}")
 
 
 if __name__ == "__main__":

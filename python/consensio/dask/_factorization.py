@@ -105,7 +105,7 @@ class FactorPool(combiners.FactorPool):
         self._read_classes(labeled, classes)
         reader = copy.copy(self)
         sources = [(labeled, partial(_read_scores, reader))]
-        if unlabeled is not None and sum(block_lengths(by_rows(unlabeled))):
+        if unlabeled is not None and any(block_lengths(by_rows(unlabeled))):
             sources.append((Partitions(unlabeled), partial(_read_unlabeled, reader)))
         self._fit_totals(_total(*sources), _total((labeled, partial(_read_labeled, reader))))
         return self

@@ -1,5 +1,6 @@
 """Factor analysis with gaps, by EM: ALS that also learns each column's offset and confidence."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def _principal_start(
     return loadings[:, ::-1], np.full(len(variances), noise)
 
 
-def analyse_factors(total: Total, rank: int, n_sweeps: int) -> tuple[FactorModel, np.ndarray]:
+def analyse_factors(total: Total, rank: int, sweeps: Iterable) -> tuple[FactorModel, np.ndarray]:
     """The model, and the negative log-likelihood at the start of each sweep."""
     _, counts, means = column_means(total)
     n_values = counts * len(means)
@@ -63,7 +64,7 @@ def analyse_factors(total: Total, rank: int, n_sweeps: int) -> tuple[FactorModel
     floor = max(_LEAST_NOISE_SHARE * mean_variance, _LEAST_NOISE)
     loadings, noise = _principal_start(covariance, rank, floor)
     offsets, losses = means, []
-    for _ in range(n_sweeps):
+    for _ in sweeps:
         model = FactorModel(loadings, offsets, (counts > 0) / noise)
         loss, grams, targets, _, totals = total(_expect, model)
         losses.append((loss + n_values @ np.log(2 * np.pi * noise)) / 2)

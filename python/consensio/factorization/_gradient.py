@@ -129,6 +129,6 @@ class GradientDescent:
         loadings, factors, weights, intercept = (value.cpu().numpy() for value in parameters)
         labeled, gram = (
             factors[: len(solution.factors)],
-            np.tensordot(factors, factors, [(0, 1)] * 2),
+            np.tensordot(factors, factors, ((0, 1), (0, 1))),
         )
         return Solution(loadings, labeled, gram, weights, intercept, *terms)

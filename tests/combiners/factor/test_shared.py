@@ -50,6 +50,8 @@ def test_it_keeps_up_with_stacking_and_fills_gaps(model, n_classes):
     stack = make_pipeline(SimpleImputer(), LogisticRegression()).fit(flat[:600], y[:600])
     ours = log_loss(y[600:], model.predict_proba(probabilities[600:]))
     assert ours < 1.02 * log_loss(y[600:], stack.predict_proba(flat[600:]))
+    if isinstance(model, CFEnsemble):  # Below 1, the gaps are where labels get stored.
+        model.set_params(rho=1).fit(probabilities[:600], y[:600])
     rebuilt = model.reconstruct(probabilities)
     np.testing.assert_allclose(rebuilt.sum(axis=2), 1)
     assert np.mean((rebuilt - whole)[gaps] ** 2) < 0.9 * whole.var(axis=0).mean()
@@ -121,6 +123,13 @@ def test_the_sharpest_expert_is_trusted_most_and_a_silent_one_not_at_all(kind):
     trust = kind().fit(probabilities, y).trust(probabilities)
     assert not trust[np.isnan(probabilities[:, :, 0])].any()
     assert trust.mean(axis=0).argmax() == 0
+
+
+@pytest.mark.parametrize("model", DEFAULTS, indirect=True)
+def test_progress_shows_only_when_asked_for(model, capsys):
+    for verbose in (False, True):
+        model.set_params(verbose=verbose).fit(*classifier_pool(30))
+        assert ("%|" in capsys.readouterr().err) == verbose
 
 
 @pytest.mark.parametrize("name", ["cf", "factor_pool"])

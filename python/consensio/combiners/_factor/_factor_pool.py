@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from consensio._validation import check_count
+from consensio._progress import progress
+from consensio._validation import check_count, check_flag
 from consensio.combiners._base import Sample
 from consensio.combiners._factor._base import FactorCombiner, Unlabeled, from_layers
 from consensio.combiners._predictions import with_class_axis
@@ -84,14 +85,14 @@ def _pooled_scores(model: FactorModel, pool: np.ndarray, cells: Cells) -> np.nda
     return np.concatenate(parts)[:, :, 0] + intercept
 
 
-def _fit_pool(labeled: Total, model: FactorModel) -> np.ndarray:
+def _fit_pool(labeled: Total, model: FactorModel, verbose: bool) -> np.ndarray:
     """Coefficients for `_design` and intercepts, averaged over priors by Laplace's evidence."""
     n_layers, n_experts = model.offsets.shape
     centre = np.repeat([1 / n_experts, 0], [n_experts, n_experts + n_layers])
     on_weights = _EQUALITY * (np.eye(n_experts) - 1 / n_experts) + _UNIT_SUM
     at: np.ndarray | Expansion = centre
     fits, log_evidence = [], []
-    for strength in _RESIDUAL_PENALTIES:
+    for strength in progress(_RESIDUAL_PENALTIES, verbose=verbose, label="Log pool"):
         on_rest = np.diag(np.repeat([strength, _INTERCEPT], [n_experts, n_layers]))
         penalty = Penalty(linalg.block_diag(on_weights, on_rest), centre)
         at = newton(lambda point: labeled(LabeledCells.expand, model, point), at, penalty)
@@ -115,6 +116,7 @@ class FactorPool(FactorCombiner):
         The number of factors, at most one fewer than the experts, and at least 1.
     max_iter : int, default=20
         The number of EM sweeps.
+    verbose : bool, default=False
 
     Attributes
     ----------
@@ -136,9 +138,10 @@ class FactorPool(FactorCombiner):
     ['yes', 'no']
     """
 
-    def __init__(self, *, n_components: int = 3, max_iter: int = 20) -> None:
+    def __init__(self, *, n_components: int = 3, max_iter: int = 20, verbose: bool = False) -> None:
         self.n_components = n_components
         self.max_iter = max_iter
+        self.verbose = verbose
 
     def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
         cells = score_cells(sample.predictions)
@@ -149,10 +152,12 @@ class FactorPool(FactorCombiner):
         n_experts = self.n_features_in_
         rank = choose_rank(check_count("n_components", self.n_components), max(n_experts - 1, 1))
         n_sweeps = check_count("max_iter", self.max_iter)
-        model, self.loss_curve_ = analyse_factors(every_row, rank, n_sweeps)
+        verbose = check_flag("verbose", self.verbose)
+        sweeps = progress(range(n_sweeps), verbose=verbose, label="Factor analysis")
+        model, self.loss_curve_ = analyse_factors(every_row, rank, sweeps)
         self.components_ = np.ascontiguousarray(model.loadings.T)
         self._offsets, self.confidence_ = model.offsets, model.confidence
-        self._pool = pool = _fit_pool(labeled, model)
+        self._pool = pool = _fit_pool(labeled, model, verbose)
         self._mixing = fit_mixing(
             lambda point: labeled(LabeledCells.expand_mixing, model, pool, point),
             len(model.offsets),
