@@ -153,6 +153,7 @@ struct Plan {
     domain: Vec<[f64; 2]>,
     divergences: Vec<String>,
     max_clusters: usize,
+    ranked_inputs: bool,
     seed: u64,
     learning_rate: f64,
     penalty: f64,
@@ -193,6 +194,7 @@ fn fit_rounds<'py>(
         &plan.domain,
         &divergences,
         plan.max_clusters,
+        plan.ranked_inputs,
         plan.seed,
     )?;
     let settings = Settings {

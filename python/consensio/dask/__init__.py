@@ -5,6 +5,7 @@ from consensio._extras import needs_extra
 with needs_extra("dask"):
     from consensio.dask._cobra import Cobra
     from consensio.dask._factorization import FactorPool, WeightedALS
+    from consensio.dask._kfc import KFCRegressor
     from consensio.dask._kmeans import BregmanKMeans
     from consensio.dask._lazy import predict, predict_proba, transform
 
@@ -12,6 +13,7 @@ __all__ = [
     "BregmanKMeans",
     "Cobra",
     "FactorPool",
+    "KFCRegressor",
     "WeightedALS",
     "predict",
     "predict_proba",

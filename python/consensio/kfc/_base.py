@@ -15,6 +15,10 @@ from consensio.experts._ensemble import Ensemble
 from consensio.experts._panel import HeldOut, classes_for
 from consensio.experts._training import Split, Training
 from consensio.kfc import _built_in, _linear, _own_models, _scaling, _views
+from consensio.kfc._views import Wanted
+
+# Columns are drawn in proportion to this power of their relevance.
+_RELEVANCE_POWER = 0.4
 
 
 class BaseKFC(Ensemble):
@@ -24,9 +28,9 @@ class BaseKFC(Ensemble):
         self,
         *,
         divergences: Any = _views.DIVERGENCES,
-        n_clusters: Any = (2, 4, 8, 16, 32),
+        n_clusters: Any = "auto",
         n_draws: int = 3,
-        max_features: int | None = 6,
+        max_features: int | None = 4,
         local_model: Any = None,
         include_global: bool = True,
         combiner: Any = None,
@@ -70,16 +74,18 @@ class BaseKFC(Ensemble):
 
     def _fit_experts(self, training: Training) -> HeldOut:
         self._check_parameters()
-        wanted = _views.list_views(self.divergences, self.n_clusters, self.n_draws)
+        rows = _weighty(training, np.arange(len(training.y)))
+        wanted = _views.list_views(self.divergences, self.n_clusters, self.n_draws, len(rows))
         self.expert_names_ = ["global"] * bool(self.include_global) + _views.name_views(wanted)
         closed_form = self.local_model is None and self.cv is None and training.groups is None
         if closed_form and self.refit:
-            return self._fit_in_closed_form(training, wanted)
+            return self._fit_in_closed_form(training, rows, wanted)
         splits = [(_weighty(training, fit), test) for fit, test in training.splits(self.cv)]
         return self._fit_on_splits(training, wanted, splits)
 
-    def _fit_in_closed_form(self, training: Training, wanted: list[Any]) -> HeldOut:
-        rows = _weighty(training, np.arange(len(training.y)))
+    def _fit_in_closed_form(
+        self, training: Training, rows: np.ndarray, wanted: list[Wanted]
+    ) -> HeldOut:
         self._cluster(training, rows, wanted)
         coefficients, predictions = _built_in.fit(
             self._model,
@@ -92,13 +98,18 @@ class BaseKFC(Ensemble):
         return HeldOut(rows[_scaling.sample_rows(len(rows))], predictions)
 
     def _remote_total(self) -> _linear.Total | None:
-        """The way to all the rows, when `fit` holds only a sample of them."""
+        """On a cluster `fit` holds only a sample. This and the next two reach the other rows."""
         return None
+
+    def _check_domain(self, X: np.ndarray) -> None:
+        _views.to_domain(self._model, X)
 
     def _target_bounds(self, y: np.ndarray) -> tuple[float, float]:
         return y.min(), y.max()
 
-    def _fit_on_splits(self, training: Training, wanted: list[Any], splits: list[Split]) -> HeldOut:
+    def _fit_on_splits(
+        self, training: Training, wanted: list[Wanted], splits: list[Split]
+    ) -> HeldOut:
         """The splits share one set of clusterings, which keeps a view the same expert in all."""
         every = _weighty(training, np.arange(len(training.y)))
         learned = every if self.refit else np.unique(np.concatenate([fit for fit, _ in splits]))
@@ -122,14 +133,14 @@ class BaseKFC(Ensemble):
             return _built_in.fit(self._model, training, leave_one_out=False)[0]
         return _own_models.fit(self._model, estimator, training)
 
-    def _cluster(self, training: Training, rows: np.ndarray, wanted: list[Any]) -> None:
+    def _cluster(self, training: Training, rows: np.ndarray, wanted: list[Wanted]) -> None:
         """Start the model: everything but the local models, from a sample of `rows`."""
         sample, random = _take(training, rows[_scaling.sample_rows(len(rows))]), training.random
         self._model = model = self._describe(sample)
         model["divergences"] = list(dict.fromkeys(divergence for divergence, _ in wanted))
         if not isinstance(self.domain, str):
             # Checked whole, so that a refusal names the row as the user counts it.
-            _views.to_domain(model, training.X)
+            self._check_domain(training.X)
         points = _views.to_domain(model, sample.X)
         chances = model["relevance"] ** _RELEVANCE_POWER
         orders, model["views"] = [_views.draw_order(chances, random) for _ in wanted], []
@@ -207,9 +218,6 @@ class BaseKFC(Ensemble):
             )
             for view in self._model["views"]
         ]
-
-
-_RELEVANCE_POWER = 0.5
 
 
 def _weighty(training: Training, rows: np.ndarray) -> np.ndarray:

@@ -203,7 +203,7 @@ class KFCBoostRegressor(RegressorMixin, _KFCBoost):
     Examples
     --------
     >>> from sklearn.datasets import make_friedman1
-    >>> from consensio.kfc import KFCBoostRegressor
+    >>> from consensio import KFCBoostRegressor
     >>> X, y = make_friedman1(1000, random_state=0)
     >>> model = KFCBoostRegressor(random_state=0).fit(X[:800], y[:800])
     >>> model.score(X[800:], y[800:]) > 0.95
@@ -248,7 +248,7 @@ class KFCBoostClassifier(ClassifierMixin, _KFCBoost):
     Examples
     --------
     >>> from sklearn.datasets import make_moons
-    >>> from consensio.kfc import KFCBoostClassifier
+    >>> from consensio import KFCBoostClassifier
     >>> X, y = make_moons(600, noise=0.15, random_state=0)
     >>> model = KFCBoostClassifier(random_state=0).fit(X[:400], y[:400])
     >>> model.score(X[400:], y[400:]) > 0.95

@@ -1,6 +1,6 @@
 """KFC with the built-in local models: their inputs, their predictions and their explanation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from consensio.kfc._explanation import add_local_models, through
 from consensio.kfc._views import Model
 
 # The global model reads the values and the ranks of this many columns, the most relevant first.
+# It costs their square for each class, so many classes get fewer.
 _GLOBAL_VALUES = 320
 _GLOBAL_RANKS = 48
-_LOCAL_INPUTS = 15
+_FEWEST_GLOBAL_VALUES = 80
+_LOCAL_INPUTS = 23
 _SUREST_LOGIT = 8.0
 
 
@@ -26,7 +28,8 @@ def choose_inputs(model: Model, orders: list[np.ndarray], random: np.random.Rand
     """
     scaling, n_columns = model["scaling"], len(model["relevance"])
     best_first = np.argsort(-model["relevance"], kind="stable")
-    valued = best_first[:_GLOBAL_VALUES]
+    n_outputs = model["n_classes"] if model["n_classes"] > 2 else 1
+    valued = best_first[: max(int(_GLOBAL_VALUES / n_outputs**0.5), _FEWEST_GLOBAL_VALUES)]
     # Without clipping, trends must go on beyond the data, and ranks are flat there.
     ranked = valued[~scaling["binary"][valued]][: _GLOBAL_RANKS if scaling["clip"] else 0]
     model["features"] = np.concatenate([n_columns + valued, ranked])
@@ -57,20 +60,17 @@ def _sizes(model: Model) -> np.ndarray:
     return np.array([len(view["centers"]) for view in model["views"]], np.uint32)
 
 
-def make_block(
-    model: Model, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, first_row: int = 0
-) -> _linear.Block:
-    if model["n_classes"]:
-        targets = _scaling.output_targets(y, model["n_classes"])
-    else:
-        targets = _scaling.to_scores(y, model["target"])[:, None]
+def make_blocks(
+    model: Model, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+) -> Iterator[_linear.Block]:
+    """The rows, `SAMPLE_ROWS` at a time."""
     weights = np.ones(len(y)) if weights is None else weights / model["usual_weight"]
-    return _linear.Block(_layout(model, X, first_row), targets, weights)
-
-
-def _block_of(model: Model, training: Training, rows: Any) -> _linear.Block:
-    weights = None if training.weights is None else training.weights[rows]
-    return make_block(model, training.X[rows], training.y[rows], weights)
+    for rows in _cuts(len(y)):
+        if model["n_classes"]:
+            targets = _scaling.output_targets(y[rows], model["n_classes"])
+        else:
+            targets = _scaling.to_scores(y[rows], model["target"])[:, None]
+        yield _linear.Block(_layout(model, X[rows]), targets, weights[rows])
 
 
 def _cuts(n_rows: int) -> list[slice]:
@@ -90,12 +90,11 @@ def fit(
 
     With `total`, the models are fitted to the rows behind it, and `training` is their sample.
     """
-    n_rows = len(training.y)
-    sample = _block_of(model, training, _scaling.sample_rows(n_rows))
-    if total is None:
-        cuts = _cuts(n_rows)
-        blocks = [_block_of(model, training, rows) for rows in cuts] if cuts[1:] else [sample]
-        total = _linear.total_over(blocks)
+    few = training.take(_scaling.sample_rows(len(training.y)))
+    (sample,) = blocks = list(make_blocks(model, few.X, few.y, few.weights))
+    if len(few.y) < len(training.y):
+        blocks = list(make_blocks(model, training.X, training.y, training.weights))
+    total = total or _linear.total_over(blocks)
     outputs = progress(
         range(sample.targets.shape[1]), verbose=verbose, label="Fitting local models"
     )

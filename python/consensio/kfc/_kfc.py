@@ -20,9 +20,10 @@ _SHARED_DOC = """
     Parameters
     ----------
     divergences : sequence of str or Divergence, default=the four named ones
-    n_clusters : int or sequence of int, default=(2, 4, 8, 16, 32)
+    n_clusters : int, sequence of int or "auto", default="auto"
+        "auto" is 2, 4, 8, 16 and 32, doubled from 4,000 rows and again from 16,000.
     n_draws : int, default=3
-    max_features : int or None, default=6
+    max_features : int or None, default=4
         A view clusters from one to this many columns, drawn by their relevance to the target.
         None clusters all the columns.
     local_model : estimator, optional

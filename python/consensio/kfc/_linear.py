@@ -4,7 +4,7 @@ Fitting sees all the rows only through `Total`, so they may be anywhere.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,7 +44,7 @@ def add_moments(left: Moments, right: Moments) -> Moments:
     return tuple(map(np.add, left, right))
 
 
-def total_over(blocks: list[Block]) -> Total:
+def total_over(blocks: Iterable[Block]) -> Total:
     return lambda function: functools.reduce(add_moments, map(function, blocks))
 
 
@@ -75,7 +75,7 @@ class _Models:
             "targets": as_native(block.targets[:, self.output]),
             "weights": block.weights,
             "logistic": self.logistic,
-            "coefficients": self.coefficients,
+            "coefficients": as_native(self.coefficients),
         }
 
     def moments(self, active: np.ndarray, cross: bool, block: Block) -> Moments:
@@ -87,7 +87,7 @@ def _solve(hessians: np.ndarray, penalty: np.ndarray, sides: np.ndarray) -> np.n
     matrices = hessians + np.diag(penalty)
     if len(matrices) == 1:
         # The global system is large and alone: blocked LAPACK beats one system a lane.
-        return np.linalg.solve(matrices, sides.mT).mT
+        return as_native(np.linalg.solve(matrices, sides.mT).mT)
     return native.solve(as_native(matrices), as_native(sides), thread_count())
 
 

@@ -73,7 +73,8 @@ def fit_rounds(
         "roles": as_native(roles, bool),
         "start": _starts(y, n_classes, weights, roles),
     }
-    plan = plan | {"chances": shares**_RELEVANCE_POWER + 1e-9, "domain": _domain(scaling)}
+    chances = shares**_RELEVANCE_POWER + 1e-9
+    plan = plan | {"chances": chances, "domain": _domain(scaling), "ranked_inputs": bool(clip)}
     with progress(None, verbose=verbose, label="Boosting", total=plan["max_rounds"]) as bar:
         fitted = native.fit_rounds(sample, plan, bar.update if verbose else None, thread_count())
     start, losses = sample["start"].mean(axis=0), fitted["losses"]

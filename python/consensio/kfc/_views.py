@@ -1,7 +1,6 @@
 """The K step: drawing views, clustering them, and finding a row's clusters."""
 
 import itertools
-import numbers
 import warnings
 from collections import Counter
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 
-from consensio._validation import as_native, check_count, draw_seed
+from consensio._validation import as_native, check_choice, check_count, draw_seed
 from consensio.cluster import BregmanKMeans, Divergence
 from consensio.cluster._divergence import native_divergence
 from consensio.cluster._points import Points
@@ -22,6 +21,8 @@ View = dict[str, Any]
 #: A fitted KFC, as plain saved state. Its clusterings are `views` under `divergences`, in a
 #: `domain` that may use the inputs' `scaling`. Each kind of local model adds entries of its own.
 Model = dict[str, Any]
+#: A divergence and a number of clusters.
+Wanted = tuple[Any, int]
 
 DIVERGENCES = ("euclidean", "gkl", "itakura_saito", "logistic")
 _MOST_CLUSTERS = 1024
@@ -42,10 +43,13 @@ def read_divergences(divergences: Any) -> list[str | Divergence]:
     return [one if isinstance(one, Divergence) else native_divergence(one) for one in given]
 
 
-def list_views(divergences: Any, n_clusters: Any, n_draws: Any) -> list[tuple[Any, int]]:
+def list_views(divergences: Any, n_clusters: Any, n_draws: Any, n_rows: int) -> list[Wanted]:
     """The divergence and the number of clusters of each view."""
-    one = isinstance(n_clusters, numbers.Number | str) or not np.iterable(n_clusters)
-    counts = [n_clusters] if one else list(n_clusters)
+    if isinstance(n_clusters, str):
+        check_choice("n_clusters", n_clusters, ("auto",))
+        fewest = 2 if n_rows < 4000 else 4 if n_rows < 16_000 else 8
+        n_clusters = [fewest << doublings for doublings in range(5)]
+    counts = list(n_clusters) if np.iterable(n_clusters) else [n_clusters]
     counts = [check_count("n_clusters", count, high=_MOST_CLUSTERS) for count in counts]
     divergences = read_divergences(divergences)
     n_views = len(divergences) * len(counts) * check_count("n_draws", n_draws)
@@ -56,7 +60,7 @@ def list_views(divergences: Any, n_clusters: Any, n_draws: Any) -> list[tuple[An
     return list(itertools.product(divergences, counts)) * n_draws
 
 
-def name_views(wanted: list[tuple[Any, int]]) -> list[str]:
+def name_views(wanted: list[Wanted]) -> list[str]:
     """Such as "gkl_8", and "gkl_8_2" for its second draw."""
     seen: Counter[str] = Counter()
     names = []
@@ -92,7 +96,7 @@ def to_domain(model: Model, X: np.ndarray, first_row: int = 0) -> np.ndarray:
 def cluster(
     points: np.ndarray,
     weights: np.ndarray | None,
-    wanted: tuple[Any, int],
+    wanted: Wanted,
     columns: np.ndarray | None,
     softness: float,
     random: np.random.RandomState,

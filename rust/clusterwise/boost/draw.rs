@@ -22,6 +22,8 @@ pub struct Draws<'a> {
     domain: &'a [[f64; 2]],
     divergences: &'a [Named],
     max_clusters: usize,
+    /// Whether local models may read ranks, which are flat beyond the training data.
+    ranked_inputs: bool,
     seed: u64,
 }
 
@@ -32,6 +34,7 @@ impl<'a> Draws<'a> {
         domain: &'a [[f64; 2]],
         divergences: &'a [Named],
         max_clusters: usize,
+        ranked_inputs: bool,
         seed: u64,
     ) -> Result<Self> {
         let complete = prior.len() == domain.len() && !divergences.is_empty();
@@ -48,6 +51,7 @@ impl<'a> Draws<'a> {
             domain,
             divergences,
             max_clusters,
+            ranked_inputs,
             seed,
         })
     }
@@ -63,8 +67,8 @@ impl<'a> Draws<'a> {
         // Inputs are all ranks or all values, until a narrow table runs out of them.
         let first_kind = random.below(2);
         let input = |i: usize| {
-            let kind = (first_kind + i / columns.len()) % 2;
-            (kind * self.n_columns() + columns[i % columns.len()]) as u32
+            let as_rank = self.ranked_inputs && (first_kind + i / columns.len()).is_multiple_of(2);
+            (usize::from(!as_rank) * self.n_columns() + columns[i % columns.len()]) as u32
         };
         // Only a fit that goes on improving reaches fine clusterings.
         let finest = (16 + index / 8)

@@ -37,7 +37,15 @@ fn boost(level: Level, threads: usize, n_classes: usize) -> Fitted {
         roles: roles.view(),
         start: start.view(),
     };
-    let draws = Draws::new(&[1.0; 2], &[[0.5, 0.3]; 2], &[Named::Euclidean], 16, 7).unwrap();
+    let draws = Draws::new(
+        &[1.0; 2],
+        &[[0.5, 0.3]; 2],
+        &[Named::Euclidean],
+        16,
+        true,
+        7,
+    )
+    .unwrap();
     let settings = Settings {
         learning_rate: 0.4,
         penalty: 1.0,

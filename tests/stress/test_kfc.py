@@ -1,0 +1,205 @@
+"""Odd input to KFC, KFCBoost and their kernels ends in finite numbers or in a clear exception."""
+
+import contextlib
+import copy
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from consensio._consensio_native import clusterwise, ranks
+from consensio.combiners import AnchoredStack
+from tests.kfc.problems import X, answers, boost, kfc, target
+
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*support a coverage")
+
+MAGNITUDES = st.sampled_from([1.0, 1.0, 1.0, 1e-300, 1e-160, 1e-8, 1e8, 1e160, 1e300])
+SEEDS = st.integers(0, 999)
+#: What our messages advise. A library's own error, such as LinAlgError, has none of it.
+CURES = ("Rescale", "Use ", "Give ", "Replace ", "Holding rows out needs")
+
+
+@contextlib.contextmanager
+def clear_errors():
+    try:
+        yield
+    except ValueError as error:
+        if not any(cure in str(error) for cure in CURES):
+            raise
+
+
+def odd_column(draw, random, n_rows):
+    column = draw(
+        st.sampled_from(
+            [
+                random.normal(size=n_rows),
+                random.integers(0, 2, n_rows).astype(float),
+                np.ones(n_rows),
+                np.arange(n_rows) == 0,
+                1e6 + random.random(n_rows),
+                10.0 ** random.uniform(-300, 0, n_rows),
+            ]
+        )
+    )
+    return column * draw(MAGNITUDES)
+
+
+@st.composite
+def problems(draw):
+    """The number of classes, the arguments of `fit`, and rows to predict."""
+    random = np.random.default_rng(draw(SEEDS))
+    n_rows, n_classes = (
+        draw(st.sampled_from([2, 3, 9, 40, 90])),
+        draw(st.sampled_from([0, 0, 2, 4])),
+    )
+    rows = np.column_stack(
+        [odd_column(draw, random, n_rows) for _ in range(draw(st.integers(1, 9)))]
+    )
+    rows[random.random(rows.shape) < draw(st.sampled_from([0, 0, 0.3]))] = np.nan
+    y = odd_column(draw, random, n_rows)
+    if n_classes:
+        y = random.choice(n_classes, n_rows, p=random.dirichlet([1] * n_classes))
+        y[:2] = 0, 1
+    weights = np.r_[1, 1, random.choice([0, 1e-300, 1e-9, 1], n_rows - 2)]
+    training = {
+        "X": rows,
+        "y": y,
+        "sample_weight": draw(st.sampled_from([None, weights, weights * 1e100, weights * 1e-100])),
+        "groups": draw(st.sampled_from([None, None, np.arange(n_rows) % 3])),
+    }
+    far = random.choice([0, np.nan, 1e-300, -1e300, 1e300, 1], (4, rows.shape[1]))
+    return n_classes, training, np.r_[rows, far]
+
+
+def check(model, training, query, *, explain=True):
+    with clear_errors():
+        found = answers(model.fit(**training), query)
+        assert np.isfinite(found).all()
+        if found.ndim == 2:
+            np.testing.assert_allclose(found.sum(axis=1), 1)
+        else:
+            assert np.isfinite(model.predict_interval(query, 0.5)).all()
+        assert not explain or np.isfinite(model.explain(query).contributions).all()
+
+
+@settings(max_examples=80)
+@given(
+    problems(),
+    st.fixed_dictionaries(
+        {
+            "softness": st.sampled_from([0, 0, 1e-300, 0.2, 100]),
+            "domain": st.sampled_from(["rank", "rank", None]),
+            "max_features": st.sampled_from([1, 4, None]),
+            "n_clusters": st.sampled_from([1, 3, 50]),
+            "include_global": st.booleans(),
+            "clip": st.booleans(),
+            "refit": st.booleans(),
+        }
+    ),
+    st.sampled_from([False, False, False, True]),
+)
+def test_kfc(problem, parameters, own_model):
+    n_classes, training, query = problem
+    divergences = ["euclidean", "is"][: 2 if parameters["domain"] else 1]
+    model = kfc(n_classes, divergences=divergences, **parameters)
+    if own_model:
+        tree = DecisionTreeClassifier() if n_classes else DecisionTreeRegressor()
+        model.set_params(local_model=tree, n_clusters=2)
+        # Trees hold inputs in single precision, and square their targets.
+        training["X"], query = (rows.clip(-1e30, 1e30) for rows in (training["X"], query))
+        training["y"] = training["y"] if n_classes else training["y"].clip(-1e30, 1e30)
+    check(model, training, query, explain=not own_model)
+
+
+@settings(max_examples=80)
+@given(
+    problems(),
+    st.fixed_dictionaries(
+        {
+            "learning_rate": st.sampled_from([None, 1e-300, 1.0]),
+            "regularization": st.sampled_from([2.0, 1e-6, 1e12]),
+            "max_clusters": st.sampled_from([1, 256]),
+            "cv": st.sampled_from([2, 8, 19]),
+            "clip": st.booleans(),
+        }
+    ),
+)
+def test_boost(problem, parameters):
+    n_classes, training, query = problem
+    check(boost(n_classes, **parameters), training, query)
+
+
+@given(st.data(), SEEDS, st.integers(1, 30), st.integers(1, 6))
+def test_anchored_stack(data, seed, n_rows, n_experts):
+    random = np.random.default_rng(seed)
+    y, *experts = (odd_column(data.draw, random, n_rows) for _ in range(1 + n_experts))
+    predictions = np.column_stack(experts)
+    with clear_errors():
+        stack = AnchoredStack(task="regression").fit(predictions, y)
+        assert np.isfinite(stack.predict(predictions)).all()
+
+
+KERNELS = [
+    (clusterwise, name)
+    for name in dir(clusterwise)
+    if callable(getattr(clusterwise, name)) and not name.startswith("_")
+] + [(ranks, "transform")]
+
+
+@functools.cache
+def sound_calls():
+    """The arguments of each kernel's last call in real fits."""
+    calls = {}
+
+    def recorded(name, kernel, *arguments):
+        calls[name] = list(arguments)
+        return kernel(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in KERNELS:
+            patch.setattr(module, name, functools.partial(recorded, name, getattr(module, name)))
+        for model in (kfc(3, softness=0.2), boost(3, max_iter=3)):
+            model.fit(X[:50], target(3)[:50]).predict(X[:9])
+            model.explain(X[:9])
+    return calls
+
+
+def spoil(value, draw):
+    if isinstance(value, bool) or value is None:
+        return value
+    if isinstance(value, int):
+        return draw(st.sampled_from([0, 1, 2, 7]))
+    if isinstance(value, float):
+        return draw(st.sampled_from([0.0, -1.0, np.nan, np.inf, 1e300]))
+    if isinstance(value, list):
+        value = np.array(value)
+        return (spoil(value, draw) if value.dtype.kind == "f" else value[:0]).tolist()
+    if draw(st.booleans()):
+        axis = draw(st.integers(0, value.ndim - 1))
+        length = draw(st.sampled_from([0, 1, value.shape[axis] - 1, value.shape[axis] + 1]))
+        return value.take(np.arange(length), axis, mode="wrap")
+    wild = {"f": [np.nan, np.inf, -1e38, 1e-40, 0], "u": [0, 99, 2**32 - 1], "b": [False, True]}
+    value = value.copy()
+    value.flat[:: draw(st.sampled_from([1, 5]))] = draw(st.sampled_from(wild[value.dtype.kind]))
+    return value
+
+
+@pytest.mark.parametrize(("module", "name"), KERNELS, ids=[name for _, name in KERNELS])
+@settings(max_examples=120)
+@given(st.data())
+def test_a_kernel_given_one_spoiled_argument_never_panics(module, name, data):
+    arguments = copy.deepcopy(sound_calls()[name])
+    slots = [
+        (holder, key)
+        for holder in (arguments, *(one for one in arguments if isinstance(one, dict)))
+        for key in (holder if isinstance(holder, dict) else range(len(holder)))
+        if not isinstance(holder[key], dict)
+    ]
+    holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
+    holder[key] = spoil(holder[key], data.draw)
+    # A panic is a BaseException, which passes through.
+    with contextlib.suppress(ValueError, MemoryError):
+        assert getattr(module, name)(*arguments) is not None
