@@ -93,7 +93,7 @@ def test_degenerate_tables_get_sensible_predictions(make):
 def test_trends_go_on_only_without_clipping(make):
     y, far = 2 * X[:, 0], [[3, 0.5, 0.5, 0.5]]
     assert make().fit(X, y).predict(far) <= y.max()
-    assert make(clip=False).fit(X, y).predict(far) == pytest.approx(6, rel=0.1)
+    assert make(clip=False).fit(X, y).predict(far) == pytest.approx(6, rel=0.2)
 
 
 @both

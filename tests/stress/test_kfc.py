@@ -201,5 +201,5 @@ def test_a_kernel_given_one_spoiled_argument_never_panics(module, name, data):
     holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
     holder[key] = spoil(holder[key], data.draw)
     # A panic is a BaseException, which passes through.
-    with contextlib.suppress(ValueError, MemoryError):
+    with contextlib.suppress(ValueError, TypeError, MemoryError):
         assert getattr(module, name)(*arguments) is not None

@@ -30,7 +30,7 @@ class KFCRegressor(kfc.KFCRegressor):
     >>> from consensio.dask import KFCRegressor
     >>> X = da.random.default_rng(0).uniform(-1, 1, (2000, 2), chunks=(1000, 2))
     >>> y = abs(X).sum(axis=1)
-    >>> KFCRegressor(n_draws=1, random_state=0).fit(X, y).score(X, y) > 0.99
+    >>> KFCRegressor(random_state=0).fit(X, y).score(X, y) > 0.99
     True
     """
 

@@ -153,7 +153,7 @@ class BaseKFC(Ensemble):
         if not model["built_in"]:
             model["classes"] = classes_for(self.local_model, training)
             return
-        _built_in.choose_inputs(model, orders, random)
+        _built_in.choose_inputs(model, sample.X, orders, random)
         model["usual_weight"] = 1.0 if sample.weights is None else float(sample.weights.mean())
         if training.classes is None:
             bounds, weights = self._target_bounds(training.y[rows]), _scaling.unit_weights(sample)

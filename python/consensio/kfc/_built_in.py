@@ -21,7 +21,9 @@ _LOCAL_INPUTS = 23
 _SUREST_LOGIT = 8.0
 
 
-def choose_inputs(model: Model, orders: list[np.ndarray], random: np.random.RandomState) -> None:
+def choose_inputs(
+    model: Model, X: np.ndarray, orders: list[np.ndarray], random: np.random.RandomState
+) -> None:
     """Set the `features` that make the design, and the design columns that are each view's `inputs`.
 
     A view reads the first columns of its draw in `orders`, as ranks or as values.
@@ -31,7 +33,7 @@ def choose_inputs(model: Model, orders: list[np.ndarray], random: np.random.Rand
     n_outputs = model["n_classes"] if model["n_classes"] > 2 else 1
     valued = best_first[: max(int(_GLOBAL_VALUES / n_outputs**0.5), _FEWEST_GLOBAL_VALUES)]
     # Without clipping, trends must go on beyond the data, and ranks are flat there.
-    ranked = valued[~scaling["binary"][valued]][: _GLOBAL_RANKS if scaling["clip"] else 0]
+    ranked = valued[_curved(X, scaling)[valued]][: _GLOBAL_RANKS if scaling["clip"] else 0]
     model["features"] = np.concatenate([n_columns + valued, ranked])
     # Where the design has each column as a value, and as a rank if it can. The intercept is first.
     places = np.zeros((2, n_columns), np.uint32)
@@ -41,6 +43,16 @@ def choose_inputs(model: Model, orders: list[np.ndarray], random: np.random.Rand
     model["inputs"] = np.array(
         [[0, *columns[columns > 0][:_LOCAL_INPUTS]] for columns in drawn], np.uint32
     )
+
+
+def _curved(X: np.ndarray, scaling: _scaling.Scaling) -> np.ndarray:
+    """Which columns' ranks say more than their values.
+
+    Those of an evenly spread column differ by sampling noise, which the global model would fit.
+    """
+    ranks, values = np.split(_scaling.standardize(X, scaling), 2, axis=1)
+    shared = np.einsum("nj,nj->j", ranks, values) ** 2
+    return shared < 0.99 * (ranks**2).sum(axis=0) * (values**2).sum(axis=0)
 
 
 def _layout(model: Model, X: np.ndarray, first_row: int = 0) -> dict[str, Any]:

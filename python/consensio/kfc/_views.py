@@ -6,7 +6,6 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 
 from consensio._validation import as_native, check_choice, check_count, draw_seed
@@ -119,8 +118,9 @@ def cluster(
     centers = model.cluster_centers_[np.bincount(model.labels_).nonzero()]
     temperature = 0.0
     if softness and len(centers) > 1:
-        nearest = np.partition(Points(points, divergence).pairwise(centers, inside=True), 1, axis=1)
-        temperature = softness * np.average(nearest[:, 1] - nearest[:, 0], weights=weights)
+        second = np.partition(_gaps(Points(points, divergence), centers), 1, axis=1)[:, 1]
+        shares = np.ones(len(points)) if weights is None else weights
+        temperature = softness * float(np.einsum("n,n", shares / shares.sum(), second))
     return {
         "divergence": divergence,
         "columns": columns,
@@ -128,6 +128,14 @@ def cluster(
         "origin": model._origin,
         "temperature": float(temperature),
     }
+
+
+def _gaps(points: Points, centers: np.ndarray) -> np.ndarray:
+    """How much farther each centre is than the row's nearest."""
+    table = points.pairwise(centers, inside=True)
+    if not np.isfinite(table).all():
+        raise ValueError("The divergences overflow. Rescale the columns, or use domain='rank'.")
+    return table - table.min(axis=1, keepdims=True)
 
 
 def _points_of(view: View, points: np.ndarray) -> Points:
@@ -149,13 +157,11 @@ def memberships(views: list[View], points: np.ndarray) -> tuple[np.ndarray, np.n
     labels = np.zeros((len(views), len(points), _NEAREST), np.uint32)
     shares = np.zeros(labels.shape)
     for index, view in enumerate(views):
-        table = _points_of(view, points).pairwise(as_native(view["centers"]), inside=True)
-        nearest = np.argsort(table, axis=1, kind="stable")[
-            :, : _NEAREST if view["temperature"] else 1
-        ]
-        gaps = np.take_along_axis(table, nearest, axis=1)
-        soft = special.softmax(-(gaps - gaps[:, :1]) / (view["temperature"] or 1.0), axis=1)
-        soft[soft < _SLIVER * soft[:, :1]] = 0
+        gaps, temperature = _gaps(_points_of(view, points), view["centers"]), view["temperature"]
+        nearest = np.argsort(gaps, axis=1, kind="stable")[:, : _NEAREST if temperature else 1]
+        with np.errstate(over="ignore"):
+            soft = np.exp(-np.take_along_axis(gaps, nearest, axis=1) / (temperature or 1.0))
+        soft[soft < _SLIVER] = 0
         labels[index, :, : soft.shape[1]] = nearest
         shares[index, :, : soft.shape[1]] = soft / soft.sum(axis=1, keepdims=True)
     return labels, shares
