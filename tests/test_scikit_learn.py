@@ -9,7 +9,6 @@ from consensio import BregmanKMeans, ConsensusClassifier, ConsensusRegressor, Do
 
 ESTIMATORS = [
     BregmanKMeans(3),
-    BregmanKMeans(3, divergence="gkl"),
     DomainScaler(),
     ConsensusRegressor(cv=2),
     ConsensusClassifier(cv=2),

@@ -47,7 +47,9 @@ def test_seeding_is_as_good_as_scikit_learns():
     blobs, _ = make_blobs(1500, 4, centers=20, random_state=0)
 
     def mean_inertia(kind):
-        return np.mean([kind(20, max_iter=1, random_state=s).fit(blobs).inertia_ for s in range(30)])
+        return np.mean(
+            [kind(20, max_iter=1, random_state=s).fit(blobs).inertia_ for s in range(30)]
+        )
 
     assert mean_inertia(BregmanKMeans) < 1.05 * mean_inertia(KMeans)
 

@@ -91,7 +91,9 @@ def test_rows_of_no_weight_teach_nothing(name, task):
     weights = (np.arange(N) >= 40).astype(float)
     spoilt = np.r_[y[:40][::-1], y[40:]]
     clean, dirty = (
-        answer(fitted(name, task, y=t, sample_weight=weights, groups=np.arange(N) // 4), predictions)
+        answer(
+            fitted(name, task, y=t, sample_weight=weights, groups=np.arange(N) // 4), predictions
+        )
         for t in (y, spoilt)
     )
     np.testing.assert_allclose(dirty, clean, atol=1e-6)
@@ -152,7 +154,9 @@ def test_labels_are_only_names(name, labels):
 @pytest.mark.parametrize("name", [name for name in CLASSIFIERS if name != "vote"])
 def test_two_axes_are_the_second_classes_probabilities(name):
     both = np.stack([1 - SECOND, SECOND], axis=2)
-    short, full = (answer(fitted(name, "classification", p, CLASSES == 0), p) for p in (SECOND, both))
+    short, full = (
+        answer(fitted(name, "classification", p, CLASSES == 0), p) for p in (SECOND, both)
+    )
     np.testing.assert_allclose(short, full, atol=1e-9)
 
 

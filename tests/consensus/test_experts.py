@@ -284,3 +284,10 @@ def test_with_fixed_experts_whole_weights_are_repeated_rows(combiner):
     counts = np.random.default_rng(0).integers(0, 4, len(y))
     expected = model.fit(X.repeat(counts, axis=0), y.repeat(counts)).predict(X)
     np.testing.assert_allclose(model.fit(X, y, counts).predict(X), expected)
+
+
+def test_neighbors_are_numbered_as_the_training_rows():
+    experts, cv = [("copy", Witness(lambda seen, asked: asked))], model_selection.TimeSeriesSplit(3)
+    model = ConsensusRegressor(experts, combiner=Cobra(bandwidth=50), cv=cv).fit(ROWS, ROWS[:, 0])
+    assert model.neighbors(np.array([[40.2]]), n_neighbors=3)[0].tolist() == [[40, 41, 39]]
+    assert not hasattr(ConsensusRegressor(combiner="mean"), "neighbors")

@@ -44,6 +44,9 @@ class TableEncoder(Estimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """A finite float64 matrix in C order, which may be `X` itself."""
+        # The full checks would take most of the time of a one-row prediction.
+        if self._is_as_in_fit(X) and self._is_clean(X):
+            return as_native(X)
         table = read_table(X)
         check_columns(self, X, reset=False)
         if self._is_clean(table):
@@ -51,6 +54,10 @@ class TableEncoder(Estimator):
         pairs = zip(columns_of(table), self._plans, strict=True)
         blocks = [_encode(name, _read(name, column), plan) for (name, column), plan in pairs]
         return as_native(np.hstack(blocks))
+
+    def _is_as_in_fit(self, X: Any) -> bool:
+        matrix = type(X) is np.ndarray and X.size > 0 and X.shape[1:] == (len(self._plans),)
+        return matrix and not hasattr(self, "feature_names_in_")
 
     def _is_clean(self, table: Any) -> bool:
         numeric = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"

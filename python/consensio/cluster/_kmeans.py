@@ -16,6 +16,8 @@ from consensio.cluster._pairwise import checked_centers
 from consensio.cluster._points import Points, Survey, read_points
 
 _PRUNE = {"auto": None, "lloyd": False, "pruned": True}
+# Old and new centres, their scores and their sums are alive together in an iteration.
+_COPIES_OF_CENTERS = 14
 
 
 class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -106,6 +108,11 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
                 f"n_samples={points.count_weighted()} should be >= n_clusters={n_clusters}, not "
                 "counting rows of weight zero. Ask for fewer clusters."
             )
+        _validation.check_room(
+            _COPIES_OF_CENTERS * n_clusters * points.shape[1],
+            f"{n_clusters} dense centres of {points.shape[1]} columns",
+            "Ask for fewer clusters, or drop columns.",
+        )
         if self.divergence == "euclidean":
             _check_squares_survive(survey, points.dtype)
         self._origin = points.origin(survey)

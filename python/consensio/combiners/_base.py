@@ -106,13 +106,24 @@ class Combiner(Estimator, ABC):
 
     def predict(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
         """The combined value, or the likeliest class, for each row."""
-        combined = self._predict(self._read_query(predictions, inputs), inputs)
+        combined = self._combine(predictions, inputs)
         return combined if self.task_ == REGRESSION else self.classes_[combined.argmax(axis=1)]
 
     @available_if(lambda self: self._known_task() != REGRESSION)
     def predict_proba(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
         """The combined probabilities, of shape (rows, classes)."""
-        return self._predict(self._read_query(predictions, inputs), inputs)
+        return self._combine(predictions, inputs)
+
+    def _combine(self, predictions: Any, inputs: Any) -> np.ndarray:
+        values = self._read_query(predictions, inputs)
+        with np.errstate(over="ignore", invalid="ignore"):
+            combined = self._predict(values, inputs)
+        if not np.isfinite(combined).all():
+            raise ValueError(
+                f"The combination overflows in row {np.argwhere(~np.isfinite(combined))[0, 0]}, "
+                "whose predictions are far beyond those of fit. Check the experts."
+            )
+        return combined
 
     def score(
         self, predictions: Any, y: Any, *, inputs: Any = None, sample_weight: Any = None

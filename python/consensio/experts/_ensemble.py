@@ -1,12 +1,14 @@
 """The estimator that fits experts, then a combiner on their held-out predictions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.utils import Bunch, Tags, indexable
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from consensio._delegation import fit_accepts, seeded_clone
@@ -19,6 +21,14 @@ from consensio.combiners._names import BY_NAME, named_combiner
 from consensio.experts._panel import HeldOut
 from consensio.experts._summary import held_out_losses, summary_table
 from consensio.experts._training import Training
+
+
+def _combiner_has(method: str) -> Callable[[Any], bool]:
+    def check(model: Any) -> bool:
+        fitted = hasattr(model, "combiner_")
+        return hasattr(model.combiner_ if fitted else model._combiner_object(), method)
+
+    return check
 
 
 class Ensemble(TransformerMixin, Estimator, ABC):
@@ -201,6 +211,23 @@ class Ensemble(TransformerMixin, Estimator, ABC):
         check_is_fitted(self, "combiner_")
         return summary_table(self.expert_names_, self._losses, self.combiner_)
 
+    @available_if(_combiner_has("neighbors"))
+    def neighbors(self, X: Any, n_neighbors: int = 5) -> tuple[np.ndarray, np.ndarray]:
+        """The training rows that each prediction leans on most, if the combiner has a kernel.
+
+        Returns
+        -------
+        rows : ndarray of shape (rows, n_neighbors)
+            Positions in the X given to `fit`, heaviest first.
+        weights : ndarray of shape (rows, n_neighbors)
+            Each one's share of the kernel weight.
+        """
+        predictions, inputs = self._ask(X)
+        rows, weights = self.combiner_.neighbors(
+            predictions, inputs=inputs, n_neighbors=n_neighbors
+        )
+        return self.held_out_rows_[rows], weights
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `combiner__...` also reaches a combiner that was given by name."""
         if any(name.startswith("combiner__") for name in params):
@@ -268,3 +295,12 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
         """The combined probabilities, of shape (rows, classes)."""
         predictions, inputs = self._ask(X)
         return self.combiner_.predict_proba(predictions, inputs=inputs)
+
+    @available_if(_combiner_has("trust"))
+    def trust(self, X: Any) -> np.ndarray:
+        """The weight that each expert's answer carried, of shape (rows, experts).
+
+        The combiner must be `CFEnsemble` or `FactorPool`.
+        """
+        predictions, inputs = self._ask(X)
+        return self.combiner_.trust(predictions, inputs=inputs)

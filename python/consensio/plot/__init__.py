@@ -1,0 +1,23 @@
+"""Pictures of fitted models, in the style of scikit-learn's Displays. Needs the extra `plot`.
+
+`from_estimator` draws on `ax`, or on a new figure, and returns a display that holds the numbers,
+`ax_` and `figure_`. Its `plot` draws them again.
+"""
+
+from consensio._extras import needs_extra
+
+with needs_extra("plot"):
+    from consensio.plot._clusters import ClusterDisplay
+    from consensio.plot._experts import ConfidenceDisplay, ExpertDisplay
+    from consensio.plot._predictions import ExplanationDisplay, IntervalDisplay
+    from consensio.plot._tuning import BandwidthDisplay, LossCurveDisplay
+
+__all__ = [
+    "BandwidthDisplay",
+    "ClusterDisplay",
+    "ConfidenceDisplay",
+    "ExpertDisplay",
+    "ExplanationDisplay",
+    "IntervalDisplay",
+    "LossCurveDisplay",
+]
