@@ -1,17 +1,20 @@
 """COBRA: exact prediction at a fixed bandwidth, and tuning with each package's defaults."""
 
+import contextlib
+import io
+
 import numpy as np
 from gradientcobra.gradientcobra import GradientCOBRA
 from kfc_procedure.cobra.gradientcobra import GradientCOBRA as KfcCobra
 
 from benches.compare.harness import OURS, Case
 from benches.simulated import simulated_experts
-from consensio.combiners._kernel import Cobra
+from consensio.combiners import Cobra
 
 BANDWIDTH = 2.0
-# A difference and a square for each expert, then the bandwidth, the exponential's argument
-# reduction and polynomial, and the two sums. Comparisons and bit moves are not counted.
-PER_EXPERT, PER_PAIR = 2, 1 + 1 + 3 + 9 + 2
+# A difference and a square for each expert; then the shift, the exponential's argument reduction
+# and polynomial, and the two sums. Comparisons and bit moves are not counted.
+PER_EXPERT, PER_PAIR = 2, 1 + 3 + 8 + 2
 
 
 def tiled_numpy(reference, y, queries, tile=(256, 256)):
@@ -38,6 +41,12 @@ def untuned_gradientcobra(reference, y):
     return model
 
 
+def fit_kfc(reference, y, **options):
+    # Its progress bar cannot be turned off.
+    with contextlib.redirect_stderr(io.StringIO()):
+        return KfcCobra(random_state=0, **options).fit(reference, y, as_predictions=True)
+
+
 def prediction_case(n_reference, n_queries, n_experts, *, with_packages):
     reference, y = simulated_experts(n_reference, n_experts, seed=0)
     queries, truth = simulated_experts(n_queries, n_experts, seed=1)
@@ -49,9 +58,7 @@ def prediction_case(n_reference, n_queries, n_experts, *, with_packages):
     if with_packages:
         gradient = untuned_gradientcobra(reference, y)
         unscaled = (np.abs(y).max() + 1e-12) * n_experts
-        kfc = KfcCobra(
-            bandwidth_list=[BANDWIDTH], norm_constant=unscaled, distance="euclidean"
-        ).fit(reference, y, as_predictions=True)
+        kfc = fit_kfc(reference, y, bandwidth_list=[BANDWIDTH], norm_constant=unscaled)
         contenders["gradientcobra"] = lambda: gradient.predict(queries, bandwidth=BANDWIDTH)
         contenders["kfc-procedure (unsquared)"] = lambda: kfc.predict(queries)
     return Case(
@@ -71,7 +78,7 @@ def tuning_case(n_rows, n_experts):
         {
             OURS: lambda: Cobra().fit(reference, y),
             "gradientcobra": lambda: gradient.fit(reference, y, as_predictions=True),
-            "kfc-procedure": lambda: KfcCobra(random_state=0).fit(reference, y, as_predictions=True),
+            "kfc-procedure": lambda: fit_kfc(reference, y),
         },
         objective=lambda model: np.mean((model.predict(queries) - truth) ** 2),
     )
