@@ -242,6 +242,7 @@ def test_a_value_outside_the_domain_is_named_in_fit_and_in_predict():
         {"n_clusters": [2, 10**9]},
         {"n_clusters": []},
         {"n_draws": 10**9},
+        {"n_clusters": 1000, "n_draws": 100},
         {"max_features": 0.5},
         {"local_model": "linear_regression"},
         {"local_model": LinearRegression},

@@ -1,4 +1,4 @@
-"""What the KFC estimators share: from parameters to views, local models and held-out predictions."""
+"""What the KFC estimators share: views, local models and held-out predictions."""
 
 from dataclasses import replace
 from typing import Any

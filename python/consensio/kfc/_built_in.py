@@ -24,7 +24,7 @@ _SUREST_LOGIT = 8.0
 def choose_inputs(
     model: Model, X: np.ndarray, orders: list[np.ndarray], random: np.random.RandomState
 ) -> None:
-    """Set the `features` that make the design, and the design columns that are each view's `inputs`.
+    """Set the `features` that make the design, and which of them are each view's `inputs`.
 
     A view reads the first columns of its draw in `orders`, as ranks or as values.
     """
@@ -160,9 +160,9 @@ def _pooled_form(model: Model) -> Callable[[np.ndarray], np.ndarray]:
 def split_scores(
     model: Model, X: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's clusters; every expert's baseline; and what each column adds to their weighted sum.
+    """Each row's clusters, the experts' baseline, and what columns add to their weighted sum.
 
-    The last is (columns, rows, outputs). Both are in the form that a linear combiner pools.
+    The last is (columns, rows, outputs). Scores are in the form that a linear combiner pools.
     """
     layout, (coefficients,) = _layout(model, X), model["fits"]
     design, base, form = layout["design"], coefficients["base"], _pooled_form(model)

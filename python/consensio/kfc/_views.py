@@ -26,6 +26,7 @@ Wanted = tuple[Any, int]
 DIVERGENCES = ("euclidean", "gkl", "itakura_saito", "logistic")
 _MOST_CLUSTERS = 1024
 _MOST_VIEWS = 2048
+_MOST_MODELS = 65_536
 # Soft assignment shares a row among this many clusters at most, and none gets a sliver.
 _NEAREST = 4
 _SLIVER = 0.02
@@ -51,10 +52,12 @@ def list_views(divergences: Any, n_clusters: Any, n_draws: Any, n_rows: int) -> 
     counts = list(n_clusters) if np.iterable(n_clusters) else [n_clusters]
     counts = [check_count("n_clusters", count, high=_MOST_CLUSTERS) for count in counts]
     divergences = read_divergences(divergences)
-    n_views = len(divergences) * len(counts) * check_count("n_draws", n_draws)
-    if not 1 <= n_views <= _MOST_VIEWS:
+    repeats = len(divergences) * check_count("n_draws", n_draws)
+    n_views, n_models = repeats * len(counts), repeats * sum(counts)
+    if not 1 <= n_views <= _MOST_VIEWS or n_models > _MOST_MODELS:
         raise ValueError(
-            f"divergences, n_clusters and n_draws make {n_views} views. Ask for 1 to {_MOST_VIEWS}."
+            f"divergences, n_clusters and n_draws make {n_views} views with {n_models} clusters. "
+            f"Ask for 1 to {_MOST_VIEWS} views, and at most {_MOST_MODELS} clusters."
         )
     return list(itertools.product(divergences, counts)) * n_draws
 
@@ -84,7 +87,7 @@ def to_domain(model: Model, X: np.ndarray, first_row: int = 0) -> np.ndarray:
         points = as_native(domain.transform(X))
         if points.shape != X.shape:
             raise ValueError(
-                f"domain turned shape {X.shape} into {points.shape}. It must map each column to one."
+                f"domain turned shape {X.shape} into {points.shape}. It must keep the columns."
             )
     for divergence in model["divergences"]:
         if not (isinstance(domain, str) and isinstance(divergence, str)):

@@ -11,8 +11,8 @@ use crate::runtime::{Random, Runtime};
 
 /// A round's k-means sees this many drawn rows for each cluster: any rough tiling serves.
 const ROWS_PER_CENTER: usize = 8;
-/// The fewest training rows for each cluster, on average.
-const ROWS_PER_CLUSTER: usize = 12;
+/// The fewest training rows for each local model, on average. A cluster has one for each output.
+const ROWS_PER_MODEL: usize = 12;
 /// Clusters are counted in 16 bits.
 const MOST_CLUSTERS: usize = 1 << 15;
 
@@ -72,7 +72,7 @@ impl<'a> Draws<'a> {
         };
         // Only a fit that goes on improving reaches fine clusterings.
         let finest = (16 + index / 8)
-            .min(sample.n_rows() / ROWS_PER_CLUSTER)
+            .min(sample.n_rows() / (ROWS_PER_MODEL * sample.n_outputs()))
             .min(self.max_clusters);
         let n_clusters = (finest >> random.below(5)).max(2).min(self.max_clusters);
         let divergence = Divergence::Named(self.divergences[index % self.divergences.len()]);
