@@ -1,5 +1,5 @@
 import matplotlib
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 matplotlib.use("Agg")
 
@@ -9,6 +9,8 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=40,
+    # Shrinking a failure through whole fits takes many minutes.
+    phases=[Phase.explicit, Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -48,7 +48,10 @@ class Stacking(Combiner):
             final = DummyClassifier()
         weights = None if (sample.weights == 1).all() else sample.weights
         arguments = fit_arguments(final, weights, sample.groups)
-        self.final_estimator_ = clone(final).fit(_flat(sample.predictions), sample.y, **arguments)
+        # LinearRegression squares residuals that it never uses; `predict` checks its own result.
+        with np.errstate(over="ignore", invalid="ignore"):
+            final = clone(final).fit(_flat(sample.predictions), sample.y, **arguments)
+        self.final_estimator_ = final
 
     def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
         if self.task_ == REGRESSION:

@@ -48,12 +48,15 @@ def _smooth_features(relevance: np.ndarray, binary: np.ndarray) -> np.ndarray:
     return gains / np.linalg.norm(gains)
 
 
-def _ridge() -> Any:
-    return linear_model.RidgeCV(np.logspace(-3, 3, 13))
+def _linear_model(training: Training) -> Any:
+    if training.classes is None:
+        return linear_model.RidgeCV(np.logspace(-3, 3, 13))
+    # KFCBoost starts from a well-penalised model, so a freer one adds more to the pool.
+    return linear_model.LogisticRegression(C=10, max_iter=200)
 
 
 def _fit_linear(training: Training) -> Any:
-    model = _ridge() if training.classes is None else linear_model.LogisticRegression(C=0.3)
+    model = _linear_model(training)
     return model.fit(training.X, training.y, training.weights)
 
 
@@ -89,8 +92,8 @@ def _fit_boosting(training: Training) -> Any:
         else ensemble.HistGradientBoostingClassifier
     )
     model = kind(
-        max_iter=int(np.clip(2.2 * np.sqrt(n_rows), 50, 300)),
-        learning_rate=0.1 if regress else 0.07,
+        max_iter=int(np.clip((4 if regress else 2.2) * np.sqrt(n_rows), 50, 300)),
+        learning_rate=0.15 if regress else 0.07,
         max_leaf_nodes=int(np.clip(np.sqrt(n_rows) / 4, 4, 63)),
         min_samples_leaf=int(np.clip(n_rows // 20, 2, 10)),
         l2_regularization=1.0,
@@ -108,7 +111,7 @@ def _fit_kernel(training: Training) -> Any:
         n_components=min(300, len(training.y)),
         random_state=draw_seed(training.random),
     ).set_output(transform="default")
-    model = _ridge() if training.classes is None else linear_model.LogisticRegression(C=10)
+    model = _linear_model(training)
     model.fit(landmarks.fit_transform(training.X), training.y, training.weights)
     return make_pipeline(landmarks, model)
 
