@@ -139,7 +139,9 @@ def matrices(n_rows, n_columns):
 ANY_MATRIX = st.tuples(st.integers(0, 4), st.integers(0, 3)).flatmap(lambda s: matrices(*s))
 INDICES = st.sampled_from([0, 1, 2, 2**63])
 DISTANCES = st.sampled_from([name for name in twin.DISTANCES if name != "cosine"])
-KERNELS = st.sampled_from(["gaussian", "exponential", "reverse_cosh", "cauchy", "biweight", "cobra"])
+KERNELS = st.sampled_from(
+    ["gaussian", "exponential", "reverse_cosh", "cauchy", "biweight", "cobra"]
+)
 SOUND_PAIRS = st.builds(
     Pairs,
     queries=matrices(3, 2),

@@ -68,8 +68,8 @@ class Cobra(combiners.Cobra):
     def _fits_driver(self, n_rows: int) -> bool:
         if self.max_reference is None and n_rows > FEWEST_PILOT_ROWS:
             raise ValueError(
-                f"max_reference=None would bring all {n_rows} rows to the driver. Give a number, or "
-                "compute the arrays and use consensio.combiners.Cobra."
+                f"max_reference=None would bring all {n_rows} rows to the driver. Give a number, "
+                "or compute the arrays and use consensio.combiners.Cobra."
             )
         return self._pilot_size(n_rows) == n_rows
 
@@ -105,8 +105,8 @@ class Cobra(combiners.Cobra):
         del self.task_
 
     def _travelling(self) -> Self:
-        """A copy for the workers, without the bulk of an earlier fit."""
-        light = copy.copy(self)
+        """A copy for the workers, without the bulk of an earlier fit or what only tuning needs."""
+        light = copy.copy(self).set_params(loss="auto")
         light._reference = light._members = {}
         return light
 
@@ -125,13 +125,14 @@ def _training(block: Block, classes: Any) -> tuple[Any, ...]:
 
 
 def _labels(block: Block) -> np.ndarray:
-    y = np.asarray(block.beside["y"])
+    y = np.atleast_1d(block.beside["y"])
     n_rows = max(len(y), _TELLING_LABELS)
     return read_labels(np.resize(y, (n_rows, *y.shape[1:])), n_rows)[0]
 
 
 def _read(block: Block, model: Cobra) -> Sample:
-    predictions, y = model._read_values(read_array(block.X), None), block.beside.get("y")
+    predictions = model._read_values(read_array(block.X), None)
+    y: Any = block.beside.get("y")
     n_rows, n_classes = len(predictions), len(getattr(model, "classes_", ()))
     y = np.searchsorted(model.classes_, np.ravel(y)) if n_classes else read_target(y, n_rows)
     weights = np.ones(n_rows) if block.weights is None else block.weights

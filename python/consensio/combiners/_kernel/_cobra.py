@@ -51,7 +51,8 @@ class Cobra(Smoother):
         Where the "huber" loss turns linear, in the target's unit. By default, 1.345 robust standard
         deviations of the best expert's errors.
     cv : int, splitter or iterable, optional
-        By default each row, or each group if `fit` has `groups`, is left out in turn.
+        By default each row, or each group if `fit` has `groups`, is left out in turn. A compressed
+        model leaves out random folds instead.
     search : {"grid", "gradient"}, default="grid"
         How to close in on the best value of a logarithmic scan.
     max_reference : int or None, default=4096

@@ -95,11 +95,6 @@ class Regression:
         placed = _axes.place(self.stack["features"], self.differences(rows))
         return as_native(np.column_stack([np.ones(len(placed)), placed]))
 
-    @property
-    def scores(self) -> np.ndarray:
-        """What the inputs' relevance is measured against."""
-        return self.offsets
-
     def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         features = self.features(rows)
         residuals = (y - self.stack["center"] - self.offsets[rows]) / self.stack["unit"]
@@ -132,10 +127,6 @@ class Classification:
         pool, intercept = fit_log_pool(logs, y, weights)
         experts = _leading_experts(pool, -weights @ logs[np.arange(len(y)), :, y])
         return {"weights": pool, "intercept": intercept, "experts": experts}
-
-    @property
-    def scores(self) -> np.ndarray:
-        return special.log_softmax(self.logits, axis=1)
 
     def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         pooled = self.stacked[rows]

@@ -38,7 +38,7 @@ def fit_intervals(
 ) -> Intervals:
     """Plain state for `interval_half_width`. Rows with a NaN prediction or no weight are skipped.
 
-    `experts` is (rows, experts), `inputs` a finite matrix, and `groups` are numbers.
+    `experts` (rows, experts) and `inputs` are finite matrices, and `groups` are numbers.
     """
     random = np.random.default_rng(draw_seed(random_state))
     weights = np.ones(len(y)) if sample_weight is None else sample_weight
@@ -103,8 +103,7 @@ def _summary(state: Intervals, prediction: np.ndarray, experts: Any) -> np.ndarr
     """The prediction, and the logarithm of how far the experts spread."""
     if not state["uses_experts"]:
         return prediction[:, None]
-    answers = np.where(np.isnan(experts), prediction[:, None], experts)
-    answers = as_native(answers)
+    answers = as_native(experts)
     mean = (answers / answers.shape[1]).sum(axis=1)
     spread = np.hypot.reduce(answers - mean[:, None], axis=1) / np.sqrt(answers.shape[1])
     return np.column_stack([prediction, np.log(spread + state["least_spread"])])

@@ -30,7 +30,7 @@ class LocalStack(KernelCombiner):
     regression of its residuals. Rows are near by their predictions or, if `inputs` is a table, by
     their relevant inputs. For classes the stack is the log pool, and the correction shifts its
     logits. Several kernels and penalties compete with no correction at all on leave-one-out loss,
-    and the winners are averaged.
+    each starting one standard error behind it, and the winners are averaged.
 
     Parameters
     ----------
@@ -99,7 +99,7 @@ class LocalStack(KernelCombiner):
         blocks, grids = [_axes.place(self._prediction_axes, chosen)], [stack.prediction_bandwidths]
         if pilot.inputs is not None:
             inputs = pilot.inputs[rows]
-            self._input_axes = _axes.fit_rank_axes(inputs, [stack.scores], weights, _MOST_INPUTS)
+            self._input_axes = _axes.fit_rank_axes(inputs, [stack.stacked], weights, _MOST_INPUTS)
             blocks.append(_axes.place_ranks(self._input_axes, inputs))
             grids.append(stack.input_bandwidths)
         self._terms, self._kernel = terms_over(blocks, stack.distance), GAUSSIAN

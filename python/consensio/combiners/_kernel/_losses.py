@@ -36,7 +36,7 @@ def _pinball(truth: np.ndarray, predicted: np.ndarray, level: float) -> Any:
     return (slopes * errors).sum(axis=1), slopes
 
 
-def log_loss(truth: np.ndarray, predicted: np.ndarray, _: float = 0.0) -> Any:
+def _log_loss(truth: np.ndarray, predicted: np.ndarray, _: float) -> Any:
     given = np.einsum("nk,nk->n", truth, predicted)
     floored = np.maximum(given, _LEAST_PROBABILITY)
     return -np.log(floored), truth * ((given > _LEAST_PROBABILITY) / -floored)[:, None]
@@ -57,7 +57,7 @@ _EITHER_TASK: dict[str, tuple[RowLoss, int]] = {
     "absolute_error": (_absolute, 1),
 }
 _REGRESSION = _EITHER_TASK | {"huber": (_huber, 2), "quantile": (_pinball, 1)}
-_CLASSIFICATION = _EITHER_TASK | {"log_loss": (log_loss, 0), "hinge": (_hinge, 0)}
+_CLASSIFICATION = _EITHER_TASK | {"log_loss": (_log_loss, 0), "hinge": (_hinge, 0)}
 
 
 def named_loss(name: Any, classify: bool) -> tuple[RowLoss, int]:
