@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import consensio
 from benches.accuracy import peers, tables
-from benches.compare.harness import _with_peak_memory
+from benches.compare.harness import with_peak_memory
 
 RIVALS = ("boosting", "xgboost", "catboost")
 FEW_VIEWS = {"n_clusters": 3, "n_draws": 1, "max_features": None}
@@ -96,7 +96,7 @@ def cost(model, X, y, repeats=1):
     seconds = []
     for _ in range(repeats):
         start = time.process_time()
-        _, megabytes = _with_peak_memory(partial(model.fit, X, y))
+        _, megabytes = with_peak_memory(partial(model.fit, X, y))
         seconds.append(time.process_time() - start)
     saved = len(pickle.dumps(model)) / 2**20
     return {"seconds": min(seconds), "MB to fit": megabytes, "MB saved": saved}

@@ -8,7 +8,7 @@ import ctypes
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,32 +38,40 @@ class Result:
     extra_megabytes: float
 
 
-def measure(case, threads, *, repeats=7, patience=6.0):
-    """Each contender's median time over interleaved repeats.
+def measure(case, thread_counts, *, repeats=7, patience=4.0):
+    """For each thread count, each contender's median time over interleaved repeats.
 
     A contender sits out further rounds once it has used `patience` seconds.
     """
-    times = {name: [] for name in case.contenders}
-    first = {}
-    with threadpool_limits(threads):
-        for name, adapter in case.contenders.items():
-            start = time.perf_counter()
-            answer, megabytes = _with_peak_memory(adapter)
-            first[name] = time.perf_counter() - start, case.objective(answer), megabytes
-        for _ in range(repeats):
+    first = {threads: {} for threads in thread_counts}
+    times = {threads: {name: [] for name in case.contenders} for threads in thread_counts}
+    for threads in thread_counts:
+        with threadpool_limits(threads):
             for name, adapter in case.contenders.items():
-                if first[name][0] + sum(times[name]) < patience:
+                start = time.perf_counter()
+                answer, megabytes = with_peak_memory(adapter)
+                seconds = time.perf_counter() - start
+                first[threads][name] = Result(seconds, float(case.objective(answer)), megabytes)
+    for threads in list(thread_counts) * repeats:
+        with threadpool_limits(threads):
+            for name, adapter in case.contenders.items():
+                if first[threads][name].seconds + sum(times[threads][name]) < patience:
                     time.sleep(0.03)  # Lets the last contender's threads stop spinning.
                     start = time.perf_counter()
                     adapter()
-                    times[name].append(time.perf_counter() - start)
+                    times[threads][name].append(time.perf_counter() - start)
     return {
-        name: Result(float(np.median(times[name] or [seconds])), float(objective), megabytes)
-        for name, (seconds, objective, megabytes) in first.items()
+        threads: {
+            name: replace(
+                result, seconds=float(np.median(times[threads][name] or [result.seconds]))
+            )
+            for name, result in results.items()
+        }
+        for threads, results in first.items()
     }
 
 
-def _with_peak_memory(adapter):
+def with_peak_memory(adapter):
     """The answer, and how far resident memory rose. This reads Linux's own counters."""
 
     def megabytes(field):
@@ -73,14 +81,3 @@ def _with_peak_memory(adapter):
     Path("/proc/self/clear_refs").write_text("5")
     before = megabytes("VmRSS")
     return adapter(), megabytes("VmHWM") - before
-
-
-def report(case, threads, results):
-    print(f"\n{case.work}, {threads} thread{'s' * (threads > 1)}")
-    for name, result in results.items():
-        print(
-            f"  {name:<28}{1000 * result.seconds:>11.2f} ms"
-            f"{result.seconds / results[OURS].seconds:>9.2f}x"
-            f"{result.extra_megabytes:>8.0f} MB   objective {result.objective:.8g}",
-            flush=True,
-        )
