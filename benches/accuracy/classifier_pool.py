@@ -68,8 +68,8 @@ def probabilities(data):
         return saved["train"], saved["test"]
 
 
-def splits():
-    for seed in tables.SEEDS:
+def splits(seeds=tables.SEEDS):
+    for seed in seeds:
         for name in tables.names("classification"):
             yield tables.split(name, seed, MAX_ROWS)
 

@@ -1,6 +1,6 @@
 """The factorising combiners beside the usual ways to combine 15 classifiers.
 
-    python -m benches.accuracy.factorization [--neural] [--variants]
+    python -m benches.accuracy.factorization [--neural] [--variants] [--seeds 0 1 2]
 
 Every figure is a geometric mean, over tables and seeds, of test log loss over logistic stacking's.
 Stacking needs its gaps filled, and there is a table for each of two ways to fill them.
@@ -130,7 +130,7 @@ VARIANTS = [
     {"rho": 1.0},
     {"refit": False},
     {"aggregator": "mean"},
-    *({"n_components": 5, "rho": rho} for rho in (1.0, 0.5, 0.1, "auto")),
+    *({"n_components": 5, "rho": rho} for rho in (1.0, 0.5, 0.1)),
     *(
         {"n_components": 5, "confidence": name}
         for name in ("certainty", "calibration", "adaptive", "label_aware", "learned")
@@ -149,9 +149,9 @@ def peer_losses(data, name, regime):
     return losses
 
 
-def compare(methods):
+def compare(methods, seeds):
     losses = {}
-    for data in classifier_pool.splits():
+    for data in classifier_pool.splits(seeds):
         for name, regime in regimes(data):
             ours = {label: data.loss(method(regime)) for label, method in methods.items()}
             losses[name, data.name, data.seed] = peer_losses(data, name, regime) | ours
@@ -164,6 +164,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--neural", action="store_true", help="add NeuralCFEnsemble")
     parser.add_argument("--variants", action="store_true", help="add other settings of CFEnsemble")
+    parser.add_argument("--seeds", type=int, nargs="+", default=tables.SEEDS)
     options = parser.parse_args()
     methods = {kind.__name__: partial(combine, kind) for kind in (CFEnsemble, FactorPool)}
     if options.neural:
@@ -173,7 +174,7 @@ def main():
     if options.variants:
         methods |= {str(setting): partial(combine, CFEnsemble, **setting) for setting in VARIANTS}
     with threadpool_limits(1):
-        ratios = compare(methods)
+        ratios = compare(methods, options.seeds)
     for baseline in (IMPUTED, BASELINE):
         print(f"\nOver {baseline}\n{(ratios / ratios.loc[baseline]).round(3).to_string()}")
 

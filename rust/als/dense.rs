@@ -9,7 +9,7 @@ use ndarray::{Array2, Array3, ArrayView2, ArrayView3};
 
 use super::patterns::{Groups, group};
 use super::product::padded;
-use super::systems::{tile_height, whole_tiles};
+use super::systems::{TALLEST_TILE, tile_height, whole_tiles};
 use super::tile::{Sums, Tile};
 use crate::error::{Error, Result, require};
 use crate::numeric::cholesky::triangle;
@@ -18,6 +18,8 @@ use crate::runtime::{Runtime, blocks};
 
 /// Up to this rank, factorising every row costs less than looking for patterns.
 const TOO_SMALL_TO_SHARE: usize = 4;
+/// Setting up a block's sums and merging them costs as much as a few tiles, however wide a row is.
+const FEWEST_ROWS: usize = 6 * TALLEST_TILE;
 
 /// Rows of cells, NaN where missing. A row has one *layer* of cells per class, and its layers
 /// share their confidence and their gaps.
@@ -201,7 +203,7 @@ impl Model {
             "the cells and the model differ in their columns or layers",
         )?;
         let cost = (triangle(self.rank) + cells.n_layers * self.rank) * (2 * cells.n_columns + 8);
-        let size = whole_tiles(cells.n_rows, cost);
+        let size = whole_tiles(cells.n_rows, cost).max(FEWEST_ROWS);
         let factors = factors.as_slice_mut().unwrap_or_default();
         let mut outputs = factors.chunks_mut(size * cells.n_layers * self.rank);
         let tasks = blocks(cells.n_rows, size).map(move |rows| (rows, outputs.next()));
@@ -210,7 +212,8 @@ impl Model {
             tasks,
             cost.saturating_mul(cells.n_rows),
             |runtime, (rows, out)| {
-                dispatch!(runtime.level, simd => block(simd, self, cells, gather, rows, out))
+                let level = runtime.level;
+                dispatch!(level, simd => block(simd, runtime, self, cells, gather, rows, out))
             },
             |sums| match &mut total {
                 Some(total) => total.add(&sums),
@@ -228,6 +231,7 @@ fn zeros(shape: [usize; 3]) -> Result<Array3<f64>> {
 #[simd]
 fn block<S: Simd>(
     simd: S,
+    runtime: &Runtime,
     model: &Model,
     cells: &Cells,
     gather: Gather,
@@ -248,6 +252,7 @@ fn block<S: Simd>(
     for group in shared.chain(groups.others.chunks(height)) {
         tile.factorise(&group[..height.min(group.len())])?;
         for members in group.chunks(height) {
+            runtime.check_interrupt()?;
             for layer in 0..cells.n_layers {
                 tile.solve(members, layer);
                 if let Some(factors) = &mut factors {
@@ -269,5 +274,5 @@ fn block<S: Simd>(
             tile.spread_moments();
         }
     }
-    Ok(tile.finish())
+    tile.finish()
 }

@@ -11,7 +11,7 @@ use super::systems::{Lanes, Systems, WIDTH, lane, singular, tile_height};
 use crate::error::Result;
 use crate::numeric::cholesky::triangle;
 use crate::numeric::elementary::ln;
-use crate::numeric::simd::{MAX_LANES, load, transpose};
+use crate::numeric::simd::{MAX_LANES, load, store, transpose};
 use crate::runtime::memory::filled;
 
 /// A block's share of the columns' equations, with the column as the last axis.
@@ -304,26 +304,29 @@ impl<'a, S: Simd> Tile<'a, S> {
     }
 
     #[inline(always)]
-    pub fn finish(self) -> Sums {
-        let unpadded = |vectors: &[S::f64s]| {
-            let mut values = Vec::with_capacity(vectors.len() * S::f64s::LEN);
-            for (entry, row) in vectors.chunks_exact(self.span).enumerate() {
-                row.iter()
-                    .for_each(|vector| values.extend_from_slice(vector.as_slice()));
-                values.truncate((entry + 1) * self.cells.n_columns);
-            }
-            values
-        };
-        let mut factor_gram = Vec::with_capacity(self.factor_gram.len());
-        for entry in &self.factor_gram {
-            factor_gram.push(entry.reduce_sum());
+    pub fn finish(self) -> Result<Sums> {
+        let mut factor_gram = filled(&[self.factor_gram.len()], 0.0)?;
+        for (total, lanes) in factor_gram.iter_mut().zip(&self.factor_gram) {
+            *total = lanes.reduce_sum();
         }
-        Sums {
-            factor_gram,
+        Ok(Sums {
             loss: self.loss.reduce_sum(),
-            moments: unpadded(&self.moments),
-            targets: unpadded(&self.targets),
+            moments: self.unpadded(&self.moments)?,
+            targets: self.unpadded(&self.targets)?,
+            factor_gram,
+        })
+    }
+
+    #[inline(always)]
+    fn unpadded(&self, rows: &[S::f64s]) -> Result<Vec<f64>> {
+        let n_columns = self.cells.n_columns;
+        let mut values = filled(&[rows.len() / self.span, n_columns], 0.0)?;
+        for (row, out) in rows.chunks(self.span).zip(values.chunks_mut(n_columns)) {
+            for (&vector, out) in row.iter().zip(out.chunks_mut(S::f64s::LEN)) {
+                store(vector, out);
+            }
         }
+        Ok(values)
     }
 }
 
