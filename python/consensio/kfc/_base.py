@@ -1,5 +1,6 @@
 """What the KFC estimators share: views, local models and held-out predictions."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._delegation import seeded_clone
 from consensio._progress import progress
+from consensio._table import TableEncoder
 from consensio._validation import check_choice, check_count, check_flag, check_number
 from consensio.combiners._anchored import AnchoredStack
 from consensio.experts._ensemble import Ensemble
@@ -23,6 +25,7 @@ _RELEVANCE_POWER = 0.4
 
 class BaseKFC(Ensemble):
     _default_combiner = "anchored"
+    _encoder: TableEncoder
 
     def __init__(
         self,
@@ -201,10 +204,8 @@ class BaseKFC(Ensemble):
         return kind.predict(self._model, fitted, X)
 
     def _predict_experts(self, X: Any) -> np.ndarray:
-        first, *others = fits = self._model["fits"]
-        if not others:
-            return self._predict_with(first, X)
-        return sum(self._predict_with(fitted, X) / len(fits) for fitted in fits)
+        fits = self._model["fits"]
+        return functools.reduce(np.add, (self._predict_with(one, X) / len(fits) for one in fits))
 
     @property
     def views_(self) -> list[Bunch]:

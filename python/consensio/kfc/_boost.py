@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._estimator import Estimator, atomic_fit
 from consensio._table import TableEncoder
-from consensio._validation import check_count, check_flag, check_number, draw_seed
+from consensio._validation import check_columns, check_count, check_flag, check_number, draw_seed
 from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
 from consensio.experts._training import Training
 from consensio.kfc import _rounds, _scaling
@@ -104,7 +104,7 @@ class _KFCBoost(Estimator):
         check_flag("clip", self.clip)
         self._encoder = TableEncoder()
         encoded = self._encoder.fit_transform(X)
-        vars(self).update(_column_record(self._encoder))
+        check_columns(self, X, reset=True)
         classify, seed = isinstance(self, ClassifierMixin), self.random_state
         training = Training.read(
             encoded, y, sample_weight, groups, classify=classify, random_state=seed
@@ -171,11 +171,6 @@ class _KFCBoost(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _column_record(encoder: TableEncoder) -> dict[str, Any]:
-    names = ("n_features_in_", "feature_names_in_")
-    return {name: getattr(encoder, name) for name in names if hasattr(encoder, name)}
 
 
 def _rows_with_roles(training: Training, cv: Any) -> tuple[Training, np.ndarray]:
@@ -256,7 +251,7 @@ class KFCBoostClassifier(ClassifierMixin, _KFCBoost):
     """
 
     def _fit(self, training: Training, roles: np.ndarray) -> None:
-        self.classes_ = training.classes
+        self.classes_ = np.asarray(training.classes)
         self._boost(training, training.y, roles)
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -65,19 +65,20 @@ def fit_rounds(
     table = np.empty((2 * X.shape[1], len(X)), np.float32)
     for start, block in zip(range(0, len(X), _BLOCK_ROWS), _tables(X, scaling), strict=True):
         table[:, start : start + _BLOCK_ROWS] = block
+    starts = _starts(y, n_classes, weights, roles)
     sample = {
         "table": table,
         "targets": as_native(y),
         "weights": weights,
         "n_classes": n_classes,
         "roles": as_native(roles, bool),
-        "start": _starts(y, n_classes, weights, roles),
+        "start": starts,
     }
     chances = shares**_RELEVANCE_POWER + 1e-9
     plan = plan | {"chances": chances, "domain": _domain(scaling), "ranked_inputs": bool(clip)}
     with progress(None, verbose=verbose, label="Boosting", total=plan["max_rounds"]) as bar:
         fitted = native.fit_rounds(sample, plan, bar.update if verbose else None, thread_count())
-    start, losses = sample["start"].mean(axis=0), fitted["losses"]
+    start, losses = starts.mean(axis=0), fitted["losses"]
     stages = _first_stages(fitted, max(1, int(losses.argmin())), len(start))
     rounds = {"scaling": scaling, "relevance": shares, "start": start, "stages": stages}
     with np.errstate(invalid="ignore"):

@@ -8,7 +8,7 @@ use super::equations::{Equations, Evidence, Restraint};
 use super::folds::{Findings, Step, Tile};
 use super::round::{N_TERMS, Round};
 use super::sample::Sample;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::{Runtime, memory};
 
 /// A fit that still improves is far from done, so its steps grow: by the first one's size in this
@@ -46,13 +46,16 @@ pub struct Fitted {
 
 impl Fitted {
     /// Keeps the mean of the fold models, which is again one linear model in each cluster.
-    fn push<S: Simd>(&mut self, step: &Step<S>, sample: &Sample) {
+    fn push<S: Simd>(&mut self, step: &Step<S>, sample: &Sample) -> Result<()> {
         let (round, n_folds) = (&step.round, sample.n_folds());
         self.features
             .extend(round.clustered.iter().chain(&round.inputs));
         self.sizes.push(round.cuts.len() as u32);
         self.cuts.extend(round.cuts.as_flattened());
         let n_models = round.cuts.len() * sample.n_outputs();
+        self.coefficients
+            .try_reserve(n_models * N_TERMS)
+            .map_err(|_| Error::Memory(vec![self.coefficients.len()]))?;
         for model in 0..n_models {
             for term in 0..N_TERMS {
                 let of_fold = |fold: usize| {
@@ -63,6 +66,7 @@ impl Fitted {
                     .push((0..n_folds).map(of_fold).sum::<f64>() / n_folds as f64);
             }
         }
+        Ok(())
     }
 }
 
@@ -124,7 +128,7 @@ fn fit_with<S: Simd>(
                 coefficients,
             }),
             sample,
-        );
+        )?;
         report()?;
     }
     fitted.held_out = memory::filled(&[sample.n_rows(), sample.n_outputs()], 0.0)?;
