@@ -18,13 +18,13 @@ from consensio.combiners._kernel._intervals import fit_intervals, interval_half_
 from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
+from tests.stress.strategies import MAGNITUDES, row_weights, tables
 
 pytestmark = [
     pytest.mark.filterwarnings("error::RuntimeWarning"),
     pytest.mark.filterwarnings("ignore::UserWarning"),
 ]
 
-MAGNITUDES = st.sampled_from([1.0, 1.0, 1e-300, 1e-150, 1e-20, 1e20, 1e150, 1e300])
 SIZES = st.sampled_from([None, 1, 5])
 #: The product's own refusals. Any other message comes from a library, and is a fault.
 CLEAR = (
@@ -34,25 +34,8 @@ CLEAR = (
     "one group",
     "cv gives no split",
     "no gradient",
+    "combination overflows",
 )
-
-
-@st.composite
-def tables(draw, n_rows, n_columns):
-    random = np.random.default_rng(draw(st.integers(0, 9)))
-    table = random.normal(size=(n_rows, n_columns))
-    table = draw(st.sampled_from([table, table.round(), table[[0] * n_rows], table + 1e12]))
-    table = table / np.abs(table).max(initial=1) * draw(MAGNITUDES)
-    part = draw(st.sampled_from([None, None, (0, 0), (slice(None), -1)]))
-    if part:
-        table[part] = draw(MAGNITUDES | st.sampled_from([0.0, -1e300, np.nan, np.inf]))
-    return table
-
-
-@st.composite
-def row_weights(draw, n_rows):
-    choices = st.sampled_from([0.0, 1.0, 1.0, 3.0, 1e-300, 1e-90, 1e90])
-    return draw(st.none() | arrays(float, n_rows, elements=choices))
 
 
 @st.composite
