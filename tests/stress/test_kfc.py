@@ -13,13 +13,13 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from consensio._consensio_native import clusterwise, ranks
 from consensio.combiners import AnchoredStack
 from tests.kfc.problems import X, answers, boost, kfc, target
+from tests.stress.strategies import MAGNITUDES, row_weights
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*support a coverage")
 
-MAGNITUDES = st.sampled_from([1.0, 1.0, 1.0, 1e-300, 1e-160, 1e-8, 1e8, 1e160, 1e300])
 SEEDS = st.integers(0, 999)
 #: What our messages advise. A library's own error, such as LinAlgError, has none of it.
-CURES = ("Rescale", "Use ", "Give ", "Replace ", "Holding rows out needs")
+CURES = ("Rescale", "Use ", "Give ", "Replace ", "Holding rows out needs", "weight must", "Divide ")
 
 
 @contextlib.contextmanager
@@ -63,11 +63,10 @@ def problems(draw):
     if n_classes:
         y = random.choice(n_classes, n_rows, p=random.dirichlet([1] * n_classes))
         y[:2] = 0, 1
-    weights = np.r_[1, 1, random.choice([0, 1e-300, 1e-9, 1], n_rows - 2)]
     training = {
         "X": rows,
         "y": y,
-        "sample_weight": draw(st.sampled_from([None, weights, weights * 1e100, weights * 1e-100])),
+        "sample_weight": draw(row_weights(n_rows)),
         "groups": draw(st.sampled_from([None, None, np.arange(n_rows) % 3])),
     }
     far = random.choice([0, np.nan, 1e-300, -1e300, 1e300, 1], (4, rows.shape[1]))

@@ -20,8 +20,6 @@ from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, _scaling
 
 # Rows predicted at a time, which bounds the memory of their features.
 _BATCH = 8192
-# In standard deviations. A row of negligible weight can lie any number of them away.
-_FARTHEST = 1000
 
 
 def default_pool(*, classify: bool) -> list[tuple[str, Any]]:
@@ -65,10 +63,7 @@ class _PoolExpert(Estimator):
 
     def _in_batches(self, use: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
         batches = (X[start : start + _BATCH] for start in range(0, len(X), _BATCH))
-        features = (
-            _scaling.standardize(batch, self._scaling).clip(-_FARTHEST, _FARTHEST)
-            for batch in batches
-        )
+        features = (_scaling.standardize(batch, self._scaling) for batch in batches)
         with serial_blas:
             return np.concatenate([use(part[:, self._columns] * self._gains) for part in features])
 

@@ -14,8 +14,9 @@ Scaling = dict[str, Any]
 #: Whatever only needs an estimate (quantiles, clusterings, a combiner) looks at this many rows.
 SAMPLE_ROWS = 20_000
 _TAIL = 0.005
-# Even without clipping, scores must stay finite in single precision.
-_FARTHEST = 1e15
+# The largest feature, with clipping and without. A row of negligible weight can lie any number of
+# standard deviations away, and scores must stay finite in single precision.
+_FARTHEST = {True: 1e3, False: 1e15}
 
 
 def sample_rows(n_rows: int) -> np.ndarray:
@@ -28,7 +29,10 @@ def sample_rows(n_rows: int) -> np.ndarray:
 def unit_weights(training: Training) -> np.ndarray:
     """Weights with a mean of 1, so that a penalty means the same whatever their unit."""
     weights = training.weights
-    return np.ones(len(training.y)) if weights is None else weights / weights.mean()
+    if weights is None:
+        return np.ones(len(training.y))
+    # A positive weight must not underflow to none.
+    return np.maximum(weights / weights.mean(), np.finfo(float).tiny * (weights > 0))
 
 
 def _units(values: np.ndarray) -> np.ndarray:
@@ -62,7 +66,7 @@ def _fit_inputs(X: np.ndarray, weights: np.ndarray, *, clip: bool) -> Scaling:
     high = np.where(ranks <= 1 - _TAIL, knots, least[:, None]).max(axis=1)
     # A column that varies only in its tails keeps them.
     bounds = np.where(low < high, [low, high], [least, most])
-    scaling = {"knots": knots, "ranks": ranks, "binary": binary, "clip": clip}
+    scaling = {"knots": knots, "ranks": ranks, "binary": binary, "clip": bool(clip)}
     scaling["bounds"] = bounds if clip else np.array([[-np.inf], [np.inf]])
     scaling["units"] = _units(X.clip(*scaling["bounds"]))
     raw = _ranks_and_values(X, scaling)
@@ -77,7 +81,7 @@ def _ranks_and_values(X: np.ndarray, scaling: Scaling) -> np.ndarray:
     with np.errstate(over="ignore"):
         values = X.clip(*scaling["bounds"]) / scaling["units"]
     if not scaling["clip"]:
-        values = values.clip(-_FARTHEST, _FARTHEST)
+        values = values.clip(-_FARTHEST[False], _FARTHEST[False])
     return np.concatenate([to_ranks(X, (scaling["knots"], scaling["ranks"])), values], axis=1)
 
 
@@ -86,7 +90,8 @@ def standardize(X: np.ndarray, scaling: Scaling) -> np.ndarray:
     features = _ranks_and_values(X, scaling)
     features -= scaling["center"]
     features *= scaling["gain"]
-    return features
+    farthest = _FARTHEST[scaling["clip"]]
+    return features.clip(-farthest, farthest, out=features)
 
 
 def midranks(X: np.ndarray, scaling: Scaling) -> np.ndarray:
@@ -110,8 +115,12 @@ def to_scores(y: np.ndarray, target: Scaling) -> np.ndarray:
 
 
 def to_values(scores: np.ndarray, target: Scaling) -> np.ndarray:
-    values = (scores * target["spread"] + target["center"]) * target["unit"]
-    return values.clip(*target["bounds"])
+    with np.errstate(over="ignore"):
+        values = (scores * target["spread"] + target["center"]) * target["unit"]
+    values = values.clip(*target["bounds"])
+    if np.isinf(values).any():
+        raise ValueError("A prediction overflows. Rescale y, or keep clip=True.")
+    return values
 
 
 def output_targets(codes: np.ndarray, n_classes: int) -> np.ndarray:

@@ -139,8 +139,8 @@ impl<S: Simd> Tile<S> {
     ) {
         let terms = &mut terms[..rows.len()];
         let mut inputs = [&[][..]; N_TERMS - 1];
-        for i in 0..N_TERMS - 1 {
-            inputs[i] = &sample.feature(round.inputs[i], rows)[..terms.len()];
+        for (input, &feature) in inputs.iter_mut().zip(&round.inputs) {
+            *input = &sample.feature(feature, rows)[..terms.len()];
         }
         for (row, terms) in terms.iter_mut().enumerate() {
             terms[0] = 1.0;
