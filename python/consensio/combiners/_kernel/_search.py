@@ -14,8 +14,10 @@ from consensio.combiners._kernel._objective import Objective
 
 # Losses this close are a tie, which the wider kernel wins.
 _TIE = 1e-10
-# Losses that differ by less than this share are not worth another step.
-_LEVEL = 2e-4
+# Losses that differ by less than this share are not worth another pass.
+_LEVEL = 1.5e-3
+# A loss that falls by less than this share in the last step of a scan has levelled off.
+_FLAT = 2e-4
 # Over a larger share of the loss than this, a quadratic can be right at one point by luck.
 _GENTLE = 0.1
 _MOST_REFINEMENTS = 4
@@ -94,16 +96,15 @@ def _ladder(objective: Objective, term: int, step: float) -> np.ndarray:
 def _refine(objective: Objective, known: Known, free: np.ndarray, step: float) -> None:
     """Try the bottom of a quadratic around the best point, in finer steps until it proves right."""
     moves, finer = _moves(free, 3), _moves(free, 33)
-    for _ in range(_MOST_REFINEMENTS):
+    for doublings in np.log2(step) / 2 ** np.arange(_MOST_REFINEMENTS):
         best = _best_of(known)
-        near = _losses(objective, known, best * step**moves)
+        near = _losses(objective, known, best * np.exp2(doublings * moves))
         unit = np.abs(near).max() or 1.0
         promised = _monomials(finer) @ np.linalg.lstsq(_monomials(moves), near / unit)[0]
         bottom = _best(promised)
-        (found,) = _losses(objective, known, best * step ** finer[[bottom]]) / unit
+        (found,) = _losses(objective, known, best * np.exp2(doublings * finer[[bottom]])) / unit
         if abs(found - promised[bottom]) <= _LEVEL and np.ptp(near) <= _GENTLE * unit:
             return
-        step **= 0.5
 
 
 def _moves(free: np.ndarray, count: int) -> np.ndarray:
@@ -151,7 +152,7 @@ def _warn_at_edge(found: Search, given: dict[str, np.ndarray | None]) -> None:
         if lowest and (grid[0] == 0 or (given[name] is None and len(given) > 1)):
             continue
         inward = found.surface[(*cell[:term], 1 if lowest else -2, *cell[term + 1 :])]
-        if inward - found.surface[cell] > _LEVEL * abs(inward):
+        if inward - found.surface[cell] > _FLAT * abs(inward):
             warnings.warn(
                 f"The best {name}, {found.best[term]:g}, is at the edge of the values tried "
                 f"({grid[0]:g} to {grid[-1]:g}). Pass {name}=[...] with "
