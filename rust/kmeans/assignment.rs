@@ -127,10 +127,10 @@ impl<'a> Assignment<'a> {
             points, n_clusters, ..
         } = self.data;
         // Bounds cost more than they save on cheap rows, on few rows a centre, and early on.
-        let pays = (points.width() + 3) * n_clusters >= 400
+        let pays = (points.width() + 3) * n_clusters >= 200
             && points.n_rows() >= 32 * n_clusters
             && !points.is_sparse()
-            && (self.moved < 0.02 || !self.bounds.is_empty());
+            && (self.moved < 0.04 || !self.bounds.is_empty());
         self.algorithm == Algorithm::Pruned || self.algorithm == Algorithm::Auto && pays
     }
 

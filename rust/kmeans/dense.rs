@@ -6,11 +6,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
-use super::padded::{Padded, filled_up, wide_columns, widen};
+use super::padded::{Padded, filled_up, widen};
 use super::points::{Entry, Points, Scorer, Targets};
 use super::scores::Scores;
+use super::screen;
 use super::survey::Survey;
-use super::tile::TileScorer;
 use crate::error::{Result, require};
 use crate::numeric::simd::{MAX_LANES, Real, Vector, store};
 
@@ -62,7 +62,7 @@ impl<T: Real> Points for Dense<'_, T> {
             scores.origin.len() == self.0.width,
             "the centres and the rows differ in width",
         )?;
-        Ok(Box::new(TileScorer::new(&self.0, scores)?))
+        screen::scorer(&self.0, scores)
     }
 
     fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]) {
@@ -168,12 +168,13 @@ fn divergences<S: Simd, T: Real>(
                 .get(index * lanes + lane)
                 .map_or(0, |&label| label as usize);
         }
-        let rows = points.0.rows(filled_up(rows, lanes, &mut spare), lanes);
-        let centers = centers.rows(&own, lanes);
+        let rows = filled_up(rows, lanes, &mut spare);
         let mut total = S::f64s::splat(simd, 0.0);
         for first in (0..width).step_by(lanes) {
-            let values = wide_columns(simd, &rows, first);
-            let centers = wide_columns(simd, &centers, first);
+            let values = points
+                .0
+                .columns::<f64, S>(simd, rows, first, &[T::default(); MAX_LANES]);
+            let centers = centers.columns::<f64, S>(simd, &own, first, &[0.0; MAX_LANES]);
             for j in 0..lanes.min(width - first) {
                 total += to.named.term(simd, values[j], centers[j]);
             }

@@ -13,6 +13,7 @@ mod padded;
 mod points;
 mod pruning;
 mod scores;
+mod screen;
 mod seeding;
 mod sparse;
 mod survey;

@@ -2,65 +2,69 @@
 
 use fearless_simd::prelude::*;
 
-use crate::numeric::simd::{MAX_LANES, Real, Vector, transpose};
+use crate::numeric::simd::{MAX_LANES, Real, Vector, prefetch, transpose};
 
 /// A matrix whose rows may each be read past their end, up to the next whole vector.
 pub struct Padded<'a, T> {
     pub values: &'a [T],
     pub width: usize,
-    /// The last values, followed by zeros, for the rows where that would leave `values`.
-    tail: Vec<T>,
-    tail_start: usize,
+    /// The last values, followed by zeros, for the reads that would leave `values`.
+    tail: [T; 2 * MAX_LANES],
 }
-
-/// One row for each lane, all of the same padded length.
-pub type LaneRows<'a, T> = [&'a [T]; MAX_LANES];
 
 impl<'a, T: Real> Padded<'a, T> {
     pub fn new(values: &'a [T], width: usize) -> Self {
-        let tail_start = values.len().saturating_sub(width + MAX_LANES);
-        let tail = [&values[tail_start..], &[T::default(); MAX_LANES]].concat();
+        let mut tail = [T::default(); 2 * MAX_LANES];
+        let kept = values.len().min(MAX_LANES);
+        tail[MAX_LANES - kept..MAX_LANES].copy_from_slice(&values[values.len() - kept..]);
         Self {
             values,
             width,
             tail,
-            tail_start,
         }
     }
 
+    /// As many columns as `C` has lanes, from `first` on, each with one of `rows` in every lane.
+    ///
+    /// `origin` is subtracted before the values are rounded to `C`.
     #[inline(always)]
-    pub fn row(&self, row: usize, lanes: usize) -> &[T] {
-        let (start, length) = (row * self.width, self.width.next_multiple_of(lanes));
-        match self.values.get(start..start + length) {
-            Some(values) => values,
-            None => &self.tail[start - self.tail_start..][..length],
+    pub fn columns<C: Real, S: Simd>(
+        &self,
+        simd: S,
+        rows: &[usize],
+        first: usize,
+        origin: &[T],
+    ) -> [Vector<C, S>; MAX_LANES] {
+        let lanes = Vector::<C, S>::LEN;
+        let (values, width, rows, origin) =
+            (self.values, self.width, &rows[..lanes], &origin[..lanes]);
+        let mut square = [Vector::<C, S>::splat(simd, C::default()); MAX_LANES];
+        let n_starts = (values.len() + 1).saturating_sub(lanes);
+        for lane in 0..lanes {
+            let start = rows[lane] * width + first;
+            let window = if start < n_starts {
+                &values[start..][..lanes]
+            } else {
+                &self.tail[start + MAX_LANES - values.len()..][..lanes]
+            };
+            square[lane] =
+                Vector::<C, S>::from_fn(simd, |j| C::round_from((window[j] - origin[j]).into()));
         }
+        transpose(square)
     }
 
-    /// The first `lanes` of `rows`.
+    /// Asks for `rows`, which rise, to be brought near the processor.
     #[inline(always)]
-    pub fn rows(&self, rows: &[usize], lanes: usize) -> LaneRows<'_, T> {
-        let mut slices = [&[][..]; MAX_LANES];
-        for (slice, &row) in slices.iter_mut().zip(&rows[..lanes]) {
-            *slice = self.row(row, lanes);
+    pub fn prefetch(&self, rows: &[usize]) {
+        let span =
+            |first: usize, last: usize| &self.values[first * self.width..(last + 1) * self.width];
+        match *rows {
+            [first, .., last] if last.wrapping_sub(first) < rows.len() => {
+                prefetch(span(first, last))
+            }
+            _ => rows.iter().for_each(|&row| prefetch(span(row, row))),
         }
-        slices
     }
-}
-
-/// As many columns as there are lanes, from `first` on, each with a row in every lane.
-#[inline(always)]
-pub fn columns<T: Real, S: Simd>(
-    simd: S,
-    rows: &LaneRows<T>,
-    first: usize,
-) -> [Vector<T, S>; MAX_LANES] {
-    let lanes = Vector::<T, S>::LEN;
-    let mut square = [Vector::<T, S>::splat(simd, T::default()); MAX_LANES];
-    for lane in 0..lanes {
-        square[lane] = Vector::<T, S>::from_slice(simd, &rows[lane][first..first + lanes]);
-    }
-    transpose(square)
 }
 
 /// A vector of `f64` from values of either type.
@@ -71,20 +75,6 @@ pub fn widen<T: Real, S: Simd>(simd: S, values: &[T]) -> S::f64s {
         *wide = value.into();
     }
     S::f64s::from_slice(simd, &wide[..S::f64s::LEN])
-}
-
-/// As [`columns`], in `f64` lanes.
-#[inline(always)]
-pub fn wide_columns<T: Real, S: Simd>(
-    simd: S,
-    rows: &LaneRows<T>,
-    first: usize,
-) -> [S::f64s; MAX_LANES] {
-    let mut square = [S::f64s::splat(simd, 0.0); MAX_LANES];
-    for lane in 0..S::f64s::LEN {
-        square[lane] = widen(simd, &rows[lane][first..first + S::f64s::LEN]);
-    }
-    transpose(square)
 }
 
 /// `rows`, or if it is shorter than `length` a copy in `spare` that repeats its last row.

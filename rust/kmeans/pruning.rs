@@ -54,16 +54,8 @@ pub fn threats(
     };
     // Two rivals' scores, before and after, each carry the rounding of a dot product.
     let rounding = 4.0 * (width + 4) as f64 * epsilon;
-    let all_slopes = old.slopes.rows().into_iter().chain(new.slopes.rows());
-    let steepest = all_slopes
-        .map(|slopes| slopes.dot(&slopes))
-        .fold(0.0, f64::max)
-        .sqrt();
-    let highest = old
-        .offsets
-        .iter()
-        .chain(&new.offsets)
-        .fold(0.0, |most, offset| offset.abs().max(most));
+    let (before, after) = (old.extremes(), new.extremes());
+    let (steepest, highest) = (before.0.max(after.0), before.1.max(after.1));
     let threat_to = |level: Level, j: usize| {
         let from_origin = &old_centers.row(j) - &aview1(&old.origin);
         let (gain, tilt) =

@@ -64,6 +64,16 @@ impl Scores {
     pub fn n_centers(&self) -> usize {
         self.offsets.len()
     }
+
+    /// The largest norm of a centre's slopes and the largest size of an offset, which bound rounding.
+    pub(super) fn extremes(&self) -> (f64, f64) {
+        let squares = self.slopes.rows().into_iter().map(|row| row.dot(&row));
+        let sizes = self.offsets.iter().map(|offset| offset.abs());
+        (
+            squares.fold(0.0, f64::max).sqrt(),
+            sizes.fold(0.0, f64::max),
+        )
+    }
 }
 
 /// Where gradients are measured from, given a point amid the data.

@@ -7,11 +7,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
-use super::padded::{Padded, columns, filled_up};
+use super::padded::{Padded, filled_up};
 use super::points::Scorer;
 use super::scores::{Scores, overflow};
 use crate::error::{Result, require};
-use crate::numeric::simd::{Real, Vector, prefetch};
+use crate::numeric::simd::{MAX_LANES, Real, Vector};
 
 /// Vectors of rows in a tile. With `PANEL` centres, the sums and operands fill 16 registers.
 const HEIGHT: usize = 3;
@@ -20,33 +20,37 @@ const PANEL: usize = 4;
 /// One column of a tile, or one value for each of its rows.
 type Column<T, S> = [Vector<T, S>; HEIGHT];
 
-pub struct TileScorer<'a, T> {
+/// Scores rows of `T` by arithmetic in `C`.
+pub struct TileScorer<'a, T, C> {
     matrix: &'a Padded<'a, T>,
+    /// Followed by zeros, up to a whole vector.
     origin: Vec<T>,
     /// For each panel of centres, its slopes column by column, then its offsets.
-    panels: Vec<[T; PANEL]>,
+    panels: Vec<[C; PANEL]>,
     n_centers: usize,
+    /// What to take off a lead when `C` is coarser than `T`: a constant, and a factor on ‖x - origin‖.
+    doubt: [C; 2],
 }
 
-impl<'a, T: Real> TileScorer<'a, T> {
+impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
     pub fn new(matrix: &'a Padded<'a, T>, scores: &Scores) -> Result<Self> {
         let (n_centers, width) = scores.slopes.dim();
         require(
             u32::try_from(n_centers).is_ok(),
             "there are too many centres",
         )?;
-        let mut panels = vec![[T::default(); PANEL]; n_centers.div_ceil(PANEL) * (width + 1)];
+        let mut panels = vec![[C::default(); PANEL]; n_centers.div_ceil(PANEL) * (width + 1)];
         let mut finite = true;
         for (index, panel) in panels.chunks_mut(width + 1).enumerate() {
             // A last panel's spare centres can never win.
-            panel[width] = [T::round_from(f64::NEG_INFINITY); PANEL];
+            panel[width] = [C::round_from(f64::NEG_INFINITY); PANEL];
             for center in index * PANEL..n_centers.min((index + 1) * PANEL) {
                 let slopes = scores.slopes.row(center);
                 for (slot, &value) in panel
                     .iter_mut()
                     .zip(slopes.iter().chain([&scores.offsets[center]]))
                 {
-                    slot[center % PANEL] = T::round_from(value);
+                    slot[center % PANEL] = C::round_from(value);
                     finite &= slot[center % PANEL].into().is_finite();
                 }
             }
@@ -55,6 +59,7 @@ impl<'a, T: Real> TileScorer<'a, T> {
             .origin
             .iter()
             .map(|&value| T::round_from(value))
+            .chain([T::default(); MAX_LANES])
             .collect();
         finite
             .then_some(Self {
@@ -62,34 +67,60 @@ impl<'a, T: Real> TileScorer<'a, T> {
                 origin,
                 panels,
                 n_centers,
+                doubt: [C::default(); 2],
             })
             .ok_or_else(overflow)
     }
 
-    #[inline(always)]
-    fn panel(&self, index: usize) -> &[[T; PANEL]] {
-        &self.panels[index * (self.matrix.width + 1)..][..=self.matrix.width]
+    pub fn doubting(self, doubt: [f64; 2]) -> Self {
+        let doubt = doubt.map(C::round_from);
+        Self { doubt, ..self }
+    }
+
+    /// Labels `rows`, and with `LEADS` fills `leads`. Returns whether every best score was finite.
+    pub fn find_best<const LEADS: bool>(
+        &self,
+        level: Level,
+        rows: &[usize],
+        labels: &mut [u32],
+        leads: &mut [f64],
+    ) -> bool {
+        dispatch!(level, simd => find_best::<_, T, C, LEADS>(simd, self, rows, labels, leads))
     }
 
     /// Fills `tile` with a tile's height of `rows`, less the origin.
     #[inline(always)]
-    fn fill<S: Simd>(&self, simd: S, rows: &[usize], tile: &mut [Column<T, S>]) {
-        let (lanes, width) = (Vector::<T, S>::LEN, self.matrix.width);
-        let (origin, tile) = (&self.origin[..width], &mut tile[..width]);
+    fn fill<S: Simd>(&self, simd: S, rows: &[usize], tile: &mut [Column<C, S>]) {
+        let (lanes, width) = (Vector::<C, S>::LEN, tile.len());
         for part in 0..HEIGHT {
-            let rows = self.matrix.rows(&rows[part * lanes..], lanes);
-            let mut first = 0;
-            while first < width {
-                let square = columns(simd, &rows, first);
+            for first in (0..width).step_by(lanes) {
+                let (rows, origin) = (&rows[part * lanes..], &self.origin[first..]);
+                let square = self.matrix.columns::<C, S>(simd, rows, first, origin);
                 for j in 0..lanes {
                     if first + j < width {
-                        tile[first + j][part] = square[j] - origin[first + j];
+                        tile[first + j][part] = square[j];
                     }
                 }
-                first += lanes;
             }
         }
     }
+
+    /// Each panel, with its share of the `upcoming` rows to fetch while it is scored.
+    #[inline(always)]
+    fn panels<'r>(
+        &self,
+        upcoming: &'r [usize],
+        share: usize,
+    ) -> impl Iterator<Item = (&[[C; PANEL]], &'r [usize])> {
+        let shares = upcoming.chunks(share).chain(std::iter::repeat(&[][..]));
+        self.panels.chunks(self.matrix.width + 1).zip(shares)
+    }
+}
+
+/// The rows of the tile after the one at `index`.
+#[inline(always)]
+fn next_tile(rows: &[usize], index: usize, height: usize) -> &[usize] {
+    &rows[rows.len().min((index + 1) * height)..rows.len().min((index + 2) * height)]
 }
 
 #[inline(always)]
@@ -137,39 +168,26 @@ fn unpack<T: Real, S: Simd, U>(column: Column<T, S>, out: &mut [U], convert: imp
     }
 }
 
-/// Returns whether every best score was finite.
 #[simd]
-fn find_best<S: Simd, T: Real, const LEADS: bool>(
+fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
     simd: S,
-    scorer: &TileScorer<T>,
+    scorer: &TileScorer<T, C>,
     rows: &[usize],
     labels: &mut [u32],
     leads: &mut [f64],
 ) -> bool {
-    let (height, width) = (HEIGHT * Vector::<T, S>::LEN, scorer.origin.len());
-    let (mut tile, mut spare) = (vec![splat(simd, T::default()); width], Vec::new());
-    let lowest = splat(simd, T::round_from(f64::NEG_INFINITY));
+    let (height, zero) = (HEIGHT * Vector::<C, S>::LEN, splat(simd, C::default()));
+    let (mut tile, mut spare) = (vec![zero; scorer.matrix.width], Vec::new());
+    let lowest = splat(simd, C::round_from(f64::NEG_INFINITY));
+    let share = height.div_ceil(scorer.n_centers.div_ceil(PANEL));
     let mut finite = true;
-    // Memory would lie idle while a tile is scored, so each panel asks for some of the next tile.
-    let n_panels = scorer.n_centers.div_ceil(PANEL);
-    let fetched_per_panel = if n_panels * width < 64 {
-        0
-    } else {
-        height.div_ceil(n_panels)
-    };
-    let mut upcoming = rows.get(height..).unwrap_or_default().iter();
-    for (index, rows) in rows.chunks(height).enumerate() {
-        let mut unfetched = height;
-        scorer.fill(simd, filled_up(rows, height, &mut spare), &mut tile);
-        let (mut best, mut second, mut label) = (lowest, lowest, splat(simd, T::from_index(0)));
-        let mut center = 0;
-        for panel in 0..n_panels {
-            for &row in upcoming.by_ref().take(fetched_per_panel.min(unfetched)) {
-                prefetch(&scorer.matrix.values[row * width..][..width]);
-                unfetched -= 1;
-            }
-            for scores in score_panel(simd, &tile, scorer.panel(panel)) {
-                let this = Vector::<T, S>::splat(simd, T::from_index(center));
+    for (index, own) in rows.chunks(height).enumerate() {
+        scorer.fill(simd, filled_up(own, height, &mut spare), &mut tile);
+        let (mut best, mut second, mut label, mut center) = (lowest, lowest, zero, 0);
+        for (panel, upcoming) in scorer.panels(next_tile(rows, index, height), share) {
+            scorer.matrix.prefetch(upcoming);
+            for scores in score_panel(simd, &tile, panel) {
+                let this = Vector::<C, S>::splat(simd, C::from_index(center));
                 for part in 0..HEIGHT {
                     if LEADS {
                         second[part] = second[part].max(scores[part].min(best[part]));
@@ -184,33 +202,47 @@ fn find_best<S: Simd, T: Real, const LEADS: bool>(
             finite &= best[part].is_finite().all_true();
             best[part] -= second[part];
         }
-        unpack(label, &mut labels[index * height..], T::to_index);
+        if size_of::<C>() < size_of::<T>() {
+            let mut squares = zero;
+            for column in &tile {
+                for part in 0..HEIGHT {
+                    squares[part] = column[part].mul_add(column[part], squares[part]);
+                }
+            }
+            for part in 0..HEIGHT {
+                best[part] -= squares[part].sqrt() * scorer.doubt[1] + scorer.doubt[0];
+            }
+        }
+        unpack(label, &mut labels[index * height..], C::to_index);
         if LEADS {
-            unpack(best, &mut leads[index * height..], T::into);
+            unpack(best, &mut leads[index * height..], C::into);
         }
     }
     finite
 }
 
 #[simd]
-fn score_all<S: Simd, T: Real>(simd: S, scorer: &TileScorer<T>, rows: &[usize], out: &mut [f64]) {
-    let (height, width, n_rows) = (
-        HEIGHT * Vector::<T, S>::LEN,
-        scorer.origin.len(),
-        rows.len(),
+fn score_all<S: Simd, T: Real>(
+    simd: S,
+    scorer: &TileScorer<T, T>,
+    rows: &[usize],
+    out: &mut [f64],
+) {
+    let height = HEIGHT * Vector::<T, S>::LEN;
+    let (mut tile, mut spare) = (
+        vec![splat(simd, T::default()); scorer.matrix.width],
+        Vec::new(),
     );
-    let (mut tile, mut spare) = (vec![splat(simd, T::default()); width], Vec::new());
-    for (index, rows) in rows.chunks(height).enumerate() {
-        scorer.fill(simd, filled_up(rows, height, &mut spare), &mut tile);
+    let share = height.div_ceil(scorer.n_centers.div_ceil(PANEL));
+    for (index, own) in rows.chunks(height).enumerate() {
+        scorer.fill(simd, filled_up(own, height, &mut spare), &mut tile);
         let mut center = 0;
-        for panel in 0..scorer.n_centers.div_ceil(PANEL) {
-            for scores in score_panel(simd, &tile, scorer.panel(panel)) {
+        for (panel, upcoming) in scorer.panels(next_tile(rows, index, height), share) {
+            scorer.matrix.prefetch(upcoming);
+            for scores in score_panel(simd, &tile, panel) {
                 if center < scorer.n_centers {
-                    unpack(
-                        scores,
-                        &mut out[center * n_rows + index * height..][..rows.len()],
-                        T::into,
-                    );
+                    let out = &mut out[center * rows.len() + index * height..][..own.len()];
+                    unpack(scores, out, T::into);
                 }
                 center += 1;
             }
@@ -218,7 +250,7 @@ fn score_all<S: Simd, T: Real>(simd: S, scorer: &TileScorer<T>, rows: &[usize], 
     }
 }
 
-impl<T: Real> Scorer for TileScorer<'_, T> {
+impl<T: Real> Scorer for TileScorer<'_, T, T> {
     fn best(
         &self,
         level: Level,
@@ -227,12 +259,8 @@ impl<T: Real> Scorer for TileScorer<'_, T> {
         leads: Option<&mut [f64]>,
     ) -> Result<()> {
         let finite = match leads {
-            Some(leads) => {
-                dispatch!(level, simd => find_best::<_, T, true>(simd, self, rows, labels, leads))
-            }
-            None => {
-                dispatch!(level, simd => find_best::<_, T, false>(simd, self, rows, labels, &mut []))
-            }
+            Some(leads) => self.find_best::<true>(level, rows, labels, leads),
+            None => self.find_best::<false>(level, rows, labels, &mut []),
         };
         finite.then_some(()).ok_or_else(overflow)
     }

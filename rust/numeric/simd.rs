@@ -1,5 +1,7 @@
 //! SIMD levels, the two float types, and moving rows into lanes.
 
+use std::ops::Sub;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, SimdFloatElement};
 
@@ -47,7 +49,7 @@ pub fn available_levels() -> Vec<Level> {
 }
 
 /// `f32` or `f64`.
-pub trait Real: SimdFloatElement + Into<f64> + Send + Sync + 'static {
+pub trait Real: SimdFloatElement + Sub<Output = Self> + Into<f64> + Send + Sync + 'static {
     const EPSILON: f64;
     fn round_from(value: f64) -> Self;
     /// Carries an index in a float's bits, so that one mask selects both a score and its index.

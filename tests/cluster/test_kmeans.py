@@ -191,3 +191,15 @@ def test_bad_parameters_leave_no_model(settings, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X)
     assert not [name for name in vars(model) if name.endswith("_")]
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-12, 1, 1e12, 1e25])
+@pytest.mark.parametrize("share_of_ties", [0.05, 1])
+def test_leads_too_small_for_float32_still_decide(share_of_ties, scale):
+    centers = random.normal(size=(16, 24))
+    pairs = np.array([random.choice(16, 2, replace=False) for _ in range(3000)])
+    tilt = np.where(random.random((3000, 1)) < share_of_ties, 1e-10, 0.3)
+    rows = centers[pairs[:, 0]] * (0.5 + tilt) + centers[pairs[:, 1]] * (0.5 - tilt)
+    model = BregmanKMeans(16, init=scale * centers).fit(scale * centers)
+    expected = reference.divergences(rows, centers, "euclidean").argmin(axis=1)
+    np.testing.assert_array_equal(model.predict(scale * rows), expected)
