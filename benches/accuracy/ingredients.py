@@ -22,8 +22,8 @@ class Recorder(LocalStack):
     """The default combiner, keeping the predictions that it is given."""
 
     def fit(self, predictions, y, **keywords):
-        self.held_out_ = predictions
-        return super().fit(predictions, y, **keywords)
+        super().fit(predictions, y, **keywords).held_out_ = predictions
+        return self
 
     def _predict(self, predictions, inputs):
         self.asked_ = predictions

@@ -98,7 +98,9 @@ def test_simple_class_combiners(kind, n_rows, data):
     chances /= chances.sum(axis=2, keepdims=True)
     y = data.draw(arrays(int, n_rows, elements=st.integers(0, 2)))
     with clear_refusal():
-        fitted = kind().fit(chances, y, sample_weight=data.draw(row_weights(n_rows)), classes=[0, 1, 2])
+        fitted = kind().fit(
+            chances, y, sample_weight=data.draw(row_weights(n_rows)), classes=[0, 1, 2]
+        )
         np.testing.assert_allclose(fitted.predict_proba(chances).sum(axis=1), 1)
 
 
@@ -127,7 +129,9 @@ def test_a_regression_target_is_refused_by_name(kind):
 
 def loose(n_axes):
     """Any values in any small shape, which need not agree with the other arguments'."""
-    shapes = st.just((2,) * n_axes) | array_shapes(min_dims=n_axes, max_dims=n_axes, min_side=0, max_side=3)
+    shapes = st.just((2,) * n_axes) | array_shapes(
+        min_dims=n_axes, max_dims=n_axes, min_side=0, max_side=3
+    )
     return arrays(float, shapes, elements=st.floats(0.1, 0.9) | st.floats())
 
 

@@ -1,0 +1,52 @@
+site_name: consensio
+theme:
+  name: material
+  features: [content.code.copy, navigation.sections]
+nav:
+  - Which method: index.md
+  - Using it:
+      - Ensembles and tables: ensembles.md
+      - Intervals: intervals.md
+      - Explanations and plots: explanations.md
+      - Saving models: saving.md
+      - Scaling out: dask.md
+      - Moving from other packages: migration.md
+  - Methods:
+      - Bregman k-means: kmeans.md
+      - KFC: kfc.md
+      - KFCBoost: kfc-boost.md
+      - Simple combiners: combiners.md
+      - COBRA: cobra.md
+      - LocalStack: local-stack.md
+      - CF-Ensemble: cf-ensemble.md
+      - Distillation: distillation.md
+  - Measurements:
+      - Accuracy: accuracy.md
+      - Speed: speed.md
+      - Limits: limits.md
+  - Reference:
+      - API: api.md
+      - Architecture: architecture.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [python]
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_missing_types: false, warnings: false }
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+markdown_extensions:
+  - toc: { permalink: true }
+  - pymdownx.arithmatex: { generic: true }
+  - pymdownx.highlight
+  - pymdownx.superfences
+extra_javascript:
+  - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.min.js
