@@ -81,8 +81,6 @@ class NeuralCFEnsemble(FactorCombiner):
 
     Examples
     --------
-    >>> import pytest
-    >>> _ = pytest.importorskip("torch")
     >>> from consensio.neural import NeuralCFEnsemble
     >>> nan = float("nan")
     >>> probabilities = [[0.1, 0.6, 0.2], [0.9, nan, 0.7], [0.2, 0.5, nan], [0.8, 0.5, 0.9]] * 10
