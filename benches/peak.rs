@@ -17,13 +17,13 @@ const CHAINS: usize = 12;
 #[simd]
 fn multiply_adds<S: Simd>(simd: S, steps: usize) -> usize {
     let factor = S::f64s::splat(simd, black_box(0.5));
-    let mut sums = black_box([factor; CHAINS]);
+    let mut sums: [_; CHAINS] = std::array::from_fn(|chain| factor * chain as f64);
     for _ in 0..steps {
         for sum in &mut sums {
             *sum = sum.mul_add(factor, factor);
         }
     }
-    black_box(sums);
+    black_box(sums.into_iter().reduce(|total, sum| total + sum));
     steps * CHAINS * S::f64s::LEN
 }
 

@@ -52,17 +52,60 @@ impl<'a, T: Real> Padded<'a, T> {
         }
         transpose(square)
     }
+}
 
-    /// Asks for `rows`, which rise, to be brought near the processor.
+/// Prefetches a tile of rows in small steps. A burst would stall, and leave memory idle after it.
+pub struct Ahead<'a, T> {
+    matrix: &'a Padded<'a, T>,
+    height: usize,
+    /// Values fetched in a step.
+    step: usize,
+    span: &'a [T],
+    /// The rows to fetch after `span`.
+    scattered: &'a [usize],
+}
+
+impl<'a, T> Ahead<'a, T> {
+    pub fn new(matrix: &'a Padded<'a, T>, height: usize, n_steps: usize) -> Self {
+        let step = (height * matrix.width)
+            .div_ceil(n_steps)
+            .next_multiple_of(64 / size_of::<T>());
+        Self {
+            matrix,
+            height,
+            step,
+            span: &[],
+            scattered: &[],
+        }
+    }
+
+    /// Turns to the tile of `rows` that begins at `start`.
     #[inline(always)]
-    pub fn prefetch(&self, rows: &[usize]) {
-        let span =
-            |first: usize, last: usize| &self.values[first * self.width..(last + 1) * self.width];
-        match *rows {
+    pub fn aim(&mut self, rows: &'a [usize], start: usize) {
+        let Padded { values, width, .. } = *self.matrix;
+        let rows = &rows[start.min(rows.len())..(start + self.height).min(rows.len())];
+        (self.span, self.scattered) = match *rows {
             [first, .., last] if last.wrapping_sub(first) < rows.len() => {
-                prefetch(span(first, last))
+                (&values[first * width..(last + 1) * width], &[][..])
             }
-            _ => rows.iter().for_each(|&row| prefetch(span(row, row))),
+            _ => (&[][..], rows),
+        };
+    }
+
+    #[inline(always)]
+    pub fn fetch(&mut self) {
+        let Padded { values, width, .. } = *self.matrix;
+        prefetch(
+            self.span
+                .split_off(..self.step.min(self.span.len()))
+                .unwrap_or_default(),
+        );
+        let mut fetched = 0;
+        while fetched < self.step
+            && let Some(row) = self.scattered.split_off_first()
+        {
+            prefetch(&values[row * width..][..width]);
+            fetched += width;
         }
     }
 }

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
-use super::padded::{Padded, filled_up};
+use super::padded::{Ahead, Padded, filled_up};
 use super::points::Scorer;
 use super::scores::{Scores, overflow};
 use crate::error::{Result, require};
@@ -90,10 +90,17 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
 
     /// Fills `tile` with a tile's height of `rows`, less the origin.
     #[inline(always)]
-    fn fill<S: Simd>(&self, simd: S, rows: &[usize], tile: &mut [Column<C, S>]) {
+    fn fill<S: Simd>(
+        &self,
+        simd: S,
+        rows: &[usize],
+        tile: &mut [Column<C, S>],
+        ahead: &mut Ahead<T>,
+    ) {
         let (lanes, width) = (Vector::<C, S>::LEN, tile.len());
         for part in 0..HEIGHT {
             for first in (0..width).step_by(lanes) {
+                ahead.fetch();
                 let (rows, origin) = (&rows[part * lanes..], &self.origin[first..]);
                 let square = self.matrix.columns::<C, S>(simd, rows, first, origin);
                 for j in 0..lanes {
@@ -105,22 +112,11 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         }
     }
 
-    /// Each panel, with its share of the `upcoming` rows to fetch while it is scored.
-    #[inline(always)]
-    fn panels<'r>(
-        &self,
-        upcoming: &'r [usize],
-        share: usize,
-    ) -> impl Iterator<Item = (&[[C; PANEL]], &'r [usize])> {
-        let shares = upcoming.chunks(share).chain(std::iter::repeat(&[][..]));
-        self.panels.chunks(self.matrix.width + 1).zip(shares)
+    /// What fetches each next tile, evenly over the squares and panels of the one in hand.
+    fn ahead<'r>(&'r self, lanes: usize) -> Ahead<'r, T> {
+        let n_steps = HEIGHT * self.matrix.width.div_ceil(lanes) + self.n_centers.div_ceil(PANEL);
+        Ahead::new(self.matrix, HEIGHT * lanes, n_steps)
     }
-}
-
-/// The rows of the tile after the one at `index`.
-#[inline(always)]
-fn next_tile(rows: &[usize], index: usize, height: usize) -> &[usize] {
-    &rows[rows.len().min((index + 1) * height)..rows.len().min((index + 2) * height)]
 }
 
 #[inline(always)]
@@ -179,13 +175,19 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
     let (height, zero) = (HEIGHT * Vector::<C, S>::LEN, splat(simd, C::default()));
     let (mut tile, mut spare) = (vec![zero; scorer.matrix.width], Vec::new());
     let lowest = splat(simd, C::round_from(f64::NEG_INFINITY));
-    let share = height.div_ceil(scorer.n_centers.div_ceil(PANEL));
+    let mut ahead = scorer.ahead(height / HEIGHT);
     let mut finite = true;
     for (index, own) in rows.chunks(height).enumerate() {
-        scorer.fill(simd, filled_up(own, height, &mut spare), &mut tile);
+        ahead.aim(rows, (index + 1) * height);
+        scorer.fill(
+            simd,
+            filled_up(own, height, &mut spare),
+            &mut tile,
+            &mut ahead,
+        );
         let (mut best, mut second, mut label, mut center) = (lowest, lowest, zero, 0);
-        for (panel, upcoming) in scorer.panels(next_tile(rows, index, height), share) {
-            scorer.matrix.prefetch(upcoming);
+        for panel in scorer.panels.chunks(tile.len() + 1) {
+            ahead.fetch();
             for scores in score_panel(simd, &tile, panel) {
                 let this = Vector::<C, S>::splat(simd, C::from_index(center));
                 for part in 0..HEIGHT {
@@ -233,12 +235,18 @@ fn score_all<S: Simd, T: Real>(
         vec![splat(simd, T::default()); scorer.matrix.width],
         Vec::new(),
     );
-    let share = height.div_ceil(scorer.n_centers.div_ceil(PANEL));
+    let mut ahead = scorer.ahead(height / HEIGHT);
     for (index, own) in rows.chunks(height).enumerate() {
-        scorer.fill(simd, filled_up(own, height, &mut spare), &mut tile);
+        ahead.aim(rows, (index + 1) * height);
+        scorer.fill(
+            simd,
+            filled_up(own, height, &mut spare),
+            &mut tile,
+            &mut ahead,
+        );
         let mut center = 0;
-        for (panel, upcoming) in scorer.panels(next_tile(rows, index, height), share) {
-            scorer.matrix.prefetch(upcoming);
+        for panel in scorer.panels.chunks(tile.len() + 1) {
+            ahead.fetch();
             for scores in score_panel(simd, &tile, panel) {
                 if center < scorer.n_centers {
                     let out = &mut out[center * rows.len() + index * height..][..own.len()];
