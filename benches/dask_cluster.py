@@ -37,8 +37,8 @@ def beyond_memory(client, n_rows):
     model.fit(lazy_blobs(n_rows, 1_000_000))
     print(
         f"{n_rows:,} x {N_COLUMNS}, made lazily: {model.n_iter_} iterations in "
-        f"{time.perf_counter() - start:.0f} s, inertia {model.inertia_ / n_rows:.3f} a row. Peak MB: "
-        f"workers {list(client.run(peak_megabytes).values())}, driver {peak_megabytes()}"
+        f"{time.perf_counter() - start:.0f} s, inertia {model.inertia_ / n_rows:.3f} a row. "
+        f"Peak MB: workers {list(client.run(peak_megabytes).values())}, driver {peak_megabytes()}"
     )
 
 

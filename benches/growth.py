@@ -1,4 +1,4 @@
-"""Each estimator's time and memory at a usual size and at ten times it: `python -m benches.growth`."""
+"""Time and memory at a usual size and at ten times it: `python -m benches.growth`."""
 
 import pickle
 import time

@@ -1,4 +1,4 @@
-"""How many threads the native core, and BLAS beside it, may use."""
+"""How many threads the native core, and BLAS and OpenMP beside it, may use."""
 
 import contextlib
 import contextvars
@@ -100,3 +100,13 @@ class _SerialBlas(contextlib.ContextDecorator):
 
 
 serial_blas = _SerialBlas()
+
+
+def serial_openmp() -> Any:
+    """Holds this Python thread's OpenMP to one thread: more would hang in a forked child."""
+    return _openmp_libraries().limit(limits=1)
+
+
+@functools.cache
+def _openmp_libraries() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="openmp")

@@ -16,4 +16,7 @@ JOBS = {
         X, confidence=X[::-1]
     ),
     "boost": lambda: consensio.KFCBoostRegressor(max_iter=10, random_state=0).fit(X, y).predict(X),
+    "consensus": lambda: (
+        consensio.ConsensusRegressor(cv=2, random_state=0).fit(X[:300], y[:300]).predict(X[:300])
+    ),
 }

@@ -28,10 +28,17 @@ CHANCES = softmax(2 * np.eye(3)[CODES][:, None] + random.normal(size=(90, 4, 3))
 GAPPY = pd.DataFrame(np.where(random.random(X.shape) < 0.1, np.nan, X), columns=list("abc"))
 RAW = GAPPY.assign(kind=np.where(X[:, 0] > 0.5, "high", None))
 
-METHODS = (
-    "predict predict_proba predict_interval transform explain neighbors effective_neighbors "
-    "trust reconstruct"
-).split()
+METHODS = [
+    "predict",
+    "predict_proba",
+    "predict_interval",
+    "transform",
+    "explain",
+    "neighbors",
+    "effective_neighbors",
+    "trust",
+    "reconstruct",
+]
 
 
 def case(model, rows, y=None, **keywords):
@@ -101,11 +108,10 @@ def explains(model):
 
 
 if __name__ == "__main__":
-    record = {
-        # Queries are plain data, so that the record does not depend on pandas' own format.
-        name: (model, query.to_dict("list") if query is not np.asarray(query) else query, keywords)
-        + (answers(model, query, keywords),)
-        for name, (model, query, keywords) in self_contained().items()
-    }
+    record = {}
+    for name, (model, query, keywords) in self_contained().items():
+        # Plain data, so that the record does not depend on pandas' own format.
+        plain = query.to_dict("list") if isinstance(query, pd.DataFrame) else query
+        record[name] = model, plain, keywords, answers(model, query, keywords)
     with lzma.open(Path(__file__).with_name(f"format-{FORMAT_VERSION}.pickle.xz"), "xb") as file:
         pickle.dump(record, file, protocol=4)

@@ -31,7 +31,7 @@ def read_table(X: Any) -> np.ndarray | nw.DataFrame[Any]:
             raise ValueError(f"X has shape {frame.shape}, and needs a row and a column at least.")
         return frame
     if isinstance(X, np.ma.MaskedArray):
-        X = np.where(X.mask, None, X.data)
+        X = X.astype(object).filled(np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers of mixed rows into text.
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
@@ -84,7 +84,7 @@ def _read_objects(values: np.ndarray) -> np.ndarray:
             seconds[~missing] = [convert(value) for value in values[~missing]]
             return seconds
     if all_are(datetime.date, np.datetime64):
-        return np.where(missing, None, values).astype("datetime64[s]")
+        return np.where(missing, np.array(None), values).astype("datetime64[s]")
     if odd := [kind.__name__ for kind in kinds if issubclass(kind, list | dict | set | np.ndarray)]:
         raise TypeError(f"each argument must be a string, a date or a number, not a {odd[0]}")
     return as_text(values)

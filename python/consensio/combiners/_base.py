@@ -147,7 +147,7 @@ class Combiner(Estimator, ABC):
     def _known_task(self) -> str:
         if len(self._tasks) == 1:
             return self._tasks[0]
-        return getattr(self, "task_", self.task)
+        return self.task_ if hasattr(self, "task_") else self.task
 
     def _choose_task(self, values: np.ndarray, y: Any) -> str:
         task = self._known_task()
@@ -193,7 +193,7 @@ class Combiner(Estimator, ABC):
         if values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"These predictions come from {values.shape[1]} experts, but {type(self).__name__} "
-                f"was fitted on {self.n_features_in_} experts. Pass the same ones, in the same order."
+                f"was fitted on {self.n_features_in_} experts. Pass the same ones, in order."
             )
         if values.ndim == 2 and (values is not predictions or hasattr(self, "feature_names_in_")):
             _validation.check_columns(self, predictions, reset=False)
@@ -226,8 +226,8 @@ class Combiner(Estimator, ABC):
         n_classes = values.shape[2] if values.ndim == 3 else 2
         if n_classes != len(self.classes_):
             raise ValueError(
-                f"Predictions of shape {values.shape} are probabilities of {n_classes} classes, but "
-                f"y has {len(self.classes_)}: {self.classes_.tolist()}. Pass (rows, experts, "
+                f"Predictions of shape {values.shape} are probabilities of {n_classes} classes, "
+                f"but y has {len(self.classes_)}: {self.classes_.tolist()}. Pass (rows, experts, "
                 "classes), and give fit every class as `classes` if y lacks one."
             )
         if self._binary_as_matrix and n_classes == 2:

@@ -58,14 +58,14 @@ def read_array(predictions: Any) -> np.ndarray:
     if sparse.issparse(predictions):
         raise TypeError("Predictions cannot be sparse. Pass an array, with NaN for no answer.")
     if isinstance(predictions, np.ma.MaskedArray):
-        predictions = np.where(predictions.mask, None, predictions.data)
+        predictions = predictions.astype(object).filled(np.nan)
     values = np.asarray(predictions)
     if values.dtype.kind == "U" and isinstance(predictions, list | tuple):
         values = np.array(predictions, dtype=object)  # NumPy would turn NaN into "nan".
     if values.ndim not in (2, 3) or not values.size:
         raise ValueError(
-            "Predictions must have shape (rows, experts) or (rows, experts, classes), with at least "
-            f"one of each, not {values.shape}. For a single expert, use predictions[:, None]."
+            "Predictions must have shape (rows, experts) or (rows, experts, classes), with at "
+            f"least one of each, not {values.shape}. For a single expert, use predictions[:, None]."
         )
     return values
 
@@ -84,7 +84,8 @@ def as_numbers(values: np.ndarray) -> np.ndarray:
         ) from None
     if np.isinf(_extremes(values)).any():
         raise ValueError(
-            f"Predictions contain infinity, {first_cell(np.isinf(values))}. Mend or drop that expert."
+            f"Predictions contain infinity, {first_cell(np.isinf(values))}. Mend or drop the "
+            "expert."
         )
     return values
 
@@ -107,7 +108,8 @@ def check_probabilities(values: np.ndarray) -> np.ndarray:
         outside = (values < -_RANGE_SLACK) | (values > 1 + _RANGE_SLACK)
         raise ValueError(
             f"Probabilities must lie in [0, 1], but these run from {low:g} to {high:g}, "
-            f"{first_cell(outside)}. Pass predict_proba's output, or labels through as_probabilities."
+            f"{first_cell(outside)}. Pass predict_proba's output, or labels through "
+            "as_probabilities."
         )
     if low < 0 or high > 1:
         values = values.clip(0, 1)
@@ -140,8 +142,8 @@ def from_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     )
     if (unknown := ~hits.any(axis=2)).any():
         raise ValueError(
-            f"The label {labels[unknown].tolist()[0]!r} ({first_cell(unknown)}) is not one of the classes "
-            f"{classes.tolist()}. List every class in `classes`, or pass probabilities through "
-            "as_probabilities."
+            f"The label {labels[unknown].tolist()[0]!r} ({first_cell(unknown)}) is not one of the "
+            f"classes {classes.tolist()}. List every class in `classes`, or pass probabilities "
+            "through as_probabilities."
         )
     return np.where(missing[..., None], np.nan, hits)

@@ -98,7 +98,8 @@ class _Consensus(Ensemble):
             "__" in n or n in reserved for n in named
         ):
             raise ValueError(
-                f"The experts' names must be distinct, have no '__', and differ from {sorted(reserved)}."
+                "The experts' names must be distinct, have no '__', and differ from "
+                f"{sorted(reserved)}."
             )
         is_other_kind = is_classifier if is_regressor(self) else is_regressor
         for name, expert in experts:

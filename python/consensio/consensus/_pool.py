@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from consensio._delegation import class_probabilities
 from consensio._estimator import Estimator, atomic_fit
-from consensio._threads import serial_blas
+from consensio._threads import serial_blas, serial_openmp
 from consensio._validation import draw_seed
 from consensio.consensus._recipes import RECIPES, Recipe
 from consensio.experts._training import Training
@@ -46,15 +46,18 @@ class _PoolExpert(Estimator):
             X, y, sample_weight, groups, classify=classify, random_state=self.random_state
         )
         training = _affordable_rows(training, recipe.most_rows)
-        with serial_blas, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self._fit(recipe, replace(training, weights=_scaling.unit_weights(training)))
+        if training.weights is not None:
+            training = replace(training, weights=_scaling.unit_weights(training))
+        quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+        with serial_blas, serial_openmp(), quiet:
+            self._fit(recipe, training)
         return self
 
     def _fit(self, recipe: Recipe, training: Training) -> None:
         n_classes = 0 if training.classes is None else len(training.classes)
         sample = training.take(_scaling.sample_rows(len(training.y)))
         self._scaling, relevance = _scaling.describe(
-            sample.X, sample.y, n_classes, sample.weights, clip=True
+            sample.X, sample.y, n_classes, _scaling.unit_weights(sample), clip=True
         )
         gains = recipe.gains(relevance, self._scaling["binary"])
         self._columns = np.flatnonzero(gains)
@@ -64,7 +67,7 @@ class _PoolExpert(Estimator):
     def _in_batches(self, use: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
         batches = (X[start : start + _BATCH] for start in range(0, len(X), _BATCH))
         features = (_scaling.standardize(batch, self._scaling) for batch in batches)
-        with serial_blas:
+        with serial_blas, serial_openmp():
             return np.concatenate([use(part[:, self._columns] * self._gains) for part in features])
 
 
@@ -78,8 +81,8 @@ def _affordable_rows(training: Training, most: int) -> Training:
 
 class PoolRegressor(RegressorMixin, _PoolExpert):
     def _fit(self, recipe: Recipe, training: Training) -> None:
-        y = training.y
-        self._target = _scaling.fit_target(y, training.weights, (y.min(), y.max()), clip=True)
+        y, weights = training.y, _scaling.unit_weights(training)
+        self._target = _scaling.fit_target(y, weights, (y.min(), y.max()), clip=True)
         super()._fit(recipe, replace(training, y=_scaling.to_scores(y, self._target)))
 
     def predict(self, X: np.ndarray) -> np.ndarray:

@@ -101,8 +101,7 @@ def _fit_boosting(training: Training) -> Any:
         early_stopping=False,
         random_state=draw_seed(training.random),
     )
-    weights = training.weights
-    return model.fit(training.X, training.y, weights if np.ptp(weights) else None)
+    return model.fit(training.X, training.y, training.weights)
 
 
 def _fit_kernel(training: Training) -> Any:

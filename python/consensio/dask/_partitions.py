@@ -152,7 +152,7 @@ def _merge_all(merge: Any, *results: Any) -> Any:
 
 def _weigh(block: Block) -> list[tuple[int, float]]:
     assert block.weights is not None
-    return [(np.count_nonzero(block.weights), block.weights.max())]
+    return [(int(np.count_nonzero(block.weights)), block.weights.max())]
 
 
 def _pick(block: Block, rows: np.ndarray) -> list[Block]:

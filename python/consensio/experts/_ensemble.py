@@ -34,6 +34,7 @@ def _combiner_has(method: str) -> Callable[[Any], bool]:
 class Ensemble(TransformerMixin, Estimator, ABC):
     """A subclass says where experts come from. It has `combiner`, `refit` and `random_state`."""
 
+    combiner: Any
     _task: ClassVar[str]
     #: The name of the combiner that `combiner=None` means.
     _default_combiner: ClassVar[str]

@@ -30,6 +30,6 @@ def held_out_losses(predictions: np.ndarray, held_out: Training) -> np.ndarray:
 
 def summary_table(names: list[str], losses: np.ndarray, combiner: Any) -> Bunch:
     weights = np.full(len(losses), np.nan)
-    if np.shape(getattr(combiner, "weights_", None)) == (len(names),):
+    if np.shape(getattr(combiner, "weights_", ())) == (len(names),):
         weights[:-1] = combiner.weights_
     return Bunch(expert=[*names, "plain mean"], loss=losses.copy(), weight=weights)

@@ -94,7 +94,7 @@ class ConfidenceDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, *, ax: Any = None, **keywords: Any) -> Self:
-        """Draw `estimator.trust(X, **keywords)`, of `CFEnsemble`, `FactorPool` or their ensemble."""
+        """Draw `estimator.trust(X, **keywords)`, of a factor combiner or its ensemble."""
         part_with(estimator, "trust", "CFEnsemble or FactorPool")
         return cls(expert_names(estimator), estimator.trust(X, **keywords)).plot(ax)
 
