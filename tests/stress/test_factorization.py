@@ -75,7 +75,7 @@ def check_combiner(model, probabilities, y, extra):
     scales=st.tuples(MAGNITUDES, MAGNITUDES, MAGNITUDES),
     missing=st.sampled_from([0, 0.5, 1]),
     as_sparse=st.booleans(),
-    n_components=st.sampled_from([1, 3, 10**9]),
+    n_components=st.sampled_from([1, 3, 500]),
     regularization=PENALTIES,
 )
 def test_weighted_als(shape, scales, missing, as_sparse, **parameters):
@@ -93,7 +93,7 @@ def test_weighted_als(shape, scales, missing, as_sparse, **parameters):
 @given(
     pool=pools(),
     rho=st.sampled_from([0.5, 1, 1e-6, "auto"]),
-    n_components=st.sampled_from([1, 2, 10**9]),
+    n_components=st.sampled_from([1, 2, 500]),
     regularization=PENALTIES,
     alpha=PENALTIES,
     confidence=st.sampled_from(["uniform", "certainty", "calibration", "adaptive", "label_aware"]),
@@ -113,7 +113,7 @@ def test_learned_confidence(pool):
 
 
 @settings(max_examples=100)
-@given(pool=pools(), n_components=st.sampled_from([1, 3, 10**9]))
+@given(pool=pools(), n_components=st.sampled_from([1, 3, 500]))
 def test_factor_pool(pool, n_components):
     check_combiner(FactorPool(n_components=n_components, max_iter=4), *pool)
     probabilities, y, extra = pool

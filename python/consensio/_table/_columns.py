@@ -31,7 +31,7 @@ def read_table(X: Any) -> np.ndarray | nw.DataFrame[Any]:
             raise ValueError(f"X has shape {frame.shape}, and needs a row and a column at least.")
         return frame
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(object).filled(np.nan)
+        X = np.ma.filled(X.astype(object), np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers of mixed rows into text.
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")

@@ -58,7 +58,7 @@ def read_array(predictions: Any) -> np.ndarray:
     if sparse.issparse(predictions):
         raise TypeError("Predictions cannot be sparse. Pass an array, with NaN for no answer.")
     if isinstance(predictions, np.ma.MaskedArray):
-        predictions = predictions.astype(object).filled(np.nan)
+        predictions = np.ma.filled(predictions.astype(object), np.nan)
     values = np.asarray(predictions)
     if values.dtype.kind == "U" and isinstance(predictions, list | tuple):
         values = np.array(predictions, dtype=object)  # NumPy would turn NaN into "nan".

@@ -19,12 +19,12 @@ _POWER_STEPS = 3
 
 def choose_rank(n_components: Any, n_columns: int) -> int:
     wanted = _DEFAULT_RANK if n_components is None else check_count("n_components", n_components)
-    if (rank := min(wanted, n_columns)) > _HIGHEST_RANK:
+    if wanted > _HIGHEST_RANK:
         raise ValueError(
             f"n_components={wanted} is too many: each row's solve costs its cube. Use at most "
             f"{_HIGHEST_RANK}."
         )
-    return rank
+    return min(wanted, n_columns)
 
 
 def _column_sums(cells: Cells | SparseCells) -> tuple:

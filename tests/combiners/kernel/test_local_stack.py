@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 from sklearn.metrics import log_loss
 
 from consensio.combiners import LocalStack, LogPool, WeightedMean
@@ -156,3 +156,16 @@ def test_neighbors_share_the_weight_and_are_near():
     assert_array_equal(rows[:, 0], np.arange(20))
     assert_allclose(weights.sum(axis=1), 1)
     assert_allclose(model.effective_neighbors(np.tanh(predictions[:20])), 1 / (weights**2).sum(1))
+
+
+@pytest.mark.parametrize(("steepness", "most"), [([1, 1, 1, 1], 1.01), ([0.2, 1, 4, 1], 0.9)])
+def test_classes_are_scaled_apart_only_where_that_helps(steepness, most):
+    random = np.random.default_rng(0)
+    logits = 2 * random.normal(size=(3000, 4))
+    y = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    chances = special.softmax(0.3 * logits * steepness, axis=1)[:, None]
+    ours, pool = (
+        log_loss(y[500:], kind().fit(chances[:500], y[:500]).predict_proba(chances[500:]))
+        for kind in (LocalStack, LogPool)
+    )
+    assert ours < most * pool

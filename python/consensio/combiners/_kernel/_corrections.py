@@ -4,16 +4,20 @@ Both work on plain state, which `fit` returns: a dict with the stack's `weights`
 and the `experts` that the kernel step looks at.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from consensio._consensio_native import cobra as native
 from consensio._threads import thread_count
 from consensio._validation import as_native
 from consensio.combiners._kernel import _axes
+from consensio.combiners._kernel._reference import subsample
 from consensio.combiners._linear import fit_log_pool, floored_logs, least_squares, pool_logits
+from consensio.factorization._logistic import Labels
+from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
 
 Stack = dict[str, Any]
 
@@ -23,6 +27,7 @@ _MOST_EXPERTS = 8
 _SAME = 1e-7
 # An F statistic. A needless intercept costs half a percent of the error at a hundred rows.
 _CLEAR_BIAS = 10.0
+_MIXING_ROWS = 20_000
 
 
 def _leading_experts(stack_weights: np.ndarray, losses: np.ndarray) -> np.ndarray:
@@ -41,6 +46,20 @@ def _non_negative_fit(
     before, after = (shares @ (design @ w + b - target) ** 2 for w, b in [(plain, 0), (free, bias)])
     evidence = (1 / (shares @ shares) - np.count_nonzero(free) - 1) * (before - after)
     return (free, bias) if evidence > _CLEAR_BIAS * after + _SAME**2 else (plain, 0.0)
+
+
+def _class_mixing(logits: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    """Matrix scaling of the logits, if Akaike's criterion favours it."""
+    basis = linalg.helmert(logits.shape[1])
+    scores = logits @ basis.T
+    mixing = fit_mixing(partial(expand_mixing, scores, Labels(y, weights, basis)), len(basis))
+    if mixing is None:
+        return None
+    mixing = basis.T @ np.column_stack([mixing[:, :-1] @ basis, mixing[:, -1]])
+    before, after = (special.log_softmax(each, axis=1) for each in (logits, mix(logits, mixing)))
+    gain = weights @ (after - before)[np.arange(len(y)), y]
+    price = len(basis) ** 2 * (weights @ weights) / weights.sum()
+    return mixing if gain > price else None
 
 
 class Regression:
@@ -119,6 +138,8 @@ class Classification:
 
     def __init__(self, stack: Stack, predictions: np.ndarray) -> None:
         self.logits = pool_logits(floored_logs(predictions), stack["weights"], stack["intercept"])
+        if stack["mixing"] is not None:
+            self.logits = mix(self.logits, stack["mixing"])
         self.stacked = special.softmax(self.logits, axis=1)
 
     @classmethod
@@ -126,7 +147,9 @@ class Classification:
         logs = floored_logs(predictions)
         pool, intercept = fit_log_pool(logs, y, weights)
         experts = _leading_experts(pool, -weights @ logs[np.arange(len(y)), :, y])
-        return {"weights": pool, "intercept": intercept, "experts": experts}
+        rows = subsample(len(y), _MIXING_ROWS, np.random.default_rng(0))
+        mixing = _class_mixing(pool_logits(logs[rows], pool, intercept), y[rows], weights[rows])
+        return {"weights": pool, "intercept": intercept, "mixing": mixing, "experts": experts}
 
     def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         pooled = self.stacked[rows]

@@ -28,9 +28,10 @@ class LocalStack(KernelCombiner):
 
     For regression the stack is non-negative least squares, and the correction a local ridge
     regression of its residuals. Rows are near by their predictions or, if `inputs` is a table, by
-    their relevant inputs. For classes the stack is the log pool, and the correction shifts its
-    logits. Several kernels and penalties compete with no correction at all on leave-one-out loss,
-    each starting one standard error behind it, and the winners are averaged.
+    their relevant inputs. For classes the stack is the log pool, with matrix scaling for three
+    or more, and the correction shifts its logits. Several kernels and penalties compete with no
+    correction at all on leave-one-out loss, each starting one standard error behind it, and the
+    winners are averaged.
 
     Parameters
     ----------
