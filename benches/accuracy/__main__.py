@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 import consensio
 from benches.accuracy import ingredients, peers, tables
@@ -64,11 +65,29 @@ def report(results):
     }
     for title, table in sections.items():
         print(f"\n{title}\n{table.round(3).to_string()}", flush=True)
+    return sections["Loss over stacking's"].droplevel("task")
+
+
+def draw_chart(ratios, path):
+    figure, ax = pyplot.subplots(figsize=(8, 4.6), layout="constrained")
+    ratios = ratios.sort_values("Consensus", ascending=False)
+    marks = {"Consensus": "o", "KFCBoost": "D", "xgboost": "x", "catboost": "+"}
+    names = {"xgboost": "XGBoost, tuned", "catboost": "CatBoost"}
+    for method, mark in marks.items():
+        ax.plot(ratios[method], ratios.index, mark, label=names.get(method, method), alpha=0.85)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.set_xlabel("Test loss over that of scikit-learn's stacking (lower is better)")
+    ax.grid(axis="y", alpha=0.3)
+    ax.legend(loc="upper right")
+    figure.savefig(path, dpi=100)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rows", nargs="+", default=["3000", "all"], help="caps on a table's rows")
-splits = {}
-for cap in parser.parse_args().rows:
+parser.add_argument("--chart", help="a picture file to draw the first cap's losses in")
+options, splits, ratios = parser.parse_args(), {}, []
+for cap in options.rows:
     print(f"\n=== Rows: {cap} ===")
-    report(measure_all(None if cap == "all" else int(cap), splits))
+    ratios.append(report(measure_all(None if cap == "all" else int(cap), splits)))
+if options.chart:
+    draw_chart(ratios[0], options.chart)

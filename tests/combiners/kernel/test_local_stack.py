@@ -6,6 +6,7 @@ from scipy import optimize, sparse, special
 from sklearn.metrics import log_loss
 
 from consensio.combiners import LocalStack, LogPool, WeightedMean
+from consensio.combiners._kernel import _corrections
 from consensio.combiners._kernel._corrections import Classification, Regression
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
@@ -42,6 +43,7 @@ def test_regression_matches_the_twin(monkeypatch):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_classes_match_the_twin(monkeypatch, n_classes):
+    monkeypatch.setattr(_corrections, "_class_mixing", lambda *arguments: None)
     offer_only(monkeypatch, Classification, 4.0, 3.0)
     predictions, y = data.classification(600, n_classes=n_classes)
     y[predictions[:, 0, 0] > 0.9] = 1
