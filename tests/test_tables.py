@@ -66,6 +66,12 @@ def test_an_identifier_does_not_explode_the_width():
     assert TableEncoder().fit_transform(ids).shape[1] <= 33
 
 
+def test_a_hundred_well_filled_categories_are_all_learned():
+    codes = random.integers(0, 100, 1200)
+    frame, y = pd.DataFrame({"town": codes.astype(str)}), random.normal(size=100)[codes]
+    assert KFCRegressor(n_draws=1).fit(frame[:1000], y[:1000]).score(frame[1000:], y[1000:]) > 0.9
+
+
 def test_durations_and_times_of_day_are_seconds():
     frame = pl.DataFrame({"wait": [datetime.timedelta(minutes=2)], "at": [datetime.time(1, 0, 5)]})
     assert TableEncoder().fit_transform(frame).tolist() == [[120, 3605]]

@@ -1,5 +1,6 @@
 """The one step that takes a raw table to a finite matrix."""
 
+from collections import Counter
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,9 @@ from consensio._table._columns import as_text, calendar, columns_of, read_column
 from consensio._validation import as_native, check_columns, count_rows
 
 # Rarer categories share one column, so that an identifier cannot explode the width.
-_MOST_CATEGORIES = 32
-_FEWEST_ROWS = 2
+_USUAL_CATEGORIES, _FEWEST_ROWS = 32, 2
+# More are kept only if each has rows enough to learn from, and the indicators stay small.
+_MOST_CATEGORIES, _AMPLE_ROWS, _MOST_CELLS = 200, 5, 10**7
 
 _KINDS = {"f": "numbers", "M": "dates", "O": "text"}
 
@@ -83,13 +85,18 @@ def _as_numbers(column: np.ndarray) -> np.ndarray:
     return calendar(column) if column.dtype.kind == "M" else column[:, None]
 
 
+def _count_categories(column: np.ndarray) -> int:
+    n_ample = sum(count >= _AMPLE_ROWS for count in Counter(column).values())
+    return max(_USUAL_CATEGORIES, min(n_ample + 1, _MOST_CATEGORIES, _MOST_CELLS // len(column)))
+
+
 def _plan(column: np.ndarray) -> dict[str, Any]:
     kind = _KINDS[column.dtype.kind]
     if kind == "text":
         encoder = OneHotEncoder(
             handle_unknown="infrequent_if_exist",
             min_frequency=_FEWEST_ROWS,
-            max_categories=_MOST_CATEGORIES,
+            max_categories=_count_categories(column),
             sparse_output=False,
         )
         encoder.set_output(transform="default").fit(column[:, None])

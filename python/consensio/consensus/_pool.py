@@ -56,9 +56,12 @@ class _PoolExpert(Estimator):
     def _fit(self, recipe: Recipe, training: Training) -> None:
         n_classes = 0 if training.classes is None else len(training.classes)
         sample = training.take(_scaling.sample_rows(len(training.y)))
+        winsorize = bool(n_classes) or not recipe.follows_trends
         self._scaling, relevance = _scaling.describe(
-            sample.X, sample.y, n_classes, _scaling.unit_weights(sample), clip=True
+            sample.X, sample.y, n_classes, _scaling.unit_weights(sample), clip=winsorize
         )
+        if not winsorize:
+            self._scaling["bounds"] = _widened_range(sample.X)
         gains = recipe.gains(relevance, self._scaling["binary"])
         self._columns = np.flatnonzero(gains)
         self._gains = gains[self._columns]
@@ -69,6 +72,13 @@ class _PoolExpert(Estimator):
         features = (_scaling.standardize(batch, self._scaling) for batch in batches)
         with serial_blas, serial_openmp():
             return np.concatenate([use(part[:, self._columns] * self._gains) for part in features])
+
+
+def _widened_range(values: np.ndarray) -> np.ndarray:
+    """Far enough to follow a trend, and near enough that one wild value does bounded harm."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    with np.errstate(over="ignore"):
+        return np.array([low - (high / 2 - low / 2), high + (high / 2 - low / 2)])
 
 
 def _affordable_rows(training: Training, most: int) -> Training:
@@ -83,6 +93,8 @@ class PoolRegressor(RegressorMixin, _PoolExpert):
     def _fit(self, recipe: Recipe, training: Training) -> None:
         y, weights = training.y, _scaling.unit_weights(training)
         self._target = _scaling.fit_target(y, weights, (y.min(), y.max()), clip=True)
+        if recipe.follows_trends:
+            self._target["bounds"] = _widened_range(y)
         super()._fit(recipe, replace(training, y=_scaling.to_scores(y, self._target)))
 
     def predict(self, X: np.ndarray) -> np.ndarray:

@@ -19,6 +19,8 @@ class Recipe(NamedTuple):
     fit: Callable[[Training], Any]
     #: More rows than this would cost far more than they give.
     most_rows: int
+    #: Whether a regressor sees the tails of the columns, and predicts beyond the targets' range.
+    follows_trends: bool = False
 
 
 def _ranks(gains: np.ndarray) -> np.ndarray:
@@ -116,7 +118,7 @@ def _fit_kernel(training: Training) -> Any:
 
 
 RECIPES = {
-    "linear": Recipe(_ranks_and_values, _fit_linear, 50_000),
+    "linear": Recipe(_ranks_and_values, _fit_linear, 50_000, follows_trends=True),
     "neighbors": Recipe(_near_ranks, _fit_neighbors, 20_000),
     "forest": Recipe(_all_ranks, _fit_forest, 60_000),
     "boosting": Recipe(_all_ranks, _fit_boosting, 1_000_000),
