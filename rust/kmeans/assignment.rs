@@ -13,8 +13,8 @@ use ndarray::{Array2, ArrayView2, Zip};
 use super::distances::Ruler;
 use super::divergence::{Divergence, Named};
 use super::lloyd::{FarRow, Rows};
-use super::points::{Entry, Points, Scorer, weight_of};
-use super::pruning::{self, Bound, Threat};
+use super::points::{Entry, Points, weight_of};
+use super::pruning::{self, Bound, Pruner};
 use super::scores::Scores;
 use crate::error::{Result, require};
 use crate::numeric::simd::load;
@@ -53,13 +53,6 @@ struct Data<'a> {
     weights: Option<&'a [f64]>,
     origin: &'a [f64],
     n_clusters: usize,
-}
-
-/// What a pruned pass needs besides scores.
-struct Pruner<'a> {
-    /// None on the first such pass, which scores every row.
-    threats: Option<Vec<Threat>>,
-    ruler: Ruler<'a>,
 }
 
 fn pass_plan(points: &dyn Points, n_centers: usize) -> (usize, usize) {
@@ -323,44 +316,6 @@ fn differences<S: Simd>(simd: S, old: &[u32], new: &[u32]) -> Vec<usize> {
         }
     }
     positions
-}
-
-impl Pruner<'_> {
-    /// Scores the rows in doubt and renews their bounds. Returns them, with their labels.
-    fn score(
-        &self,
-        runtime: &Runtime,
-        points: &dyn Points,
-        scorer: &dyn Scorer,
-        block: Range<usize>,
-        labels: &[u32],
-        bounds: &mut [Bound],
-    ) -> Result<(Vec<usize>, Vec<u32>)> {
-        let rows = match &self.threats {
-            Some(threats) => pruning::in_doubt(block.start, labels, bounds, threats),
-            None => block.clone().collect(),
-        };
-        let (mut found, mut leads, mut squares) = (
-            vec![0; rows.len()],
-            vec![0.0; rows.len()],
-            vec![0.0; rows.len()],
-        );
-        scorer.best(runtime.level, &rows, &mut found, Some(&mut leads))?;
-        points.divergences(
-            runtime.level,
-            &self.ruler.targets(Named::Euclidean),
-            &rows,
-            &found,
-            &mut squares,
-        );
-        for ((&row, lead), square) in rows.iter().zip(leads).zip(squares) {
-            bounds[row - block.start] = Bound {
-                lead,
-                radius: square.sqrt(),
-            };
-        }
-        Ok((rows, found))
-    }
 }
 
 impl Rows for Assignment<'_> {

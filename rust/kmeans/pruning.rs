@@ -8,10 +8,15 @@
 //!
 //! so a row keeps its label for as long as its lead over the runner-up covers those gains.
 
+use std::ops::Range;
+
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView1, ArrayView2, aview1};
 
+use super::distances::Ruler;
+use super::divergence::Named;
+use super::points::{Points, Scorer};
 use super::scores::Scores;
 use crate::error::Result;
 use crate::runtime::{Runtime, block_rows, blocks};
@@ -20,9 +25,9 @@ use crate::runtime::{Runtime, block_rows, blocks};
 #[derive(Clone, Copy, Default)]
 pub struct Bound {
     /// At most its best score's lead over the next.
-    pub lead: f64,
+    lead: f64,
     /// At least its Euclidean distance from its centre.
-    pub radius: f64,
+    radius: f64,
 }
 
 /// What one step can do to the rows of one cluster.
@@ -31,6 +36,51 @@ pub struct Threat {
     gain: f64,
     gain_per_radius: f64,
     shift: f64,
+}
+
+/// What a pruned pass needs besides scores.
+pub struct Pruner<'a> {
+    /// None on the first such pass, which scores every row.
+    pub threats: Option<Vec<Threat>>,
+    pub ruler: Ruler<'a>,
+}
+
+impl Pruner<'_> {
+    /// Scores the rows in doubt and renews their bounds. Returns them, with their labels.
+    pub fn score(
+        &self,
+        runtime: &Runtime,
+        points: &dyn Points,
+        scorer: &dyn Scorer,
+        block: Range<usize>,
+        labels: &[u32],
+        bounds: &mut [Bound],
+    ) -> Result<(Vec<usize>, Vec<u32>)> {
+        let rows = match &self.threats {
+            Some(threats) => in_doubt(block.start, labels, bounds, threats),
+            None => block.clone().collect(),
+        };
+        let (mut found, mut leads, mut squares) = (
+            vec![0; rows.len()],
+            vec![0.0; rows.len()],
+            vec![0.0; rows.len()],
+        );
+        scorer.best(runtime.level, &rows, &mut found, Some(&mut leads))?;
+        points.divergences(
+            runtime.level,
+            &self.ruler.targets(Named::Euclidean),
+            &rows,
+            &found,
+            &mut squares,
+        );
+        for ((&row, lead), square) in rows.iter().zip(leads).zip(squares) {
+            bounds[row - block.start] = Bound {
+                lead,
+                radius: square.sqrt(),
+            };
+        }
+        Ok((rows, found))
+    }
 }
 
 fn norm(values: impl Iterator<Item = f64>) -> f64 {
@@ -128,7 +178,7 @@ fn largest_changes<S: Simd>(
 }
 
 /// Ages a block's bounds by one step, and returns the rows whose labels are now in doubt.
-pub fn in_doubt(
+fn in_doubt(
     first_row: usize,
     labels: &[u32],
     bounds: &mut [Bound],

@@ -2,6 +2,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+__all__ = ["fold_in", "fold_in_sparse", "solve", "sweep"]
+
 # Values of shape (rows, layers, columns), confidence, and the number of the first row.
 _Dense: TypeAlias = tuple[np.ndarray, np.ndarray, int]
 # Row starts, columns, values and confidence.

@@ -3,6 +3,18 @@ from typing import Any
 
 import numpy as np
 
+__all__ = [
+    "N_CLUSTERED",
+    "N_TERMS",
+    "corrections",
+    "fit_rounds",
+    "leave_one_out",
+    "moments",
+    "round_clusters",
+    "solve",
+    "sum_rounds",
+]
+
 N_CLUSTERED: int
 N_TERMS: int
 

@@ -3,6 +3,8 @@ from typing import Protocol
 
 import numpy as np
 
+__all__ = ["heaviest", "local_ridge", "quantiles", "squared_weights", "sums"]
+
 class _Pairs(Protocol):
     @property
     def queries(self) -> np.ndarray: ...

@@ -3,6 +3,19 @@ from typing import TypeAlias
 
 import numpy as np
 
+__all__ = [
+    "inertia",
+    "lloyd",
+    "lloyd_remote",
+    "origin",
+    "pairwise",
+    "plus_plus",
+    "predict",
+    "scores",
+    "step",
+    "survey",
+]
+
 _Function: TypeAlias = Callable[[np.ndarray], np.ndarray]
 _Points: TypeAlias = np.ndarray | tuple[np.ndarray, np.ndarray, np.ndarray, int]
 _Divergence: TypeAlias = str | tuple[_Function, _Function]

@@ -6,24 +6,23 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils import Bunch, Tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from consensio._delegation import fit_accepts, seeded_clone
 from consensio._estimator import Estimator, atomic_fit
-from consensio._table import TableEncoder, encoder_if_table
+from consensio._table import TableEncoder
 from consensio._validation import check_columns, check_flag, check_input_features
-from consensio.combiners._base import CLASSIFICATION, REGRESSION, Combiner
-from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
+from consensio.combiners._base import CLASSIFICATION, Combiner
 from consensio.combiners._names import BY_NAME, named_combiner
 from consensio.experts._panel import HeldOut
 from consensio.experts._summary import held_out_losses, summary_table
 from consensio.experts._training import Training
 
 
-def _combiner_has(method: str) -> Callable[[Any], bool]:
+def combiner_has(method: str) -> Callable[[Any], bool]:
     def check(model: Any) -> bool:
         fitted = hasattr(model, "combiner_")
         return hasattr(model.combiner_ if fitted else model._combiner_object(), method)
@@ -212,7 +211,7 @@ class Ensemble(TransformerMixin, Estimator, ABC):
         check_is_fitted(self, "combiner_")
         return summary_table(self.expert_names_, self._losses, self.combiner_)
 
-    @available_if(_combiner_has("neighbors"))
+    @available_if(combiner_has("neighbors"))
     def neighbors(self, X: Any, n_neighbors: int = 5) -> tuple[np.ndarray, np.ndarray]:
         """The training rows that each prediction leans on most, if the combiner has a kernel.
 
@@ -240,68 +239,3 @@ class Ensemble(TransformerMixin, Estimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-class EnsembleRegressor(RegressorMixin, Ensemble):
-    _task = REGRESSION
-
-    def _learn_combiner(
-        self, predictions: np.ndarray, y: np.ndarray, held_out: Training, **extra: Any
-    ) -> None:
-        """Also calibrates the intervals, on the most honest predictions that the combiner has."""
-        inputs, weights, groups = held_out.X, held_out.weights, held_out.groups
-        combined = None
-        if type(self.combiner_).fit is Combiner.fit:
-            combined = self.combiner_._fit_held_out(predictions, y, inputs, weights, groups, None)
-        else:
-            super()._learn_combiner(predictions, y, held_out)
-        if combined is None:
-            combined = np.ravel(self.combiner_.predict(predictions, inputs=inputs))
-        self._interval_encoder = self._encoder or encoder_if_table(inputs)
-        self._intervals = fit_intervals(
-            combined,
-            y,
-            **self._interval_clues(predictions, combined, inputs),
-            sample_weight=weights,
-            groups=groups,
-            random_state=held_out.random,
-        )
-
-    def _interval_clues(
-        self, predictions: np.ndarray, combined: np.ndarray, inputs: Any
-    ) -> dict[str, Any]:
-        encoder = self._interval_encoder
-        return {
-            "experts": np.where(np.isnan(predictions), combined[:, None], predictions),
-            "inputs": None if encoder is None else encoder.transform(inputs),
-        }
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that held about `coverage` of the held-out targets.
-
-        They are wider where similar training rows had larger errors. The coverage is empirical,
-        not guaranteed.
-        """
-        predictions, inputs = self._ask(X)
-        combined = np.ravel(self.combiner_.predict(predictions, inputs=inputs))
-        clues = self._interval_clues(predictions, combined, inputs)
-        half_width = interval_half_width(self._intervals, combined, coverage, **clues)
-        return combined - half_width, combined + half_width
-
-
-class EnsembleClassifier(ClassifierMixin, Ensemble):
-    _task = CLASSIFICATION
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The combined probabilities, of shape (rows, classes)."""
-        predictions, inputs = self._ask(X)
-        return self.combiner_.predict_proba(predictions, inputs=inputs)
-
-    @available_if(_combiner_has("trust"))
-    def trust(self, X: Any) -> np.ndarray:
-        """The weight that each expert's answer carried, of shape (rows, experts).
-
-        The combiner must be `CFEnsemble` or `FactorPool`.
-        """
-        predictions, inputs = self._ask(X)
-        return self.combiner_.trust(predictions, inputs=inputs)

@@ -8,7 +8,7 @@ from sklearn.utils import Bunch
 from consensio.combiners import Mean, Stacking, WeightedMean
 from consensio.combiners._anchored import AnchoredStack
 from consensio.combiners._ewa import Ewa
-from consensio.experts._ensemble import EnsembleClassifier, EnsembleRegressor
+from consensio.experts._tasks import EnsembleClassifier, EnsembleRegressor
 from consensio.kfc import _built_in, _scaling
 from consensio.kfc._base import BaseKFC
 from consensio.kfc._explanation import explanation, in_target_units

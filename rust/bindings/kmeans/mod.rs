@@ -1,25 +1,18 @@
 //! Bregman k-means: whole fits, and the steps that Dask runs on partitions.
 
-use ndarray::{Array1, Array2, ArrayView2};
-use numpy::{
-    IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods,
-    ToPyArray,
-};
+mod arguments;
+
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
+use self::arguments::{Far, Problem, PyDivergence, Remote};
 use super::arrays::{slice, view};
 use super::call::run;
-use crate::error::{Result, require};
-use crate::kmeans::{
-    self, Algorithm, Assignment, Dense, Divergence, FarRow, Generator, Points, Rows, Scores,
-    Sparse, Stop, Survey,
-};
-use crate::runtime::{Random, Runtime};
+use crate::kmeans::{self, Algorithm, Assignment, FarRow, Rows, Scores, Stop, Survey};
+use crate::runtime::Random;
 
 type Vector<'py, T = f64> = Bound<'py, PyArray1<T>>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
-/// A far row's divergence, cluster, weight and values.
-type Far = (f64, usize, f64, Vec<f64>);
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(survey, module)?)?;
@@ -32,137 +25,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(inertia, module)?)?;
     module.add_function(wrap_pyfunction!(pairwise, module)?)
-}
-
-#[derive(FromPyObject)]
-enum PyPoints<'py> {
-    Double(PyReadonlyArray2<'py, f64>),
-    Single(PyReadonlyArray2<'py, f32>),
-    Sparse(
-        PyReadonlyArray1<'py, f64>,
-        PyReadonlyArray1<'py, i32>,
-        PyReadonlyArray1<'py, i64>,
-        usize,
-    ),
-}
-
-impl PyPoints<'_> {
-    fn borrow(&self) -> PyResult<Box<dyn Points + '_>> {
-        Ok(match self {
-            Self::Double(rows) => Box::new(Dense::new(slice(rows)?, rows.shape()[1])?),
-            Self::Single(rows) => Box::new(Dense::new(slice(rows)?, rows.shape()[1])?),
-            Self::Sparse(values, columns, starts, width) => Box::new(Sparse::new(
-                slice(values)?,
-                slice(columns)?,
-                slice(starts)?,
-                *width,
-            )?),
-        })
-    }
-}
-
-/// A name, or functions for the generator's values and gradients.
-#[derive(FromPyObject)]
-enum PyDivergence {
-    Named(String),
-    Own(Callbacks),
-}
-
-#[derive(FromPyObject)]
-struct Callbacks(Py<PyAny>, Py<PyAny>);
-
-impl PyDivergence {
-    fn borrow(&self) -> Result<Divergence<'_>> {
-        Ok(match self {
-            Self::Named(name) => Divergence::Named(name.parse()?),
-            Self::Own(callbacks) => Divergence::Own(callbacks),
-        })
-    }
-}
-
-fn call_for_matrix(function: &Py<PyAny>, argument: ArrayView2<f64>) -> PyResult<Array2<f64>> {
-    Python::attach(|py| {
-        let answer = function.bind(py).call1((argument.to_pyarray(py),))?;
-        Ok(view(&answer.extract::<PyReadonlyArray2<f64>>()?)?.to_owned())
-    })
-}
-
-impl Generator for Callbacks {
-    fn values(&self, rows: ArrayView2<f64>) -> Result<Array1<f64>> {
-        let values = call_for_matrix(&self.0, rows)?;
-        require(
-            values.dim() == (rows.nrows(), 1),
-            "the generator must give one value a row",
-        )?;
-        Ok(values.column(0).to_owned())
-    }
-
-    fn gradients(&self, rows: ArrayView2<f64>) -> Result<Array2<f64>> {
-        let gradients = call_for_matrix(&self.1, rows)?;
-        require(
-            gradients.dim() == rows.dim(),
-            "the gradient must have its argument's shape",
-        )?;
-        Ok(gradients)
-    }
-}
-
-/// Rows that only Python can reach: functions for `sums` and `farthest`, and whether they are `f32`.
-#[derive(FromPyObject)]
-struct Remote(Py<PyAny>, Py<PyAny>, bool);
-
-impl Rows for Remote {
-    fn sums(&mut self, _: &Runtime, centers: ArrayView2<f64>) -> Result<Array2<f64>> {
-        Ok(call_for_matrix(&self.0, centers)?)
-    }
-
-    fn farthest(
-        &mut self,
-        _: &Runtime,
-        centers: ArrayView2<f64>,
-        count: usize,
-    ) -> Result<Vec<FarRow>> {
-        let rows: Vec<Far> = Python::attach(|py| {
-            self.1
-                .bind(py)
-                .call1((centers.to_pyarray(py), count))?
-                .extract()
-        })?;
-        let far_row = |(divergence, cluster, weight, values)| FarRow {
-            divergence,
-            cluster,
-            weight,
-            values,
-        };
-        Ok(rows.into_iter().map(far_row).collect())
-    }
-
-    fn round(&self, value: f64) -> f64 {
-        if self.2 { (value as f32).into() } else { value }
-    }
-}
-
-/// The rows, their weights and the divergence: what most of these functions start from.
-#[derive(FromPyObject)]
-struct Problem<'py>(
-    PyPoints<'py>,
-    Option<PyReadonlyArray1<'py, f64>>,
-    PyDivergence,
-);
-
-impl Problem<'_> {
-    fn run<T: Send>(
-        &self,
-        py: Python<'_>,
-        threads: usize,
-        work: impl FnOnce(&Runtime, &dyn Points, Option<&[f64]>, Divergence) -> Result<T> + Send,
-    ) -> PyResult<T> {
-        let (points, divergence) = (self.0.borrow()?, self.2.borrow()?);
-        let (points, weights) = (&*points, self.1.as_ref().map(slice).transpose()?);
-        run(py, threads, |runtime| {
-            work(runtime, points, weights, divergence)
-        })
-    }
 }
 
 #[pyfunction]
