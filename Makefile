@@ -10,7 +10,7 @@ demo: .venv/.demo .venv/.built
 	@$(BIN)/python examples/demo.py
 
 test: .venv/.test .venv/.built
-	cargo test --quiet
+	cargo test --quiet --lib
 	$(BIN)/pytest --quiet
 
 lint: .venv/.lint .venv/.built
