@@ -13,6 +13,7 @@ from sklearn.base import is_classifier
 import consensio
 from consensio import combiners
 from consensio._consensio_native import kmeans, ranks
+from tests.stress.refusals import clear_refusal
 from tests.stress.strategies import row_weights, tables
 
 pytestmark = [
@@ -21,20 +22,10 @@ pytestmark = [
 ]
 
 DIVERGENCES = st.sampled_from(["euclidean", "gkl", "itakura_saito", "logistic"])
-#: The product's own refusals. Any other message comes from a library, and is a fault.
 CLEAR = (
-    "contains? (NaN|infinity)|DomainScaler|Rescale|sample_weight|n_samples=|Sparse input works"
-    "|Holding rows out|only one class|overflows in row|must not contain infs"
+    "contains? (NaN|infinity)|DomainScaler|Rescale|sample_weight|n_samples=|Sparse input works",
+    "Holding rows out|only one class|overflows in row|must not contain infs",
 )
-
-
-@contextlib.contextmanager
-def clear_refusal():
-    try:
-        yield
-    except ValueError as error:
-        with pytest.raises(ValueError, match=CLEAR):
-            raise error
 
 
 @st.composite
@@ -57,7 +48,7 @@ def test_k_means(sample, divergence, k, data):
     model = consensio.BregmanKMeans(
         k, divergence=divergence, init=init, algorithm=algorithm, random_state=0
     )
-    with clear_refusal():
+    with clear_refusal(CLEAR):
         model.fit(X, sample_weight=weights)
         assert np.isfinite(model.cluster_centers_).all()
         assert 0 <= model.inertia_ < np.inf
@@ -70,9 +61,9 @@ def test_k_means(sample, divergence, k, data):
 @given(samples(), DIVERGENCES)
 def test_pairwise_divergences_and_the_scaler(sample, divergence):
     X, _, weights, query = sample
-    with clear_refusal():
+    with clear_refusal(CLEAR):
         assert (consensio.pairwise_divergences(abs(X), abs(query), divergence) >= 0).all()
-    with clear_refusal():
+    with clear_refusal(CLEAR):
         scaled = consensio.DomainScaler(7).fit(X, sample_weight=weights).transform(query)
         assert (abs(scaled - 0.5) <= 0.45 + 1e-15).all()
 
@@ -82,7 +73,7 @@ def test_pairwise_divergences_and_the_scaler(sample, divergence):
 def test_simple_regression_combiners(sample, kind):
     predictions, y, weights, query = sample
     combiner = kind() if kind is combiners.WeightedMean else kind(task="regression")
-    with clear_refusal():
+    with clear_refusal(CLEAR):
         assert np.isfinite(combiner.fit(predictions, y, sample_weight=weights).predict(query)).all()
 
 
@@ -97,7 +88,7 @@ def test_simple_class_combiners(kind, n_rows, data):
     chances = data.draw(arrays(float, (n_rows, data.draw(st.integers(1, 3)), 3), elements=cells))
     chances /= chances.sum(axis=2, keepdims=True)
     y = data.draw(arrays(int, n_rows, elements=st.integers(0, 2)))
-    with clear_refusal():
+    with clear_refusal(CLEAR):
         fitted = kind().fit(
             chances, y, sample_weight=data.draw(row_weights(n_rows)), classes=[0, 1, 2]
         )
@@ -113,7 +104,7 @@ def test_the_default_ensembles(kind, sample):
     if is_classifier(model):
         # The last class has a single row.
         y = np.r_[np.arange(len(y) - 1) % 2, 2]
-    with clear_refusal():
+    with clear_refusal(CLEAR):
         model.fit(X, y, weights)
         method = model.predict_proba if is_classifier(model) else model.predict_interval
         assert np.isfinite(method(query)).all()

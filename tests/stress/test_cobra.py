@@ -18,6 +18,7 @@ from consensio.combiners._kernel._intervals import fit_intervals, interval_half_
 from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
+from tests.stress.refusals import clear_refusal
 from tests.stress.strategies import MAGNITUDES, row_weights, tables
 
 pytestmark = [
@@ -26,7 +27,6 @@ pytestmark = [
 ]
 
 SIZES = st.sampled_from([None, 1, 5])
-#: The product's own refusals. Any other message comes from a library, and is a fault.
 CLEAR = (
     "contains? (NaN|infinity)",
     "With scale=None",
@@ -77,21 +77,13 @@ MODELS = {
 }
 
 
-@contextlib.contextmanager
-def clear_refusals():
-    try:
-        yield
-    except ValueError as error:
-        pytest.ExceptionInfo.from_exception(error).match("|".join(CLEAR))
-
-
 @pytest.mark.parametrize("name", MODELS)
 @settings(max_examples=150)
 @given(drawing=st.data(), job=jobs())
 def test_combiners(name, drawing, job):
     model, (fit, query) = drawing.draw(MODELS[name]), job
     model.set_params(task="classification" if "classes" in fit else "regression")
-    with clear_refusals():
+    with clear_refusal(CLEAR):
         combined = data.combined(model.fit(**fit), **query)
         assert np.isfinite(combined).all()
         if "classes" in fit:

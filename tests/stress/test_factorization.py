@@ -15,6 +15,7 @@ from consensio import WeightedALS
 from consensio._consensio_native import als
 from consensio.combiners import CFEnsemble, FactorPool, pool_report
 from consensio.neural import NeuralCFEnsemble
+from tests.stress.refusals import clear_refusal
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -23,15 +24,6 @@ PENALTIES = st.sampled_from([0.01, 0.01, 0, 1e-300, 1e-12, 1e12, 1e100])
 SEEDS = st.integers(0, 999)
 #: What our messages advise. A library's own error, such as LinAlgError, has none of it.
 CURES = ("regularization", "Rescale", "Use ", "Raise ", "Label more", "Lower ", "Divide ")
-
-
-@contextlib.contextmanager
-def clear_errors():
-    try:
-        yield
-    except ValueError as error:
-        if not any(cure in str(error) for cure in CURES):
-            raise
 
 
 @st.composite
@@ -58,7 +50,7 @@ def pools(draw):
 
 
 def check_combiner(model, probabilities, y, extra):
-    with clear_errors():
+    with clear_refusal(CURES):
         model.fit(probabilities, y, **extra)
         certain = np.broadcast_to(np.eye(probabilities.shape[2])[0], probabilities.shape)
         query = np.concatenate([probabilities, certain[:1], np.nan * certain[:1]])
@@ -83,7 +75,7 @@ def test_weighted_als(shape, scales, missing, as_sparse, **parameters):
     values, confidence, query = (random.integers(0, 3, shape) * scale for scale in scales)
     values[random.random(shape) < missing] = np.nan
     model = WeightedALS(max_iter=3, **parameters)
-    with clear_errors():
+    with clear_refusal(CURES):
         model.fit(sparse.csr_array(values) if as_sparse else values, confidence=confidence)
         assert np.isfinite(model.loss_curve_).all()
         assert np.isfinite(model.inverse_transform(model.transform(query))).all()

@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from consensio._consensio_native import clusterwise, ranks
 from consensio.combiners import AnchoredStack
 from tests.kfc.problems import X, answers, boost, kfc, target
+from tests.stress.refusals import clear_refusal
 from tests.stress.strategies import MAGNITUDES, row_weights
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*support a coverage")
@@ -20,15 +21,6 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore:.*support a coverage")
 SEEDS = st.integers(0, 999)
 #: What our messages advise. A library's own error, such as LinAlgError, has none of it.
 CURES = ("Rescale", "Use ", "Give ", "Replace ", "Holding rows out needs", "weight must", "Divide ")
-
-
-@contextlib.contextmanager
-def clear_errors():
-    try:
-        yield
-    except ValueError as error:
-        if not any(cure in str(error) for cure in CURES):
-            raise
 
 
 def odd_column(draw, random, n_rows):
@@ -74,7 +66,7 @@ def problems(draw):
 
 
 def check(model, training, query, *, explain=True):
-    with clear_errors():
+    with clear_refusal(CURES):
         found = answers(model.fit(**training), query)
         assert np.isfinite(found).all()
         if found.ndim == 2:
@@ -136,7 +128,7 @@ def test_anchored_stack(data, seed, n_rows, n_experts):
     random = np.random.default_rng(seed)
     y, *experts = (odd_column(data.draw, random, n_rows) for _ in range(1 + n_experts))
     predictions = np.column_stack(experts)
-    with clear_errors():
+    with clear_refusal(CURES):
         stack = AnchoredStack(task="regression").fit(predictions, y)
         assert np.isfinite(stack.predict(predictions)).all()
 
