@@ -72,17 +72,38 @@ def count_rows(X: Any) -> int:
 def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
     """Record the number and names of the columns of `X`, or check them against the record."""
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if not reset and isinstance(frame, nw.DataFrame) and hasattr(estimator, "feature_names_in_"):
-        fitted = list(estimator.feature_names_in_)
-        if frame.columns != fitted and set(frame.columns) == set(fitted):
-            moved = [name for name, due in zip(frame.columns, fitted, strict=True) if name != due]
-            # The first two lines are scikit-learn's, which does not name the columns.
-            raise ValueError(
-                "The feature names should match those that were passed during fit.\n"
-                "Feature names must be in the same order as they were in fit.\n"
-                f"Columns {moved} have moved. Select them in the order of feature_names_in_."
-            )
+    names = frame.columns if isinstance(frame, nw.DataFrame) else []
+    # Names are read here, since scikit-learn 1.8 does not see those of a recent polars.
+    named = bool(names) and all(type(name) is str for name in names)
+    if named and not reset and hasattr(estimator, "feature_names_in_"):
+        _check_names(names, list(estimator.feature_names_in_))
+        return
     validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if named and reset:
+        estimator.feature_names_in_ = np.array(names, dtype=object)
+
+
+def _check_names(names: list[str], fitted: list[str]) -> None:
+    """The wording is that which scikit-learn's checks look for, with the moved columns added."""
+    if names == fitted:
+        return
+    message = "The feature names should match those that were passed during fit.\n"
+    faults = {
+        "unseen at fit time": set(names) - set(fitted),
+        "seen at fit time, yet now missing": set(fitted) - set(names),
+    }
+    for fault, columns in faults.items():
+        if columns:
+            message += f"Feature names {fault}:\n" + "".join(
+                f"- {c}\n" for c in sorted(columns)[:20]
+            )
+    if not any(faults.values()):
+        moved = [name for name, due in zip(names, fitted, strict=True) if name != due]
+        message += (
+            "Feature names must be in the same order as they were in fit.\n"
+            f"Columns {moved} have moved. Select them in the order of feature_names_in_."
+        )
+    raise ValueError(message)
 
 
 def check_input_features(estimator: BaseEstimator, input_features: Any) -> None:

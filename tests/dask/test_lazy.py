@@ -1,3 +1,4 @@
+import gc
 import os
 
 import dask.array as da
@@ -94,3 +95,12 @@ def test_experts_train_on_the_workers_through_joblib(client):
     workers = set(client.run(os.getpid).values())
     assert {expert.process_ for expert in model.named_estimators_.values()} <= workers
     np.testing.assert_allclose(model.predict(X), expected)
+
+
+@pytest.mark.parametrize("spread", [da.from_array, lambda X: dd.from_pandas(pd.DataFrame(X), 2)])
+def test_a_lazy_result_keeps_its_persisted_rows_alive(spread, client):
+    model = consensio.BregmanKMeans(2, random_state=0).fit(X)
+    lazy = dask.predict(model, (spread(X) * 1.0).persist())
+    gc.collect()
+    client.submit(int, pure=False).result()  # By now the scheduler has heard of any release.
+    np.testing.assert_array_equal(lazy, model.labels_)

@@ -44,7 +44,8 @@ def block_lengths(X: Any) -> tuple[int, ...]:
 
 
 def blocks_of(X: Any) -> list[Any]:
-    return list(X.to_delayed() if is_frame(X) else X.to_delayed().ravel())
+    # Optimising an array's graph drops its futures, and with them the workers' persisted blocks.
+    return list(X.to_delayed() if is_frame(X) else X.to_delayed(optimize_graph=False).ravel())
 
 
 def cut_alike(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
