@@ -14,7 +14,7 @@ STEPS = {
     "linear or logistic stacking": (lambda task: Stacking(), False),
     "non-negative stack or log pool": (constrained_stack, False),
     "KFCBoost as an expert": (constrained_stack, True),
-    "the kernel step": (lambda task: LocalStack(random_state=0), True),
+    "the kernel step and matrix scaling": (lambda task: LocalStack(random_state=0), True),
 }
 
 

@@ -1,4 +1,4 @@
-"""KFC and KFCBoost: `python -m benches.accuracy.kfc [peers] [ingredients] [scaling] [shapes]`."""
+"""KFC and KFCBoost: `python -m benches.accuracy.kfc [ingredients] [scaling] [shapes]`."""
 
 import argparse
 import pickle
@@ -18,7 +18,6 @@ import consensio
 from benches.accuracy import peers, tables
 from benches.compare.harness import with_peak_memory
 
-RIVALS = ("boosting", "xgboost", "catboost")
 FEW_VIEWS = {"n_clusters": 3, "n_draws": 1, "max_features": None}
 HALF_SPLIT = {"cv": ShuffleSplit(1, test_size=0.5), "refit": False}
 VARIANTS = {
@@ -54,18 +53,14 @@ def fit_and_predict(method, parameters, data):
     return data.predict(model.fit(data.X, data.y))
 
 
-def splits(max_rows):
-    return [tables.split(name, seed, max_rows) for name in tables.names() for seed in tables.SEEDS]
-
-
 def measure(method, parameters, suite):
     """Loss and seconds, as (splits, 2)."""
     return np.array([peers.measure(partial(fit_and_predict, method, parameters), d) for d in suite])
 
 
-def against(peer, measured, suite):
-    """Geometric means of our loss over the peer's, and of its time over ours."""
-    ratios = measured / [peers.baseline(peer, data) for data in suite]
+def over_boosting(measured, suite):
+    """Geometric means of our loss over histogram gradient boosting's, and of its time over ours."""
+    ratios = measured / [peers.baseline("boosting", data) for data in suite]
     tasks = np.array([data.task for data in suite])
     return {
         "RMSE": tables.geometric_mean(ratios[tasks == "regression", 0]),
@@ -74,21 +69,12 @@ def against(peer, measured, suite):
     }
 
 
-def compare_with_peers():
-    for max_rows in (3000, None):
-        suite = splits(max_rows)
-        for method in VARIANTS:
-            measured = measure(method, {}, suite)
-            for peer in RIVALS:
-                yield (max_rows or "all", method, peer), against(peer, measured, suite)
-
-
 def ingredients():
     """Over histogram gradient boosting, at 3,000 rows."""
-    suite = splits(3000)
+    suite = [tables.split(name, seed, 3000) for name in tables.names() for seed in tables.SEEDS]
     for method, variants in VARIANTS.items():
         for name, parameters in variants.items():
-            yield (method, name), against("boosting", measure(method, parameters, suite), suite)
+            yield (method, name), over_boosting(measure(method, parameters, suite), suite)
 
 
 def cost(model, X, y, repeats=1):
@@ -129,7 +115,6 @@ def shapes():
 
 
 REPORTS = {
-    "peers": compare_with_peers,
     "ingredients": ingredients,
     "scaling": scaling,
     "shapes": shapes,
