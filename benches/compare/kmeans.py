@@ -47,9 +47,10 @@ def faiss_kmeans(X, start):
 
 def kfc_procedure(X, start, divergence):
     from kfc_procedure.core.clustering.bregman import BregmanKMeans
+    from kfc_procedure.core.clustering.divergences.base import BregmanDivergenceFactory
 
-    name = {"itakura_saito": "is"}.get(divergence, divergence)
-    model = BregmanKMeans(len(start), divergence=name, n_init=1, max_iter=ITERATIONS, tol=0)
+    own = BregmanDivergenceFactory.create({"itakura_saito": "is"}.get(divergence, divergence))
+    model = BregmanKMeans(len(start), divergence=own, n_init=1, max_iter=ITERATIONS, tol=0)
     with warnings.catch_warnings(action="ignore"):
         return model.fit(X, init=start).cluster_centers_, ITERATIONS
 
