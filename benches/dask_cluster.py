@@ -42,14 +42,10 @@ def beyond_memory(client, n_rows):
     )
 
 
-def iteration_seconds(kind, X, start):
-    """The difference between a long fit and a short one leaves out their set-up."""
-    seconds = []
-    for max_iter in (2, 12):
-        began = time.perf_counter()
-        model = kind(N_CLUSTERS, init=start, max_iter=max_iter, tol=0, algorithm="lloyd").fit(X)
-        seconds.append(time.perf_counter() - began)
-    return (seconds[1] - seconds[0]) / (model.n_iter_ - 2)
+def fit_seconds(kind, X, start, max_iter):
+    began = time.perf_counter()
+    kind(N_CLUSTERS, init=start, max_iter=max_iter, tol=0, algorithm="lloyd").fit(X)
+    return time.perf_counter() - began
 
 
 def in_memory(n_rows):
@@ -58,8 +54,13 @@ def in_memory(n_rows):
     start = X[:N_CLUSTERS].copy()
     contenders = (consensio.dask.BregmanKMeans, spread), (consensio.BregmanKMeans, X)
     with threadpool_limits(2):
-        trials = [[iteration_seconds(*each, start) for each in contenders] for _ in range(3)]
-    workers, threads = 1000 * np.median(trials, axis=0)
+        trials = [
+            [[fit_seconds(*each, start, max_iter) for each in contenders] for max_iter in (1, 11)]
+            for _ in range(3)
+        ]
+    # The difference between a long fit and a short one leaves out their set-up.
+    short, long = np.min(trials, axis=0)
+    workers, threads = 1000 * (long - short) / 10
     print(
         f"{n_rows:,} x {N_COLUMNS}, in memory: an iteration takes {workers:.0f} ms on two workers "
         f"and {threads:.0f} ms on two threads, {workers / threads:.2f} times as long"
@@ -78,5 +79,5 @@ if __name__ == "__main__":
     with LocalCluster(memory_limit="1.5GB", **settings) as cluster, Client(cluster) as client:
         beyond_memory(client, parser.parse_args().rows)
     with LocalCluster(**settings) as cluster, Client(cluster):
-        for n_rows in (2_000_000, 16_000_000):
+        for n_rows in (2_000_000, 12_000_000):
             in_memory(n_rows)

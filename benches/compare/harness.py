@@ -28,6 +28,7 @@ class Case:
     #: The job's useful multiply-adds and the bytes that it must read, for the share of the peak.
     multiply_adds: float = 0
     bytes_read: float = 0
+    #: The type of that arithmetic.
     dtype: str = "float64"
 
 

@@ -90,7 +90,8 @@ def lloyd_cases():
                 # One more pass labels the rows by the final centres.
                 multiply_adds=(ITERATIONS + 1) * X.size * k,
                 bytes_read=(ITERATIONS + 1) * X.nbytes,
-                dtype=dtype,
+                # With this many centres, float64 rows are screened in float32.
+                dtype="float32" if n_columns * k >= 200 else dtype,
             )
 
 
