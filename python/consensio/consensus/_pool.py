@@ -20,6 +20,8 @@ from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, _scaling
 
 # Rows predicted at a time, which bounds the memory of their features.
 _BATCH = 8192
+# Of the mean weight. Ridge's leave-one-out divides by zero when one row has all of it.
+_LEAST_WEIGHT = 1e-6
 
 
 def default_pool(*, classify: bool) -> list[tuple[str, Any]]:
@@ -47,7 +49,8 @@ class _PoolExpert(Estimator):
         )
         training = _affordable_rows(training, recipe.most_rows)
         if training.weights is not None:
-            training = replace(training, weights=_scaling.unit_weights(training))
+            weights = np.maximum(_scaling.unit_weights(training), _LEAST_WEIGHT)
+            training = replace(training, weights=weights)
         quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
         with serial_blas, serial_openmp(), quiet:
             self._fit(recipe, training)
