@@ -23,6 +23,9 @@ use crate::runtime::{Runtime, block_rows, blocks, memory};
 const UNASSIGNED: u32 = u32::MAX;
 /// A running sum that has shrunk to this share of its peak has lost digits, and is taken afresh.
 const CANCELLED: f64 = 1e-6;
+/// A first pass lists every row. Dask's workers, whose passes are all first ones, hand lists over
+/// 64 kB back to the system, and faulting them in again would double the time.
+const FIRST_PASS_BLOCK: usize = 576;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Algorithm {
@@ -169,7 +172,10 @@ impl<'a> Assignment<'a> {
         } else {
             None
         };
-        let (size, cost) = pass_plan(data.points, data.n_clusters);
+        let (mut size, cost) = pass_plan(data.points, data.n_clusters);
+        if self.last.is_none() && !data.points.is_sparse() {
+            size = size.min(FIRST_PASS_BLOCK);
+        }
         let mut bounds = self.bounds.chunks_mut(size);
         let tasks = blocks(self.labels.len(), size).zip(self.labels.chunks_mut(size));
         let mut moved = 0;
