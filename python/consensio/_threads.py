@@ -86,17 +86,23 @@ class _SerialBlas(contextlib.ContextDecorator):
     def _libraries(self) -> threadpoolctl.ThreadpoolController:
         return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
+    def _briefly_in_control(self) -> Any:
+        """threadpoolctl lets only one thread set OpenBLAS, until a `with` block of its ends."""
+        return self._libraries.select(user_api=[]).limit()
+
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._limiter = self._libraries.limit(limits=1)
+                with self._briefly_in_control():
+                    self._limiter = self._libraries.limit(limits=1)
             self._inside += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._limiter.restore_original_limits()
+                with self._briefly_in_control():
+                    self._limiter.restore_original_limits()
 
 
 serial_blas = _SerialBlas()
