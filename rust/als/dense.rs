@@ -5,12 +5,13 @@ use std::ops::Range;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
-use ndarray::{Array2, Array3, ArrayView2, ArrayView3};
+use ndarray::{Array2, Array3};
 
+use super::cells::Cells;
+use super::model::Model;
 use super::patterns::{Groups, group};
-use super::product::padded;
 use super::systems::{TALLEST_TILE, tile_height, whole_tiles};
-use super::tile::{Sums, Tile};
+use super::tile::{Gather, Sums, Tile};
 use crate::error::{Error, Result, require};
 use crate::numeric::cholesky::triangle;
 use crate::runtime::memory::filled;
@@ -20,60 +21,6 @@ use crate::runtime::{Runtime, blocks};
 const TOO_SMALL_TO_SHARE: usize = 4;
 /// Setting up a block's sums and merging them costs as much as a few tiles, however wide a row is.
 const FEWEST_ROWS: usize = 6 * TALLEST_TILE;
-
-/// Rows of cells, NaN where missing. A row has one *layer* of cells per class, and its layers
-/// share their confidence and their gaps.
-pub struct Cells<'a> {
-    values: &'a [f64],
-    confidence: &'a [f64],
-    per_cell: bool,
-    pub(super) n_rows: usize,
-    pub(super) n_layers: usize,
-    pub(super) n_columns: usize,
-    /// The number by which errors call row 0, when these rows are part of a larger table.
-    pub(super) first_row: usize,
-}
-
-impl<'a> Cells<'a> {
-    /// `values` is (rows, layers, columns). `confidence` has a row for each row, or one for all.
-    pub fn new(
-        values: ArrayView3<'a, f64>,
-        confidence: ArrayView2<'a, f64>,
-        first_row: usize,
-    ) -> Result<Self> {
-        let (n_rows, n_layers, n_columns) = values.dim();
-        require(n_layers > 0 && n_columns > 0, "the rows have no cells")?;
-        require(
-            [(1, n_columns), (n_rows, n_columns)].contains(&confidence.dim()),
-            "confidence needs one value per column or per cell",
-        )?;
-        let scattered = || Error::Invalid("cells must be in C order".into());
-        Ok(Self {
-            values: values.to_slice().ok_or_else(scattered)?,
-            confidence: confidence.to_slice().ok_or_else(scattered)?,
-            per_cell: confidence.nrows() > 1,
-            n_rows,
-            n_layers,
-            n_columns,
-            first_row,
-        })
-    }
-
-    /// The slice runs on past the row's end, so that a whole vector can be loaded there.
-    #[inline(always)]
-    pub(super) fn values_from(&self, row: usize, layer: usize, column: usize) -> &[f64] {
-        &self.values[(row * self.n_layers + layer) * self.n_columns + column..]
-    }
-
-    #[inline(always)]
-    pub(super) fn confidence_from(&self, row: usize, column: usize) -> &[f64] {
-        &self.confidence[if self.per_cell {
-            row * self.n_columns
-        } else {
-            0
-        } + column..]
-    }
-}
 
 /// What the columns' regressions need from a set of rows. Bar the factors, two sets' add up.
 pub struct Equations {
@@ -92,55 +39,7 @@ pub struct Equations {
     pub factors: Array3<f64>,
 }
 
-/// The column side of a factorisation, laid out for the products of a pass.
-pub struct Model {
-    pub(super) rank: usize,
-    pub(super) ridge: f64,
-    /// (layers, columns), subtracted from the cells.
-    pub(super) offsets: Array2<f64>,
-    /// (triangle, columns): each column's outer product.
-    pub(super) outer: Vec<f64>,
-    /// (rank, columns).
-    pub(super) transposed: Vec<f64>,
-    /// (columns, rank).
-    pub(super) negated: Vec<f64>,
-}
-
-/// How much a pass gathers.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Gather {
-    Nothing,
-    Equations,
-    /// Treats the ridge as a Gaussian prior, and adds each row's posterior covariance.
-    Posterior,
-}
-
 impl Model {
-    /// `loadings` is (columns, rank).
-    pub fn new(loadings: ArrayView2<f64>, offsets: ArrayView2<f64>, ridge: f64) -> Result<Self> {
-        let (n_columns, rank) = loadings.dim();
-        require(rank > 0 && n_columns > 0, "the loadings are empty")?;
-        require(offsets.ncols() == n_columns, "each column needs an offset")?;
-        let mut outer = filled(&[padded(triangle(rank)), n_columns], 0.0)?;
-        let mut transposed = filled(&[padded(rank), n_columns], 0.0)?;
-        let mut negated = filled(&[padded(n_columns), rank], 0.0)?;
-        for ((column, i), &loading) in loadings.indexed_iter() {
-            transposed[i * n_columns + column] = loading;
-            negated[column * rank + i] = -loading;
-            for j in 0..=i {
-                outer[(triangle(i) + j) * n_columns + column] = loading * loadings[[column, j]];
-            }
-        }
-        Ok(Self {
-            rank,
-            ridge,
-            offsets: offsets.to_owned(),
-            outer,
-            transposed,
-            negated,
-        })
-    }
-
     /// The best factors for each row.
     pub fn fold_in(&self, runtime: &Runtime, cells: &Cells) -> Result<Array3<f64>> {
         let mut factors = zeros([cells.n_rows, cells.n_layers, self.rank])?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::dense::Cells;
+use super::cells::Cells;
 use crate::numeric::simd::load;
 
 /// A block's rows, in groups of one pattern and the rest.

@@ -5,7 +5,8 @@
 
 use fearless_simd::prelude::*;
 
-use super::dense::{Cells, Gather, Model};
+use super::cells::Cells;
+use super::model::Model;
 use super::product::{add_product, padded};
 use super::systems::{Lanes, Systems, WIDTH, lane, singular, tile_height};
 use crate::error::Result;
@@ -13,6 +14,15 @@ use crate::numeric::cholesky::triangle;
 use crate::numeric::elementary::ln;
 use crate::numeric::simd::{MAX_LANES, load, store, transpose};
 use crate::runtime::memory::filled;
+
+/// How much a pass gathers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gather {
+    Nothing,
+    Equations,
+    /// Treats the ridge as a Gaussian prior, and adds each row's posterior covariance.
+    Posterior,
+}
 
 /// A block's share of the columns' equations, with the column as the last axis.
 pub struct Sums {

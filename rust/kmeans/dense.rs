@@ -7,10 +7,9 @@ use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
 use super::padded::{Padded, filled_up, widen};
-use super::points::{Entry, Points, Scorer, Targets};
+use super::points::{Entry, Points, Scorer, Survey, Targets};
 use super::scores::Scores;
 use super::screen;
-use super::survey::Survey;
 use crate::error::{Result, require};
 use crate::numeric::simd::{MAX_LANES, Real, Vector, store};
 

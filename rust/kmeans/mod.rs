@@ -24,11 +24,11 @@ pub use dense::Dense;
 pub use distances::{inertia, pairwise};
 pub use divergence::{Divergence, Generator, Named};
 pub use lloyd::{FarRow, Rows, Solution, Stop, lloyd};
-pub use points::{Points, Scorer};
+pub use points::{Points, Scorer, Survey};
 pub use scores::Scores;
 pub use seeding::plus_plus;
 pub use sparse::Sparse;
-pub use survey::{Survey, origin};
+pub use survey::origin;
 
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,6 @@ use ndarray::{Array2, ArrayView2};
 
 use super::divergence::Named;
 use super::scores::Scores;
-use super::survey::Survey;
 use crate::error::{Result, require};
 use crate::runtime::memory;
 
@@ -25,6 +24,30 @@ pub struct Targets<'a> {
     pub centers: &'a [f64],
     /// The divergence of the zero row from each centre; only sparse points need it.
     pub from_zero: &'a [f64],
+}
+
+/// Each column's least value, greatest value and sum.
+pub struct Survey {
+    pub low: Vec<f64>,
+    pub high: Vec<f64>,
+    pub sum: Vec<f64>,
+}
+
+impl Survey {
+    pub(super) fn empty(n_columns: usize) -> Self {
+        Self {
+            low: vec![f64::INFINITY; n_columns],
+            high: vec![f64::NEG_INFINITY; n_columns],
+            sum: vec![0.0; n_columns],
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn include(&mut self, column: usize, low: f64, high: f64, sum: f64) {
+        self.low[column] = self.low[column].min(low);
+        self.high[column] = self.high[column].max(high);
+        self.sum[column] += sum;
+    }
 }
 
 pub trait Points: Sync {

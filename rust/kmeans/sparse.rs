@@ -5,9 +5,8 @@ use std::ops::Range;
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
-use super::points::{Entry, Points, Scorer, Targets};
+use super::points::{Entry, Points, Scorer, Survey, Targets};
 use super::scores::{Scores, overflow};
-use super::survey::Survey;
 use crate::error::{Result, require};
 
 pub struct Sparse<'a> {

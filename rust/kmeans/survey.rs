@@ -1,34 +1,12 @@
 //! One look at every value: is it in the domain, and where does each column lie?
 
 use super::divergence::{Divergence, Named};
-use super::points::Points;
+use super::points::{Points, Survey};
 use super::scores::overflow;
 use crate::error::{Error, Result, require};
 use crate::runtime::{Runtime, block_rows, blocks};
 
-/// Each column's least value, greatest value and sum.
-pub struct Survey {
-    pub low: Vec<f64>,
-    pub high: Vec<f64>,
-    pub sum: Vec<f64>,
-}
-
 impl Survey {
-    pub(super) fn empty(n_columns: usize) -> Self {
-        Self {
-            low: vec![f64::INFINITY; n_columns],
-            high: vec![f64::NEG_INFINITY; n_columns],
-            sum: vec![0.0; n_columns],
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn include(&mut self, column: usize, low: f64, high: f64, sum: f64) {
-        self.low[column] = self.low[column].min(low);
-        self.high[column] = self.high[column].max(high);
-        self.sum[column] += sum;
-    }
-
     /// Fails on the first value outside the domain.
     pub fn of(runtime: &Runtime, points: &dyn Points, divergence: Divergence) -> Result<Self> {
         let (n_rows, n_columns) = (points.n_rows(), points.n_columns());
