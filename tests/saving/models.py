@@ -4,19 +4,26 @@
 format's version rises; a record that has been released is never rewritten.
 """
 
+import importlib.util
 import lzma
 import pickle
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
+import sklearn
+from scipy import sparse
 from scipy.special import softmax
+from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier
 
 import consensio
+import consensio.dask
 from consensio import combiners
 from consensio._estimator import FORMAT_VERSION
 from consensio.combiners._names import BY_NAME
+from consensio.neural import NeuralCFEnsemble
 
 random = np.random.default_rng(0)
 X = random.uniform(0.05, 0.95, (90, 3))
@@ -26,11 +33,22 @@ LABELS = np.array(["low", "mid", "top"])[CODES]
 GUESSES = VALUES[:, None] + random.normal(0, 0.4, (90, 3)) + 0.5 * np.cos(9 * X)
 CHANCES = softmax(2 * np.eye(3)[CODES][:, None] + random.normal(size=(90, 4, 3)), axis=2)
 GAPPY = pd.DataFrame(np.where(random.random(X.shape) < 0.1, np.nan, X), columns=list("abc"))
-RAW = GAPPY.assign(kind=np.where(X[:, 0] > 0.5, "high", None))
+RAW = GAPPY.assign(
+    kind=np.where(X[:, 0] > 0.5, "high", None),
+    town=[
+        f"town {int(9 * share**3)}" if row % 30 else f"farm {row}"
+        for row, share in enumerate(X[:, 1])
+    ],
+    day=pd.Series(
+        pd.Timestamp("2020-01-01") + pd.to_timedelta(np.round(9000 * X[:, 1]), "h")
+    ).where(np.arange(90) % 11 != 3),
+    nothing=np.nan,
+)
 
 METHODS = [
     "predict",
     "predict_proba",
+    "decision_function",
     "predict_interval",
     "transform",
     "explain",
@@ -45,13 +63,21 @@ def case(model, rows, y=None, **keywords):
     """A fitted model, and the arguments of a query."""
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
-    return model.fit(rows, y, **keywords), rows[:8], {k: v[:8] for k, v in keywords.items()}
+    queries = {name: first_rows(table) for name, table in keywords.items()}
+    return model.fit(rows, y, **keywords), first_rows(rows), queries
 
 
-def self_contained():
-    """Models with no scikit-learn estimator inside."""
+def first_rows(table):
+    rows = table[:8].compute() if isinstance(table, da.Array) else table[:8]
+    if "town" in getattr(rows, "columns", ()):
+        return rows.assign(town=[*rows.town[:6], "unseen", None])
+    return rows
+
+
+def on_numbers():
     few_views = {"n_clusters": [2, 3], "n_draws": 1}
     regressor, classifier = consensio.KFCBoostRegressor, consensio.KFCBoostClassifier
+    lazy = da.from_array(X, chunks=(45, 3))
     cases = {
         "kmeans": case(consensio.BregmanKMeans(3, divergence="gkl"), X),
         "own divergence": case(
@@ -61,6 +87,13 @@ def self_contained():
         "als": case(consensio.WeightedALS(2), GAPPY),
         "kfc": case(consensio.KFCRegressor(**few_views), GAPPY, VALUES),
         "kfc classes": case(consensio.KFCClassifier(**few_views), X, LABELS),
+        "kfc soft": case(
+            consensio.KFCRegressor(
+                **few_views, softness=0.2, clip=False, domain=consensio.DomainScaler(20)
+            ),
+            X,
+            VALUES,
+        ),
         "boost": case(regressor(max_iter=8), GAPPY, VALUES),
         "boost classes": case(classifier(max_iter=8), X, LABELS),
         "consensus": case(consensio.ConsensusRegressor([("a", regressor(max_iter=3))]), X, VALUES),
@@ -69,26 +102,72 @@ def self_contained():
         ),
         "distilled": case(consensio.DistilledClassifier(classifier(max_iter=3)), X, LABELS),
         "compressed cobra": case(combiners.Cobra(max_reference=20), GUESSES, VALUES),
+        "adaptive": case(combiners.CFEnsemble(confidence="adaptive"), CHANCES, LABELS),
+        "calibration": case(combiners.CFEnsemble(confidence="calibration"), CHANCES, LABELS),
+        "dask kmeans": case(consensio.dask.BregmanKMeans(3), lazy),
+        "dask als": case(consensio.dask.WeightedALS(2), lazy),
+        "dask kfc": case(consensio.dask.KFCRegressor(**few_views), lazy, VALUES),
+        "dask cobra": case(consensio.dask.Cobra(), GUESSES, VALUES),
+        "dask factor pool": case(consensio.dask.FactorPool(max_iter=3), CHANCES, LABELS),
     }
     for name, kind in BY_NAME.items():
         for task in kind._tasks if kind is not combiners.Stacking else ():
             data = (GUESSES, VALUES) if task == "regression" else (CHANCES, LABELS)
             cases[f"{name}, {task}"] = case(kind(), *data, inputs=X)
+    if importlib.util.find_spec("torch"):
+        cases["neural"] = case(NeuralCFEnsemble(max_iter=2, hidden_size=4), CHANCES, LABELS)
     return cases
 
 
-def with_scikit_learn_inside():
-    tree = DecisionTreeClassifier(max_depth=2)
+def on_raw_tables():
+    few_views = {"n_clusters": [2, 3], "n_draws": 1}
+    regressor, classifier = consensio.KFCBoostRegressor, consensio.KFCBoostClassifier
     return {
         "default": case(consensio.ConsensusRegressor(cv=2), RAW, VALUES),
         "default classes": case(consensio.ConsensusClassifier(cv=2), RAW, LABELS),
+        "default without refit": case(
+            consensio.ConsensusClassifier(cv=2, refit=False), RAW, CODES > 0
+        ),
+        "raw kfc": case(consensio.KFCRegressor(**few_views), RAW, VALUES),
+        "raw kfc classes": case(consensio.KFCClassifier(**few_views), RAW, CODES > 0),
+        "raw boost": case(regressor(max_iter=8), RAW, VALUES),
+        "raw boost classes": case(classifier(max_iter=8), RAW, CODES > 0),
+        "raw consensus": case(
+            consensio.ConsensusRegressor(
+                [("a", regressor(max_iter=3))], combiner=combiners.MixCobra(alpha=3, beta=3)
+            ),
+            RAW,
+            VALUES,
+        ),
+        "raw distilled": case(consensio.DistilledClassifier(classifier(max_iter=3)), RAW, LABELS),
+        "raw local stack": case(combiners.LocalStack(), GUESSES, VALUES, inputs=RAW),
+    }
+
+
+def with_scikit_learn_inside():
+    tree, boost = DecisionTreeClassifier(max_depth=2), consensio.KFCBoostClassifier(max_iter=3)
+    learned = combiners.LearnedConfidence(Ridge(), use_inputs=True)
+    return {
         "local trees": case(
-            consensio.KFCClassifier(n_draws=1, n_clusters=2, local_model=tree), X, LABELS
+            consensio.KFCClassifier(n_draws=1, n_clusters=2, local_model=tree), RAW, LABELS
+        ),
+        "local ridges": case(
+            consensio.KFCRegressor(n_draws=1, n_clusters=2, local_model=Ridge(), refit=False),
+            X,
+            VALUES,
         ),
         "stacking": case(combiners.Stacking(), CHANCES, LABELS),
         "learned": case(combiners.CFEnsemble(confidence="learned"), CHANCES, LABELS),
-        "distilled tree": case(consensio.DistilledClassifier(tree, tree), X, LABELS),
+        "learned from inputs": case(
+            combiners.CFEnsemble(confidence=learned), CHANCES, LABELS, inputs=RAW
+        ),
+        "distilled tree": case(consensio.DistilledClassifier(boost, tree), RAW, LABELS),
+        "distilled sparse": case(consensio.DistilledClassifier(tree), sparse.csr_array(X), LABELS),
     }
+
+
+def every_case():
+    return on_numbers() | on_raw_tables() | with_scikit_learn_inside()
 
 
 def answers(model, query, keywords):
@@ -97,9 +176,15 @@ def answers(model, query, keywords):
     for method in METHODS:
         if hasattr(model, method) and (method != "explain" or explains(model)):
             result = getattr(model, method)(query, **keywords)
-            parts = [result.contributions] if method == "explain" else result
+            parts = [result.contributions, result.baseline] if method == "explain" else result
             for index, part in enumerate([parts] if isinstance(parts, np.ndarray) else parts):
-                found[f"{method} {index}"] = part
+                found[f"{method} {index}"] = np.asarray(part)
+    if hasattr(model, "summary"):
+        summary = model.summary()
+        found |= {f"summary {key}": np.array(summary[key]) for key in ("expert", "loss", "weight")}
+    for name, experts in getattr(model, "named_estimators_", {}).items():
+        for index, expert in enumerate(experts if isinstance(experts, list) else [experts]):
+            found[f"expert {name} {index}"] = expert.predict(query)
     return found
 
 
@@ -107,11 +192,37 @@ def explains(model):
     return getattr(model, "local_model", None) is None
 
 
+def fitted_attributes(model):
+    names = (name for name in dir(model) if name.endswith("_") and not name.startswith("_"))
+    return {name for name in names if hasattr(model, name)}
+
+
+def as_plain(table):
+    """A frame as lists, so that a record does not depend on pandas' own format."""
+    if not isinstance(table, pd.DataFrame):
+        return table
+    return {
+        name: column.to_numpy(object if column.dtype.kind == "O" else None)
+        for name, column in table.items()
+    }
+
+
+def as_given(table):
+    return pd.DataFrame(table) if isinstance(table, dict) else table
+
+
 if __name__ == "__main__":
     record = {}
-    for name, (model, query, keywords) in self_contained().items():
-        # Plain data, so that the record does not depend on pandas' own format.
-        plain = query.to_dict("list") if isinstance(query, pd.DataFrame) else query
-        record[name] = model, plain, keywords, answers(model, query, keywords)
-    with lzma.open(Path(__file__).with_name(f"format-{FORMAT_VERSION}.pickle.xz"), "xb") as file:
+    for name, (model, query, keywords) in every_case().items():
+        saved = pickle.dumps(model, protocol=4)
+        record[name] = {
+            "model": saved,
+            "scikit-learn": sklearn.__version__ if b"_sklearn_version" in saved else None,
+            "query": as_plain(query),
+            "keywords": {key: as_plain(table) for key, table in keywords.items()},
+            "answers": answers(model, query, keywords),
+            "attributes": sorted(fitted_attributes(pickle.loads(saved))),
+        }
+    path = Path(__file__).with_name(f"format-{FORMAT_VERSION}-models.pickle.xz")
+    with lzma.open(path, "xb") as file:
         pickle.dump(record, file, protocol=4)

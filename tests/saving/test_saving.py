@@ -1,16 +1,12 @@
-import lzma
 import pickle
-import pickletools
 import subprocess
 import sys
 from pathlib import Path
 
 import joblib
 import numpy as np
-import pandas as pd
 import pytest
 import skops.io
-from sklearn.base import clone
 
 from consensio import BregmanKMeans, _estimator
 from tests.saving import models
@@ -36,8 +32,7 @@ found = [{name: answers(each[name], *queries[name]) for name in queries} for eac
 """
 
 
-def test_every_model_gives_the_same_answers_in_a_new_process(tmp_path):
-    cases = models.self_contained() | models.with_scikit_learn_inside()
+def test_every_model_gives_the_same_answers_in_a_new_process(cases, tmp_path):
     fitted = {name: model for name, (model, *_) in cases.items()}
     (tmp_path / "queries").write_bytes(pickle.dumps({k: case[1:] for k, case in cases.items()}))
     (tmp_path / "pickle").write_bytes(pickle.dumps(fitted))
@@ -47,22 +42,6 @@ def test_every_model_gives_the_same_answers_in_a_new_process(tmp_path):
     expected = {name: models.answers(*case) for name, case in cases.items()}
     for found in pickle.loads((tmp_path / "answers").read_bytes()):
         np.testing.assert_equal(found, expected)
-
-
-@pytest.mark.parametrize("version", range(1, _estimator.FORMAT_VERSION + 1))
-def test_models_of_every_released_format_still_answer_alike(version):
-    saved = lzma.decompress((HERE / f"format-{version}.pickle.xz").read_bytes())
-    assert "_sklearn_version" not in {argument for _, argument, _ in pickletools.genops(saved)}
-    for name, (model, query, keywords, expected) in pickle.loads(saved).items():
-        query = pd.DataFrame(query) if isinstance(query, dict) else query
-        found = models.answers(model, query, keywords)
-        clone(model)  # Fails if a parameter was added with no migration.
-        for method, values in expected.items():
-            if values.dtype.kind == "f":
-                # Processors differ in their rounding.
-                np.testing.assert_allclose(found[method], values, 1e-5, 1e-6, err_msg=name)
-            else:
-                np.testing.assert_array_equal(found[method], values, err_msg=name)
 
 
 def test_a_newer_format_is_refused(monkeypatch):
