@@ -12,7 +12,7 @@ import pandas as pd
 
 import consensio
 from benches.accuracy import tables
-from consensio.combiners._kernel import _intervals
+from consensio._intervals import _symmetric as _intervals
 
 COVERAGE = 0.9
 

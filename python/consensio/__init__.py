@@ -1,6 +1,6 @@
 """Combine models by where they agree."""
 
-from consensio import combiners
+from consensio import combiners, io
 from consensio._consensio_native import __version__
 from consensio.cluster import BregmanKMeans, Divergence, DomainScaler, pairwise_divergences
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor
@@ -22,5 +22,6 @@ __all__ = [
     "WeightedALS",
     "__version__",
     "combiners",
+    "io",
     "pairwise_divergences",
 ]

@@ -12,9 +12,9 @@ from sklearn.metrics import mean_squared_error
 from sklearn.model_selection import KFold
 
 from consensio import combiners
-from consensio._validation import draw_seed
+from consensio._core._validation import draw_seed
+from consensio._smoothing._reference import subsample
 from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
-from consensio.combiners._kernel._reference import subsample
 from consensio.dask import Cobra
 from tests.combiners.kernel import data
 

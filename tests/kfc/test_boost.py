@@ -8,7 +8,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import LeaveOneOut, TimeSeriesSplit
 
 from consensio import Divergence, KFCBoostRegressor
-from consensio.kfc import _scaling
+from consensio._table import _scaling
 from tests.kfc.problems import VALUES, WEIGHTS, X, boost, target
 from tests.reference import clusterwise as reference
 

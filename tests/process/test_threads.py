@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import consensio
-from consensio._threads import thread_count
+from consensio._core._threads import thread_count
 from consensio.cluster._points import Points
 from tests.process.jobs import JOBS, X, y
 

@@ -21,7 +21,7 @@ from sklearn.tree import DecisionTreeClassifier
 import consensio
 import consensio.dask
 from consensio import combiners
-from consensio._estimator import FORMAT_VERSION
+from consensio._core._estimator import FORMAT_VERSION
 from consensio.combiners._names import BY_NAME
 from consensio.neural import NeuralCFEnsemble
 

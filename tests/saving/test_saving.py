@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import skops.io
 
-from consensio import BregmanKMeans, _estimator
+from consensio import BregmanKMeans
+from consensio._core import _estimator
 from tests.saving import models
 
 HERE = Path(__file__).parent

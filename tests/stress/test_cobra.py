@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from consensio._consensio_native import cobra as native
+from consensio._intervals._symmetric import fit_intervals, interval_half_width
+from consensio._smoothing._pairs import GAUSSIAN, Pairs
 from consensio.combiners import Cobra, Ewa, LocalStack, MixCobra
-from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
-from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
 from tests.stress.refusals import clear_refusal

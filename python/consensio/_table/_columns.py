@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from consensio._validation import find_missing
+from consensio._core import find_missing
 
 # Missing text is a category of its own. No real string starts with NUL.
 MISSING_TEXT = "\0missing"

@@ -6,9 +6,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
 
-from consensio._estimator import Estimator
+from consensio._core import Estimator, as_native, check_columns, count_rows
 from consensio._table._columns import as_text, calendar, columns_of, read_column, read_table
-from consensio._validation import as_native, check_columns, count_rows
 
 # Rarer categories share one column, so that an identifier cannot explode the width.
 _USUAL_CATEGORIES, _FEWEST_ROWS = 32, 2

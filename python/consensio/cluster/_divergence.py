@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from consensio._estimator import Estimator
-from consensio._validation import as_native
+from consensio._core import Estimator, as_native
 
 _NAMES = {
     "euclidean": "euclidean",

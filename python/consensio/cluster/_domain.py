@@ -7,9 +7,8 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._estimator import Estimator, atomic_fit
-from consensio._ranks import rank_table, to_ranks
-from consensio._validation import check_columns, check_count, read_weights
+from consensio._core import Estimator, atomic_fit, check_columns, check_count, read_weights
+from consensio._table import rank_table, to_ranks
 
 
 class DomainScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):

@@ -9,8 +9,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from consensio import _validation
-from consensio._estimator import Estimator, atomic_fit
+from consensio._core import (
+    Estimator,
+    as_native,
+    atomic_fit,
+    check_choice,
+    check_columns,
+    check_count,
+    check_number,
+    check_room,
+    read_weights,
+)
 from consensio.cluster._divergence import Divergence
 from consensio.cluster._pairwise import checked_centers
 from consensio.cluster._points import Points, Survey, read_points
@@ -92,15 +101,15 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     def _read(self, X: Any, sample_weight: Any = None, *, reset: bool) -> Points:
         rows = read_points(X)
-        _validation.check_columns(self, X if hasattr(X, "shape") else rows, reset=reset)
-        return Points(rows, self.divergence, _validation.read_weights(sample_weight, rows.shape[0]))
+        check_columns(self, X if hasattr(X, "shape") else rows, reset=reset)
+        return Points(rows, self.divergence, read_weights(sample_weight, rows.shape[0]))
 
     def _fit(self, points: Any) -> Self:
         """`points` is a `Points`, or its twin whose rows are on a Dask cluster."""
-        n_clusters = _validation.check_count("n_clusters", self.n_clusters)
-        max_iter = _validation.check_count("max_iter", self.max_iter)
-        tol = _validation.check_number("tol", self.tol)
-        _validation.check_choice("algorithm", self.algorithm, _PRUNE)
+        n_clusters = check_count("n_clusters", self.n_clusters)
+        max_iter = check_count("max_iter", self.max_iter)
+        tol = check_number("tol", self.tol)
+        check_choice("algorithm", self.algorithm, _PRUNE)
         n_starts, random = self._count_starts(), check_random_state(self.random_state)
         survey = points.survey()
         if points.count_weighted() < n_clusters:
@@ -108,7 +117,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
                 f"n_samples={points.count_weighted()} should be >= n_clusters={n_clusters}, not "
                 "counting rows of weight zero. Ask for fewer clusters."
             )
-        _validation.check_room(
+        check_room(
             _COPIES_OF_CENTERS * n_clusters * points.shape[1],
             f"{n_clusters} dense centres of {points.shape[1]} columns",
             "Ask for fewer clusters, or drop columns.",
@@ -137,10 +146,10 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     def _count_starts(self) -> int:
         automatic = isinstance(self.n_init, str) and self.n_init == "auto"
-        count = 1 if automatic else _validation.check_count("n_init", self.n_init)
+        count = 1 if automatic else check_count("n_init", self.n_init)
         if not isinstance(self.init, str):
             return 1
-        _validation.check_choice("init", self.init, ("k-means++", "random"))
+        check_choice("init", self.init, ("k-means++", "random"))
         return 10 if automatic and self.init == "random" else count
 
     def _start(self, points: Any, survey: Survey, random: np.random.RandomState) -> np.ndarray:
@@ -151,7 +160,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
                     f"init has shape {given.shape}, but (n_clusters, columns) is "
                     f"{(self.n_clusters, points.shape[1])}."
                 )
-            return _validation.as_native(given.take(slice(None)).astype(points.dtype))
+            return as_native(given.take(slice(None)).astype(points.dtype))
         if self.init == "random":
             return points.draw(self.n_clusters, random)
         middle = (survey.total / points.shape[0]).clip(survey.low, survey.high)

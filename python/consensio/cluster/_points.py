@@ -7,8 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from consensio._consensio_native import kmeans as native
-from consensio._threads import thread_count
-from consensio._validation import as_native, draw_seed, rows_counted_from
+from consensio._core import as_native, draw_seed, rows_counted_from, thread_count
 from consensio.cluster._divergence import Divergence, native_divergence
 
 

@@ -11,9 +11,19 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from consensio import _validation
-from consensio._estimator import Estimator, atomic_fit
-from consensio._threads import serial_blas
+from consensio._core import (
+    Estimator,
+    as_native,
+    atomic_fit,
+    check_choice,
+    check_columns,
+    count_rows,
+    read_groups,
+    read_labels,
+    read_target,
+    read_weights,
+    serial_blas,
+)
 from consensio.combiners import _predictions
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
@@ -151,7 +161,7 @@ class Combiner(Estimator, ABC):
 
     def _choose_task(self, values: np.ndarray, y: Any) -> str:
         task = self._known_task()
-        _validation.check_choice("task", task, ("auto", *self._tasks))
+        check_choice("task", task, ("auto", *self._tasks))
         if task != "auto":
             return task
         if values.ndim == 3:
@@ -171,17 +181,17 @@ class Combiner(Estimator, ABC):
         n_rows, n_classes = len(values), 0
         self.task_ = self._choose_task(values, y)
         if self.task_ == REGRESSION:
-            target = _validation.read_target(y, n_rows)
+            target = read_target(y, n_rows)
         else:
             self.classes_, target = _read_classes(y, classes, n_rows)
             n_classes = len(self.classes_)
-        _validation.check_columns(self, predictions if values.ndim == 2 else values, reset=True)
-        weights = _validation.read_weights(sample_weight, n_rows)
+        check_columns(self, predictions if values.ndim == 2 else values, reset=True)
+        weights = read_weights(sample_weight, n_rows)
         return Sample(
             self._read_values(values, inputs),
             target,
             np.ones(n_rows) if weights is None else weights,
-            _validation.read_groups(groups, n_rows),
+            read_groups(groups, n_rows),
             inputs,
             n_classes,
         )
@@ -196,13 +206,13 @@ class Combiner(Estimator, ABC):
                 f"was fitted on {self.n_features_in_} experts. Pass the same ones, in order."
             )
         if values.ndim == 2 and (values is not predictions or hasattr(self, "feature_names_in_")):
-            _validation.check_columns(self, predictions, reset=False)
+            check_columns(self, predictions, reset=False)
         return self._read_values(values, inputs)
 
     def _read_values(self, values: np.ndarray, inputs: Any) -> np.ndarray:
-        if inputs is not None and _validation.count_rows(inputs) != len(values):
+        if inputs is not None and count_rows(inputs) != len(values):
             raise ValueError(
-                f"inputs has {_validation.count_rows(inputs)} rows and predictions has "
+                f"inputs has {count_rows(inputs)} rows and predictions has "
                 f"{len(values)}. They must describe the same rows."
             )
         if self.task_ == CLASSIFICATION:
@@ -231,20 +241,20 @@ class Combiner(Estimator, ABC):
                 "classes), and give fit every class as `classes` if y lacks one."
             )
         if self._binary_as_matrix and n_classes == 2:
-            return values if values.ndim == 2 else _validation.as_native(values[:, :, 1])
+            return values if values.ndim == 2 else as_native(values[:, :, 1])
         return _predictions.with_class_axis(values)
 
 
 def _could_be_labels(y: Any, n_rows: int) -> bool:
     if any(isinstance(value, str | bytes) for value in np.ravel(y)[:1]):
         return True
-    target = _validation.read_target(y, n_rows)
+    target = read_target(y, n_rows)
     low, high = target.min(), target.max()
     return bool(low < high and ((target == low) | (target == high)).all())
 
 
 def _read_classes(y: Any, classes: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    seen, codes = _validation.read_labels(y, n_rows)
+    seen, codes = read_labels(y, n_rows)
     if classes is None:
         return seen, codes
     classes = np.unique(classes)

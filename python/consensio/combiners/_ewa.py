@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from consensio._validation import check_number
+from consensio._core import check_number
 from consensio.combiners._base import Combiner, Sample
 
 _LEAST_PROBABILITY = 1e-15

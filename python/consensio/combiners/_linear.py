@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, special
 
-from consensio._validation import check_flag
+from consensio._core import check_flag
 from consensio.combiners._base import CLASSIFICATION, REGRESSION, Combiner, Sample
 
 

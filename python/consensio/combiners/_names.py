@@ -1,6 +1,6 @@
 """The names that an ensemble's `combiner` parameter takes."""
 
-from consensio._validation import check_choice
+from consensio._core import check_choice
 from consensio.combiners._anchored import AnchoredStack
 from consensio.combiners._base import Combiner
 from consensio.combiners._ewa import Ewa

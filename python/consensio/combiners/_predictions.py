@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from consensio._validation import as_native, find_missing
+from consensio._core import as_native, find_missing
 
 # Probabilities may stray this far from [0, 1] by rounding in float32,
 _RANGE_SLACK = 1e-6

@@ -7,7 +7,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from consensio._delegation import class_probabilities, fit_arguments
+from consensio._core import class_probabilities, fit_arguments
 from consensio.combiners._base import REGRESSION, Combiner, Sample
 
 

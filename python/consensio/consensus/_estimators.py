@@ -8,12 +8,17 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, Tags, get_tags
 
-from consensio._estimator import atomic_fit
+from consensio._core import atomic_fit
+from consensio._ensemble import (
+    Ensemble,
+    EnsembleClassifier,
+    EnsembleRegressor,
+    HeldOut,
+    Training,
+    cross_fit,
+    predict_panel,
+)
 from consensio.consensus._pool import default_pool
-from consensio.experts._ensemble import Ensemble
-from consensio.experts._panel import HeldOut, cross_fit, predict_panel
-from consensio.experts._tasks import EnsembleClassifier, EnsembleRegressor
-from consensio.experts._training import Training
 
 
 class _Consensus(Ensemble):

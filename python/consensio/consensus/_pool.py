@@ -10,13 +10,26 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import ConvergenceWarning
 
-from consensio._delegation import class_probabilities
-from consensio._estimator import Estimator, atomic_fit
-from consensio._threads import serial_blas, serial_openmp
-from consensio._validation import draw_seed
+from consensio._core import (
+    Estimator,
+    atomic_fit,
+    class_probabilities,
+    draw_seed,
+    serial_blas,
+    serial_openmp,
+)
+from consensio._ensemble import Training
+from consensio._table import (
+    describe,
+    fit_target,
+    sample_rows,
+    standardize,
+    to_scores,
+    to_values,
+    unit_weights,
+)
 from consensio.consensus._recipes import RECIPES, Recipe
-from consensio.experts._training import Training
-from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, _scaling
+from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor
 
 # Rows predicted at a time, which bounds the memory of their features.
 _BATCH = 8192
@@ -49,7 +62,7 @@ class _PoolExpert(Estimator):
         )
         training = _affordable_rows(training, recipe.most_rows)
         if training.weights is not None:
-            weights = np.maximum(_scaling.unit_weights(training), _LEAST_WEIGHT)
+            weights = np.maximum(unit_weights(training.weights, len(training.y)), _LEAST_WEIGHT)
             training = replace(training, weights=weights)
         quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
         with serial_blas, serial_openmp(), quiet:
@@ -58,10 +71,14 @@ class _PoolExpert(Estimator):
 
     def _fit(self, recipe: Recipe, training: Training) -> None:
         n_classes = 0 if training.classes is None else len(training.classes)
-        sample = training.take(_scaling.sample_rows(len(training.y)))
+        sample = training.take(sample_rows(len(training.y)))
         winsorize = bool(n_classes) or not recipe.follows_trends
-        self._scaling, relevance = _scaling.describe(
-            sample.X, sample.y, n_classes, _scaling.unit_weights(sample), clip=winsorize
+        self._scaling, relevance = describe(
+            sample.X,
+            sample.y,
+            n_classes,
+            unit_weights(sample.weights, len(sample.y)),
+            clip=winsorize,
         )
         if not winsorize:
             self._scaling["bounds"] = _widened_range(sample.X)
@@ -72,7 +89,7 @@ class _PoolExpert(Estimator):
 
     def _in_batches(self, use: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
         batches = (X[start : start + _BATCH] for start in range(0, len(X), _BATCH))
-        features = (_scaling.standardize(batch, self._scaling) for batch in batches)
+        features = (standardize(batch, self._scaling) for batch in batches)
         with serial_blas, serial_openmp():
             return np.concatenate([use(part[:, self._columns] * self._gains) for part in features])
 
@@ -94,14 +111,14 @@ def _affordable_rows(training: Training, most: int) -> Training:
 
 class PoolRegressor(RegressorMixin, _PoolExpert):
     def _fit(self, recipe: Recipe, training: Training) -> None:
-        y, weights = training.y, _scaling.unit_weights(training)
-        self._target = _scaling.fit_target(y, weights, (y.min(), y.max()), clip=True)
+        y, weights = training.y, unit_weights(training.weights, len(training.y))
+        self._target = fit_target(y, weights, (y.min(), y.max()), clip=True)
         if recipe.follows_trends:
             self._target["bounds"] = _widened_range(y)
-        super()._fit(recipe, replace(training, y=_scaling.to_scores(y, self._target)))
+        super()._fit(recipe, replace(training, y=to_scores(y, self._target)))
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return _scaling.to_values(self._in_batches(self.model_.predict, X), self._target)
+        return to_values(self._in_batches(self.model_.predict, X), self._target)
 
 
 class PoolClassifier(ClassifierMixin, _PoolExpert):

@@ -8,8 +8,8 @@ from sklearn import ensemble, linear_model, neighbors
 from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 
-from consensio._validation import draw_seed
-from consensio.experts._training import Training
+from consensio._core import draw_seed
+from consensio._ensemble import Training
 
 
 class Recipe(NamedTuple):

@@ -8,8 +8,7 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from consensio._threads import one_thread, serial_blas
-from consensio._validation import check_length, rows_counted_from
+from consensio._core import check_length, one_thread, rows_counted_from, serial_blas
 
 
 def is_frame(X: Any) -> bool:

@@ -8,13 +8,24 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from consensio import combiners
-from consensio._estimator import atomic_fit
-from consensio._threads import serial_blas
-from consensio._validation import as_native, draw_seed, read_groups, read_labels, read_target
-from consensio.combiners._base import CLASSIFICATION, REGRESSION, Sample
-from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
-from consensio.combiners._kernel._trials import is_splitter, read_folds
-from consensio.combiners._predictions import read_array
+from consensio._core import (
+    as_native,
+    atomic_fit,
+    draw_seed,
+    read_groups,
+    read_labels,
+    read_target,
+    serial_blas,
+)
+from consensio.combiners import (
+    CLASSIFICATION,
+    FEWEST_PILOT_ROWS,
+    REGRESSION,
+    Sample,
+    is_splitter,
+    read_array,
+    read_folds,
+)
 from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, Partitions

@@ -11,18 +11,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from consensio import combiners, factorization
-from consensio._estimator import atomic_fit
-from consensio._threads import serial_blas
-from consensio._validation import check_columns, distinct_labels
-from consensio.combiners._factor._base import naming_unlabeled
-from consensio.combiners._factor._factor_pool import LabeledCells, score_cells
+from consensio._core import Total, add_up, atomic_fit, check_columns, distinct_labels, serial_blas
+from consensio._ensemble import take_rows
+from consensio.combiners import LabeledCells, naming_unlabeled, score_cells
 from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, Partitions
-from consensio.experts._training import take_rows
-from consensio.factorization._blocks import Total, add_up
-from consensio.factorization._cells import Cells, SparseCells
-from consensio.factorization._input import read_cells
+from consensio.factorization import Cells, SparseCells, read_cells
 
 # Labels beyond the predictions' classes are an error, and this many are enough to word it.
 _SPARE_LABELS = 20

@@ -8,13 +8,12 @@ import dask.array as da
 import numpy as np
 
 from consensio import kfc
-from consensio._estimator import atomic_fit
-from consensio._table import TableEncoder
-from consensio._validation import as_native, read_target
+from consensio._core import as_native, atomic_fit, read_target
+from consensio._table import SAMPLE_ROWS, TableEncoder, to_scores
 from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, Partitions
-from consensio.kfc import _built_in, _linear, _scaling, _views
+from consensio.kfc import Model, Moments, Total, add_moments, make_blocks, to_domain, total_over
 
 
 class KFCRegressor(kfc.KFCRegressor):
@@ -47,13 +46,13 @@ class KFCRegressor(kfc.KFCRegressor):
         numbers = da.arange(sum(lengths), chunks=(lengths,))
         self._partitions = _with_target(X, y, sample_weight, number=numbers)
         self._bounds = self._partitions.reduce(_survey, merge=_merge_bounds)
-        sample = self._partitions.sample(_scaling.SAMPLE_ROWS, 0)
+        sample = self._partitions.sample(SAMPLE_ROWS, 0)
         self._fit(sample.X, sample.beside["y"], sample.weights, None)
         self.held_out_rows_ = sample.beside["number"]
         del self._partitions, self._bounds
         return self
 
-    def _remote_total(self) -> _linear.Total:
+    def _remote_total(self) -> Total:
         return partial(_total, self._partitions, self._encoder, self._model)
 
     def _check_domain(self, X: np.ndarray) -> None:
@@ -98,31 +97,31 @@ def _merge_bounds(a: tuple[float, float], b: tuple[float, float]) -> tuple[float
     return min(a[0], b[0]), max(a[1], b[1])
 
 
-def _count_inside(block: Block, encoder: TableEncoder, model: _views.Model) -> int:
-    return len(_views.to_domain(model, encoder.transform(block.X)))
+def _count_inside(block: Block, encoder: TableEncoder, model: Model) -> int:
+    return len(to_domain(model, encoder.transform(block.X)))
 
 
 def _total(
-    partitions: Partitions, encoder: TableEncoder, model: _views.Model, function: Callable[..., Any]
-) -> _linear.Moments:
-    sums = partitions.reduce(_moments, encoder, model, function, merge=_linear.add_moments)
+    partitions: Partitions, encoder: TableEncoder, model: Model, function: Callable[..., Any]
+) -> Moments:
+    sums = partitions.reduce(_moments, encoder, model, function, merge=add_moments)
     return tuple(map(as_native, sums))
 
 
 def _moments(
-    block: Block, encoder: TableEncoder, model: _views.Model, function: Callable[..., Any]
-) -> _linear.Moments:
+    block: Block, encoder: TableEncoder, model: Model, function: Callable[..., Any]
+) -> Moments:
     y, weights = _target(block), block.weights
     if weights is not None:
         # A row with no weight may lie anywhere, and zero times an overflow is NaN.
         y = np.where(weights > 0, y, model["target"]["center"] * model["target"]["unit"])
-    blocks = _built_in.make_blocks(model, encoder.transform(block.X), y, weights)
-    return _linear.total_over(blocks)(function)
+    blocks = make_blocks(model, encoder.transform(block.X), y, weights)
+    return total_over(blocks)(function)
 
 
 def _squares(block: Block, model: KFCRegressor) -> np.ndarray:
     """Weighted sums of 1, the standardised target, its square, and the squared error."""
     predicted, target = model.predict(block.X), model._model["target"]
-    y, predicted = (_scaling.to_scores(values, target) for values in (_target(block), predicted))
+    y, predicted = (to_scores(values, target) for values in (_target(block), predicted))
     weights = np.ones(len(y)) if block.weights is None else block.weights
     return np.array([weights.sum(), weights @ y, weights @ y**2, weights @ (y - predicted) ** 2])

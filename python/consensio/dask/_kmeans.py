@@ -8,10 +8,8 @@ import numpy as np
 
 from consensio import cluster
 from consensio._consensio_native import kmeans as native
-from consensio._estimator import atomic_fit
-from consensio._validation import check_columns, draw_seed
-from consensio.cluster._divergence import native_divergence
-from consensio.cluster._points import Points, Solution, Survey, read_points
+from consensio._core import atomic_fit, check_columns, draw_seed
+from consensio.cluster import Points, Solution, Survey, native_divergence, read_points
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, Partitions
 

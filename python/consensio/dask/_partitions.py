@@ -13,10 +13,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from consensio import _validation
-from consensio._estimator import aligned
+from consensio._core import aligned, check_largest_weight, read_row_weights
+from consensio._ensemble import take_rows
 from consensio.dask._blocks import block_lengths, blocks_of, by_rows, cut_alike, run_on_block
-from consensio.experts._training import take_rows
 
 # Workers merge this many results at a time, so the driver never gets more.
 _FAN_IN = 8
@@ -63,7 +62,7 @@ class Partitions:
         self.weighted, self._n_weighted_in = sample_weight is not None, self._lengths
         if self.weighted:
             counts, largest = zip(*self.reduce(_weigh), strict=True)
-            _validation.check_largest_weight(max(largest))
+            check_largest_weight(max(largest))
             self._n_weighted_in = np.array(counts)
         #: How many rows have a positive weight.
         self.n_weighted = int(self._n_weighted_in.sum())
@@ -136,7 +135,7 @@ def _attempt(
     def read_and_work() -> Any:
         weights = sample_weight
         if weights is not None:
-            weights = _validation.read_row_weights(weights, X.shape[0])
+            weights = read_row_weights(weights, X.shape[0])
         return work(Block(first_row, X, weights, beside), *aligned(arguments))
 
     try:

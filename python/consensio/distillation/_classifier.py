@@ -11,15 +11,20 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._delegation import class_probabilities, seeded_clone
-from consensio._estimator import Estimator, atomic_fit
+from consensio._core import (
+    Estimator,
+    atomic_fit,
+    check_columns,
+    check_number,
+    class_probabilities,
+    count_rows,
+    seeded_clone,
+)
+from consensio._ensemble import Training, classes_for, fit_expert, take_rows
 from consensio._table import TableEncoder, encoder_if_table
-from consensio._validation import check_columns, check_number, count_rows
 from consensio.consensus import ConsensusClassifier
 from consensio.distillation._loss import DistillationLoss
 from consensio.distillation._softmax import SoftmaxStudent
-from consensio.experts._panel import classes_for, fit_expert
-from consensio.experts._training import Training, take_rows
 
 # A copy with a smaller share of its row's weight is left out.
 _NEGLIGIBLE = 1e-10

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from consensio.factorization._blocks import chunks
+from consensio._core import chunks
 
 _MOST_STEPS = 2000
 _SETTLED = 1e-9

@@ -7,11 +7,10 @@ from scipy import optimize, sparse, special
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
-from consensio._estimator import Estimator
+from consensio._core import Estimator, serial_blas
 from consensio._table import TableEncoder
-from consensio._threads import serial_blas
 from consensio.distillation._loss import DistillationLoss
-from consensio.factorization._cells import rebuild
+from consensio.factorization import rebuild
 
 _MOST_STEPS = 200
 # A row far beyond the training range must still get finite logits.

@@ -8,9 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from consensio._consensio_native import als
-from consensio._threads import thread_count
-from consensio._validation import as_native
-from consensio.factorization._blocks import add_up, chunks
+from consensio._core import add_up, as_native, chunks, thread_count
 
 
 class Equations(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from consensio.factorization._blocks import Total, add_up
+from consensio._core import Total, add_up
 from consensio.factorization._cells import Cells, best_loadings
 from consensio.factorization._start import column_means, scatter, with_fixed_signs
 

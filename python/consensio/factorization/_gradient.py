@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from consensio._extras import needs_extra
+from consensio._core import needs_extra
 from consensio.factorization._cells import Cells
 from consensio.factorization._logistic import Labels
 from consensio.factorization._supervised import Problem, Solution

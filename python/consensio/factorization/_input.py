@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from consensio._validation import as_native
+from consensio._core import as_native
 from consensio.factorization._cells import Cells, SparseCells
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consensio.factorization._blocks import add_up, chunks
+from consensio._core import add_up, chunks
 from consensio.factorization._cells import rebuild
 
 _MOST_HALVINGS = 40

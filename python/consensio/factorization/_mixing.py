@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from consensio.factorization._blocks import add_up, chunks
+from consensio._core import add_up, chunks
 from consensio.factorization._cells import rebuild
 from consensio.factorization._logistic import Labels, Penalty, newton
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from consensio._validation import check_count
-from consensio.factorization._blocks import Total
+from consensio._core import Total, check_count
 from consensio.factorization._cells import Cells, SparseCells
 
 _DEFAULT_RANK = 20

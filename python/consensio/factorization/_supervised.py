@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from consensio.factorization._blocks import add_up, chunks, total_over
+from consensio._core import add_up, chunks, total_over
 from consensio.factorization._cells import Cells, Equations, solve
 from consensio.factorization._logistic import Labels, Penalty, newton
 from consensio.factorization._start import balanced, check_finite, singular_loadings

@@ -9,11 +9,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._estimator import Estimator, atomic_fit
-from consensio._progress import progress
-from consensio._threads import serial_blas
-from consensio._validation import check_columns, check_count, check_number, draw_seed
-from consensio.factorization._blocks import Total, total_over
+from consensio._core import (
+    Estimator,
+    Total,
+    atomic_fit,
+    check_columns,
+    check_count,
+    check_number,
+    draw_seed,
+    progress,
+    serial_blas,
+    total_over,
+)
 from consensio.factorization._cells import Cells, SparseCells, best_loadings, rebuild
 from consensio.factorization._input import read_cells
 from consensio.factorization._start import balanced, check_finite, choose_rank, singular_loadings

@@ -8,15 +8,18 @@ import numpy as np
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._delegation import seeded_clone
-from consensio._progress import progress
-from consensio._table import TableEncoder
-from consensio._validation import check_choice, check_count, check_flag, check_number
-from consensio.combiners._anchored import AnchoredStack
-from consensio.experts._ensemble import Ensemble
-from consensio.experts._panel import HeldOut, classes_for
-from consensio.experts._training import Split, Training
-from consensio.kfc import _built_in, _linear, _own_models, _scaling, _views
+from consensio._core import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    progress,
+    seeded_clone,
+)
+from consensio._ensemble import Ensemble, HeldOut, Split, Training, classes_for
+from consensio._table import TableEncoder, describe, fit_target, sample_rows, unit_weights
+from consensio.combiners import AnchoredStack
+from consensio.kfc import _built_in, _linear, _own_models, _views
 from consensio.kfc._views import Wanted
 
 # Columns are drawn in proportion to this power of their relevance.
@@ -98,7 +101,7 @@ class BaseKFC(Ensemble):
             verbose=self.verbose,
         )
         self._model["fits"] = [coefficients]
-        return HeldOut(rows[_scaling.sample_rows(len(rows))], predictions)
+        return HeldOut(rows[sample_rows(len(rows))], predictions)
 
     def _remote_total(self) -> _linear.Total | None:
         """On a cluster `fit` holds only a sample. This and the next two reach the other rows."""
@@ -138,7 +141,7 @@ class BaseKFC(Ensemble):
 
     def _cluster(self, training: Training, rows: np.ndarray, wanted: list[Wanted]) -> None:
         """Start the model: everything but the local models, from a sample of `rows`."""
-        sample, random = _take(training, rows[_scaling.sample_rows(len(rows))]), training.random
+        sample, random = _take(training, rows[sample_rows(len(rows))]), training.random
         self._model = model = self._describe(sample)
         model["divergences"] = list(dict.fromkeys(divergence for divergence, _ in wanted))
         if not isinstance(self.domain, str):
@@ -159,14 +162,21 @@ class BaseKFC(Ensemble):
         _built_in.choose_inputs(model, sample.X, orders, random)
         model["usual_weight"] = 1.0 if sample.weights is None else float(sample.weights.mean())
         if training.classes is None:
-            bounds, weights = self._target_bounds(training.y[rows]), _scaling.unit_weights(sample)
-            model["target"] = _scaling.fit_target(sample.y, weights, bounds, clip=self.clip)
+            bounds, weights = (
+                self._target_bounds(training.y[rows]),
+                unit_weights(sample.weights, len(sample.y)),
+            )
+            model["target"] = fit_target(sample.y, weights, bounds, clip=self.clip)
 
     def _describe(self, sample: Training) -> _views.Model:
         """The scales of the columns, and their relevance."""
         n_classes = 0 if sample.classes is None else len(sample.classes)
-        scaling, shares = _scaling.describe(
-            sample.X, sample.y, n_classes, _scaling.unit_weights(sample), clip=self.clip
+        scaling, shares = describe(
+            sample.X,
+            sample.y,
+            n_classes,
+            unit_weights(sample.weights, len(sample.y)),
+            clip=self.clip,
         )
         domain = self.domain
         if hasattr(domain, "transform"):

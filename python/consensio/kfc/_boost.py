@@ -8,12 +8,19 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._estimator import Estimator, atomic_fit
-from consensio._table import TableEncoder
-from consensio._validation import check_columns, check_count, check_flag, check_number, draw_seed
-from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
-from consensio.experts._training import Training
-from consensio.kfc import _rounds, _scaling
+from consensio._core import (
+    Estimator,
+    atomic_fit,
+    check_columns,
+    check_count,
+    check_flag,
+    check_number,
+    draw_seed,
+)
+from consensio._ensemble import Training
+from consensio._intervals import fit_intervals, interval_half_width
+from consensio._table import TableEncoder, fit_target, to_scores, to_values, unit_weights
+from consensio.kfc import _rounds
 from consensio.kfc._explanation import explanation, in_target_units
 from consensio.kfc._views import DIVERGENCES, read_divergences
 
@@ -120,7 +127,7 @@ class _KFCBoost(Estimator):
         self._rounds, self.loss_curve_, held_out = _rounds.fit_rounds(
             training.X,
             y,
-            _scaling.unit_weights(training),
+            unit_weights(training.weights, len(training.y)),
             roles,
             self._plan(len(y)) | {"seed": draw_seed(training.random)},
             n_classes=0 if training.classes is None else len(training.classes),
@@ -206,12 +213,12 @@ class KFCBoostRegressor(RegressorMixin, _KFCBoost):
     """
 
     def _fit(self, training: Training, roles: np.ndarray) -> None:
-        y, weights = training.y, _scaling.unit_weights(training)
-        self._target = _scaling.fit_target(y, weights, (y.min(), y.max()), clip=self.clip)
-        held_out = self._boost(training, _scaling.to_scores(y, self._target), roles)
+        y, weights = training.y, unit_weights(training.weights, len(training.y))
+        self._target = fit_target(y, weights, (y.min(), y.max()), clip=self.clip)
+        held_out = self._boost(training, to_scores(y, self._target), roles)
         self.loss_curve_ = np.sqrt(self.loss_curve_) * self._target["spread"] * self._target["unit"]
         self._intervals = fit_intervals(
-            _scaling.to_values(held_out[:, 0], self._target),
+            to_values(held_out[:, 0], self._target),
             y,
             inputs=training.X,
             sample_weight=training.weights,
@@ -220,7 +227,7 @@ class KFCBoostRegressor(RegressorMixin, _KFCBoost):
         )
 
     def _predict(self, encoded: np.ndarray) -> np.ndarray:
-        return _scaling.to_values(_rounds.predict_scores(self._rounds, encoded)[:, 0], self._target)
+        return to_values(_rounds.predict_scores(self._rounds, encoded)[:, 0], self._target)
 
     def predict(self, X: Any) -> np.ndarray:
         """The predicted value of each row."""

@@ -6,9 +6,18 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from consensio._progress import progress
-from consensio.experts._training import Training
-from consensio.kfc import _linear, _scaling, _views
+from consensio._core import progress
+from consensio._ensemble import Training
+from consensio._table import (
+    SAMPLE_ROWS,
+    Scaling,
+    output_targets,
+    sample_rows,
+    standardize,
+    to_scores,
+    to_values,
+)
+from consensio.kfc import _linear, _views
 from consensio.kfc._explanation import add_local_models, through
 from consensio.kfc._views import Model
 
@@ -45,19 +54,19 @@ def choose_inputs(
     )
 
 
-def _curved(X: np.ndarray, scaling: _scaling.Scaling) -> np.ndarray:
+def _curved(X: np.ndarray, scaling: Scaling) -> np.ndarray:
     """Which columns' ranks say more than their values.
 
     Those of an evenly spread column differ by sampling noise, which the global model would fit.
     """
-    ranks, values = np.split(_scaling.standardize(X, scaling), 2, axis=1)
+    ranks, values = np.split(standardize(X, scaling), 2, axis=1)
     shared = np.einsum("nj,nj->j", ranks, values) ** 2
     return shared < 0.99 * (ranks**2).sum(axis=0) * (values**2).sum(axis=0)
 
 
 def _layout(model: Model, X: np.ndarray, first_row: int = 0) -> dict[str, Any]:
     design = np.ones((len(X), 1 + len(model["features"])))
-    design[:, 1:] = _scaling.standardize(X, model["scaling"]).take(model["features"], axis=1)
+    design[:, 1:] = standardize(X, model["scaling"]).take(model["features"], axis=1)
     labels, shares = _views.memberships(model["views"], _views.to_domain(model, X, first_row))
     return {
         "design": design,
@@ -79,14 +88,14 @@ def make_blocks(
     weights = np.ones(len(y)) if weights is None else weights / model["usual_weight"]
     for rows in _cuts(len(y)):
         if model["n_classes"]:
-            targets = _scaling.output_targets(y[rows], model["n_classes"])
+            targets = output_targets(y[rows], model["n_classes"])
         else:
-            targets = _scaling.to_scores(y[rows], model["target"])[:, None]
+            targets = to_scores(y[rows], model["target"])[:, None]
         yield _linear.Block(_layout(model, X[rows]), targets, weights[rows])
 
 
 def _cuts(n_rows: int) -> list[slice]:
-    size = _scaling.SAMPLE_ROWS
+    size = SAMPLE_ROWS
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
@@ -102,7 +111,7 @@ def fit(
 
     With `total`, the models are fitted to the rows behind it, and `training` is their sample.
     """
-    few = training.take(_scaling.sample_rows(len(training.y)))
+    few = training.take(sample_rows(len(training.y)))
     (sample,) = blocks = list(make_blocks(model, few.X, few.y, few.weights))
     if len(few.y) < len(training.y):
         blocks = list(make_blocks(model, training.X, training.y, training.weights))
@@ -121,7 +130,7 @@ def _from_scores(model: Model, scores: np.ndarray) -> np.ndarray:
     """Values or probabilities, from the scores of the global model and of each view."""
     scores = scores[:, 0 if model["include_global"] else 1 :]
     if not model["n_classes"]:
-        return _scaling.to_values(scores[:, :, 0], model["target"])
+        return to_values(scores[:, :, 0], model["target"])
     if model["n_classes"] == 2:
         scores = np.concatenate([-scores, scores], axis=2)
     odds = special.expit(scores.clip(-_SUREST_LOGIT, _SUREST_LOGIT))
@@ -150,7 +159,7 @@ def keep_views(model: Model, kept: np.ndarray) -> None:
 def _pooled_form(model: Model) -> Callable[[np.ndarray], np.ndarray]:
     """What a linear combiner sees of a score, less anything that all classes share."""
     if not model["n_classes"]:
-        bounds = _scaling.to_scores(model["target"]["bounds"], model["target"])
+        bounds = to_scores(model["target"]["bounds"], model["target"])
         return lambda scores: scores.clip(*bounds)
     if model["n_classes"] == 2:
         return lambda scores: scores.clip(-_SUREST_LOGIT, _SUREST_LOGIT)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from consensio._table import TableEncoder
-from consensio.kfc import _scaling
+from consensio._table import Scaling, TableEncoder, to_scores, to_values
 
 # Closer than this to the baseline, a secant is mostly rounding.
 _LEAST_STEP = 1e-9
@@ -40,12 +39,12 @@ def through(function: Any, baseline: np.ndarray, contributions: np.ndarray) -> n
 
 
 def in_target_units(
-    target: _scaling.Scaling, baseline: np.ndarray, contributions: np.ndarray
+    target: Scaling, baseline: np.ndarray, contributions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The split of standardised scores, as a split of the clipped values."""
-    bounds = _scaling.to_scores(target["bounds"], target)
+    bounds = to_scores(target["bounds"], target)
     clipped = through(lambda scores: scores.clip(*bounds), baseline, contributions)
-    return _scaling.to_values(baseline, target), clipped * target["spread"] * target["unit"]
+    return to_values(baseline, target), clipped * target["spread"] * target["unit"]
 
 
 def explanation(

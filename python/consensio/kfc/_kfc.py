@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from consensio.combiners import Mean, Stacking, WeightedMean
-from consensio.combiners._anchored import AnchoredStack
-from consensio.combiners._ewa import Ewa
-from consensio.experts._tasks import EnsembleClassifier, EnsembleRegressor
-from consensio.kfc import _built_in, _scaling
+from consensio._ensemble import EnsembleClassifier, EnsembleRegressor
+from consensio._table import to_scores, to_values
+from consensio.combiners import AnchoredStack, Ewa, Mean, Stacking, WeightedMean
+from consensio.kfc import _built_in
 from consensio.kfc._base import BaseKFC
 from consensio.kfc._explanation import explanation, in_target_units
 
@@ -131,9 +130,7 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
         _check_explainable(self, weights is not None, names)
         target = self._model["target"]
         clusters, baseline, contributions = _built_in.split_scores(self._model, encoded, weights)
-        baseline = _scaling.to_scores(
-            weights.sum() * _scaling.to_values(baseline, target) + intercept, target
-        )
+        baseline = to_scores(weights.sum() * to_values(baseline, target) + intercept, target)
         return explanation(
             self._encoder, clusters, *in_target_units(target, baseline, contributions)
         )

@@ -12,8 +12,7 @@ import numpy as np
 from scipy import special
 
 from consensio._consensio_native import clusterwise as native
-from consensio._threads import serial_blas, thread_count
-from consensio._validation import as_native
+from consensio._core import as_native, serial_blas, thread_count
 
 _GLOBAL_PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)
 _GLOBAL_INTERCEPT_PENALTY = 1e-3

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from consensio.experts._panel import blamed_on, fit_expert, predict_expert
-from consensio.experts._training import Training
+from consensio._ensemble import Training, blamed_on, fit_expert, predict_expert
 from consensio.kfc import _views
 from consensio.kfc._views import Model
 

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from consensio._consensio_native import clusterwise as native
-from consensio._progress import progress
-from consensio._threads import thread_count
-from consensio._validation import as_native
-from consensio.experts._training import Split
-from consensio.kfc import _scaling
+from consensio._core import as_native, progress, thread_count
+from consensio._ensemble import Split
+from consensio._table import Scaling, describe, sample_rows, standardize
 from consensio.kfc._explanation import add_local_models
 
 #: `scaling`, `relevance`, the scores at the `start`, and the native core's `stages`.
@@ -29,9 +27,9 @@ def fold_roles(splits: list[Split], n_rows: int) -> np.ndarray:
     return roles
 
 
-def _tables(X: np.ndarray, scaling: _scaling.Scaling) -> Iterator[np.ndarray]:
+def _tables(X: np.ndarray, scaling: Scaling) -> Iterator[np.ndarray]:
     for start in range(0, len(X), _BLOCK_ROWS):
-        features = _scaling.standardize(X[start : start + _BLOCK_ROWS], scaling)
+        features = standardize(X[start : start + _BLOCK_ROWS], scaling)
         yield as_native(features.T, np.float32)
 
 
@@ -60,8 +58,8 @@ def fit_rounds(
 
     `y` is standardised or class indices, and `weights` are positive with a mean of 1.
     """
-    rows = _scaling.sample_rows(len(X))
-    scaling, shares = _scaling.describe(X[rows], y[rows], n_classes, weights[rows], clip=clip)
+    rows = sample_rows(len(X))
+    scaling, shares = describe(X[rows], y[rows], n_classes, weights[rows], clip=clip)
     table = np.empty((2 * X.shape[1], len(X)), np.float32)
     for start, block in zip(range(0, len(X), _BLOCK_ROWS), _tables(X, scaling), strict=True):
         table[:, start : start + _BLOCK_ROWS] = block
@@ -86,7 +84,7 @@ def fit_rounds(
     return rounds, losses, held_out
 
 
-def _domain(scaling: _scaling.Scaling) -> list[list[float]]:
+def _domain(scaling: Scaling) -> list[list[float]]:
     """For each column, the offset and factor that take its rank feature to 0.05 + 0.9 midrank."""
     center, gain = (np.split(scaling[name], 2)[0] for name in ("center", "gain"))
     spread = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)

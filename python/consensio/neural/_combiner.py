@@ -8,22 +8,32 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils import check_random_state
 
-from consensio._validation import check_count, check_flag, check_number
-from consensio.combiners._base import Sample
-from consensio.combiners._factor import _confidence
-from consensio.combiners._factor._base import (
+from consensio._core import check_count, check_flag, check_number, chunks
+from consensio.combiners import (
     FactorCombiner,
+    Sample,
     Unlabeled,
+    apply_strategy,
+    fit_strategy,
+    label_folds,
     layer_basis,
+    unsmoothed,
     weighted_labels,
+    with_labels,
 )
-from consensio.combiners._factor._factor_pool import unsmoothed
-from consensio.combiners._factor._folds import label_folds
-from consensio.factorization._blocks import chunks
-from consensio.factorization._cells import rebuild
-from consensio.factorization._logistic import Labels, Penalty, newton, probabilities_of
-from consensio.factorization._mixing import contrasts, expand_mixing, fit_mixing, mix
-from consensio.factorization._start import choose_rank, with_fixed_signs
+from consensio.factorization import (
+    Labels,
+    Penalty,
+    choose_rank,
+    contrasts,
+    expand_mixing,
+    fit_mixing,
+    mix,
+    newton,
+    probabilities_of,
+    rebuild,
+    with_fixed_signs,
+)
 from consensio.neural import _network
 
 _WIDEST = 4096
@@ -159,12 +169,10 @@ class NeuralCFEnsemble(FactorCombiner):
     def _weigh(
         self, sample: Sample, unlabeled: Unlabeled, random: np.random.RandomState
     ) -> np.ndarray:
-        strategy, label_free = _confidence.fit_strategy(
-            self.confidence, sample, unlabeled.predictions, random
-        )
+        strategy, label_free = fit_strategy(self.confidence, sample, unlabeled.predictions, random)
         parts = (
-            (_confidence.with_labels(strategy, sample, label_free), sample.predictions),
-            (_confidence.apply_strategy(strategy, *unlabeled), unlabeled.predictions),
+            (with_labels(strategy, sample, label_free), sample.predictions),
+            (apply_strategy(strategy, *unlabeled), unlabeled.predictions),
         )
         return np.concatenate([np.broadcast_to(part, table.shape[:2]) for part, table in parts])
 

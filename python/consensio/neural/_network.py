@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from consensio.combiners._factor._factor_pool import SMOOTHING
-from consensio.combiners._predictions import with_class_axis
+from consensio.combiners import SMOOTHING, with_class_axis
 
 #: Arrays or tensors by name. A matrix has shape (outputs, inputs).
 Network = dict[str, Any]

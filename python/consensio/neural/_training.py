@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from consensio._extras import needs_extra
-from consensio._progress import progress
-from consensio.combiners._factor._factor_pool import SMOOTHING
-from consensio.factorization._blocks import chunks
-from consensio.factorization._gradient import label_losses, one_torch_thread, tensor_maker
-from consensio.factorization._logistic import Labels
+from consensio._core import chunks, needs_extra, progress
+from consensio.combiners import SMOOTHING
+from consensio.factorization import Labels, label_losses, one_torch_thread, tensor_maker
 from consensio.neural._network import Network, decode, encode
 
 with needs_extra("neural"):

@@ -4,7 +4,7 @@
 `ax_` and `figure_`. Its `plot` draws them again.
 """
 
-from consensio._extras import needs_extra
+from consensio._core import needs_extra
 
 with needs_extra("plot"):
     from consensio.plot._clusters import ClusterDisplay

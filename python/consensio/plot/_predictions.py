@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._validation import check_count, count_rows, read_target
-from consensio.experts._training import take_rows
+from consensio._core import check_count, count_rows, read_target
+from consensio._ensemble import take_rows
 from consensio.plot._display import (
     AS_TYPED,
     BLUE,

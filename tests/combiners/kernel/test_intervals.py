@@ -5,7 +5,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from consensio import ConsensusRegressor
-from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
+from consensio._intervals._symmetric import fit_intervals, interval_half_width
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from consensio._estimator import atomic_fit
-from consensio._threads import serial_blas
-from consensio._validation import as_native, check_number, count_rows
+from consensio._core import as_native, atomic_fit, check_number, count_rows, serial_blas
 from consensio.combiners._base import CLASSIFICATION, Combiner, Sample
 from consensio.combiners._predictions import with_class_axis
-from consensio.factorization._logistic import Labels
+from consensio.factorization import Labels
 
 
 class Unlabeled(NamedTuple):

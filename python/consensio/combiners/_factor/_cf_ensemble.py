@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from consensio._validation import check_choice, check_flag, check_number, draw_seed
+from consensio._core import check_choice, check_flag, check_number, draw_seed
 from consensio.combiners._base import Sample
 from consensio.combiners._factor import _confidence
 from consensio.combiners._factor._base import (
@@ -20,11 +20,18 @@ from consensio.combiners._factor._base import (
 )
 from consensio.combiners._factor._folds import label_folds
 from consensio.combiners._factor._solvers import Solver
-from consensio.factorization._cells import Cells, rebuild
-from consensio.factorization._logistic import probabilities_of
-from consensio.factorization._mixing import contrasts, expand_mixing, fit_mixing, mix
-from consensio.factorization._start import choose_rank
-from consensio.factorization._supervised import Problem, Solution
+from consensio.factorization import (
+    Cells,
+    Problem,
+    Solution,
+    choose_rank,
+    contrasts,
+    expand_mixing,
+    fit_mixing,
+    mix,
+    probabilities_of,
+    rebuild,
+)
 
 _RHO_CANDIDATES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1)
 

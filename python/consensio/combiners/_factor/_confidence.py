@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from consensio._delegation import seeded_clone
-from consensio._validation import as_native
+from consensio._core import as_native, chunks, seeded_clone
 from consensio.combiners._base import Sample
 from consensio.combiners._factor._learned_confidence import LearnedConfidence
 from consensio.combiners._factor._statistics import brier_scores, of_class, over_rows, spread
 from consensio.combiners._predictions import with_class_axis
-from consensio.factorization._blocks import chunks
-from consensio.factorization._input import check_confidence
+from consensio.factorization import check_confidence
 
 NAMES = ("uniform", "certainty", "calibration", "adaptive", "label_aware", "learned")
 _LEAST_CALIBRATION = 0.1

@@ -6,17 +6,25 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from consensio._progress import progress
-from consensio._validation import check_count, check_flag
+from consensio._core import Total, add_up, check_count, check_flag, chunks, progress, total_over
 from consensio.combiners._base import Sample
 from consensio.combiners._factor._base import FactorCombiner, Unlabeled, from_layers
 from consensio.combiners._predictions import with_class_axis
-from consensio.factorization._blocks import Total, add_up, chunks, total_over
-from consensio.factorization._cells import Cells, rebuild
-from consensio.factorization._factor_analysis import FactorModel, analyse_factors
-from consensio.factorization._logistic import Expansion, Labels, Penalty, newton, probabilities_of
-from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
-from consensio.factorization._start import choose_rank
+from consensio.factorization import (
+    Cells,
+    Expansion,
+    FactorModel,
+    Labels,
+    Penalty,
+    analyse_factors,
+    choose_rank,
+    expand_mixing,
+    fit_mixing,
+    mix,
+    newton,
+    probabilities_of,
+    rebuild,
+)
 
 # Keeps the logarithm of an expert's exact 0 within reach of the others'.
 SMOOTHING = 0.01

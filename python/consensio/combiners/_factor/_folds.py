@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 
-from consensio._delegation import seeded_splitter
-from consensio._validation import check_count, draw_seed
+from consensio._core import check_count, draw_seed, seeded_splitter
 from consensio.combiners._base import Sample
 
 

@@ -7,15 +7,12 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
-from consensio._delegation import fit_arguments, seeded_clone
-from consensio._estimator import Estimator
+from consensio._core import Estimator, check_flag, chunks, fit_arguments, seeded_clone
 from consensio._table import TableEncoder
-from consensio._validation import check_flag
 from consensio.combiners._base import Sample
 from consensio.combiners._factor import _statistics as statistics
 from consensio.combiners._factor._folds import label_folds
 from consensio.combiners._predictions import with_class_axis
-from consensio.factorization._blocks import chunks
 
 # No cell is ever ignored altogether.
 _LEAST_RELIABILITY = 0.1

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from consensio._threads import serial_blas
+from consensio._core import serial_blas
 from consensio.combiners._factor import _statistics as statistics
 from consensio.combiners._factor._factor_pool import FactorPool
 from consensio.combiners._predictions import with_class_axis

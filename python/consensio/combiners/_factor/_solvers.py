@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from consensio._progress import progress
-from consensio._validation import check_choice, check_count, check_flag, check_number
-from consensio.factorization._supervised import BlockDescent, Problem, Solution, run_sweeps
+from consensio._core import check_choice, check_count, check_flag, check_number, progress
+from consensio.factorization import BlockDescent, Problem, Solution, run_sweeps
 
 # Beyond this a label swamps its row's cells in the rounding of the normal equations.
 _STRONGEST_LABEL = 1e8
@@ -30,16 +29,16 @@ class Solver:
     ) -> tuple[Solution, list[float], float]:
         """The solution, the objective after each sweep, and the last value of rho."""
         if self.name != "als":
-            from consensio.factorization import _gradient
+            from consensio.factorization import GradientDescent, tensor_maker
 
-            _gradient.tensor_maker(self.device)  # A bad device must fail before any ALS.
+            tensor_maker(self.device)  # A bad device must fail before any ALS.
         solution = start
         curve: list[float] = []
         if self.name != "gradient":
             solution, curve = self._run(BlockDescent(problem), problem, start, rho)
             rho = rho(len(curve) - 1) if callable(rho) else rho
         if self.name != "als":
-            descent = _gradient.GradientDescent(problem, solution, self.device)
+            descent = GradientDescent(problem, solution, self.device)
             solution, more = self._run(descent, problem, solution, rho)
             curve += more
         return solution, curve, float(rho(len(curve) - 1) if callable(rho) else rho)

@@ -13,12 +13,10 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from consensio._consensio_native import cobra as native
+from consensio._core import check_count, draw_seed, thread_count
+from consensio._smoothing import BATCH, Kernel, Pairs, Term, TrainingRows, choose_members, subsample
 from consensio._table import TableEncoder
-from consensio._threads import thread_count
-from consensio._validation import check_count, draw_seed
 from consensio.combiners._base import Combiner, Sample
-from consensio.combiners._kernel._pairs import Kernel, Pairs, Term
-from consensio.combiners._kernel._reference import BATCH, TrainingRows, choose_members, subsample
 from consensio.combiners._kernel._trials import Folds, Tuning
 
 _PILOT_ROWS_PER_CELL = 32

@@ -11,13 +11,10 @@ import numpy as np
 from scipy import linalg, special
 
 from consensio._consensio_native import cobra as native
-from consensio._threads import thread_count
-from consensio._validation import as_native
-from consensio.combiners._kernel import _axes
-from consensio.combiners._kernel._reference import subsample
+from consensio._core import as_native, thread_count
+from consensio._smoothing import center_and_spread, fit_axes, place, subsample
 from consensio.combiners._linear import fit_log_pool, floored_logs, least_squares, pool_logits
-from consensio.factorization._logistic import Labels
-from consensio.factorization._mixing import expand_mixing, fit_mixing, mix
+from consensio.factorization import Labels, expand_mixing, fit_mixing, mix
 
 Stack = dict[str, Any]
 
@@ -78,7 +75,7 @@ class Regression:
 
     @classmethod
     def fit(cls, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Stack:
-        center, unit = _axes.center_and_spread(y, weights)
+        center, unit = center_and_spread(y, weights)
         design = predictions - center
         # Columns of one size keep a wild expert from drowning the others in rounding.
         sizes = np.maximum(design.max(axis=0), -design.min(axis=0))
@@ -98,12 +95,12 @@ class Regression:
             "experts": _leading_experts(slopes, errors),
         }
         differences = cls(stack, predictions).differences(slice(None))
-        size = np.hypot(*_axes.center_and_spread(differences, weights))
+        size = np.hypot(*center_and_spread(differences, weights))
         varies = size > _SAME * unit
         varies[size.argmax()] = True
         size = np.maximum(size, _SAME * unit)
         # A local slope says nothing about an expert that has strayed further than it ever did.
-        return stack | {"features": _axes.fit_axes(differences, 0.0, size, varies, reach=0.0)}
+        return stack | {"features": fit_axes(differences, 0.0, size, varies, reach=0.0)}
 
     def differences(self, rows: Any) -> np.ndarray:
         chosen = self.predictions[rows][:, self.stack["experts"]]
@@ -111,7 +108,7 @@ class Regression:
 
     def features(self, rows: Any) -> np.ndarray:
         """Each has mean square 1, so one penalty suits all."""
-        placed = _axes.place(self.stack["features"], self.differences(rows))
+        placed = place(self.stack["features"], self.differences(rows))
         return as_native(np.column_stack([np.ones(len(placed)), placed]))
 
     def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:

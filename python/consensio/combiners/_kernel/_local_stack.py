@@ -7,13 +7,20 @@ from typing import Any
 import numpy as np
 from sklearn.utils import gen_batches
 
+from consensio._smoothing import (
+    GAUSSIAN,
+    TrainingRows,
+    common_axes,
+    fit_rank_axes,
+    place,
+    place_ranks,
+    subsample,
+    terms_over,
+)
 from consensio._table import TableEncoder, encoder_if_table
 from consensio.combiners._base import REGRESSION, Sample
-from consensio.combiners._kernel import _axes
 from consensio.combiners._kernel._base import HeldOut, KernelCombiner
 from consensio.combiners._kernel._corrections import Classification, Regression
-from consensio.combiners._kernel._pairs import GAUSSIAN, terms_over
-from consensio.combiners._kernel._reference import TrainingRows, subsample
 from consensio.combiners._kernel._trials import Tuning, held_out_rows
 
 _MOST_INPUTS = 24
@@ -96,12 +103,12 @@ class LocalStack(KernelCombiner):
         predictions, weights = pilot.predictions[rows], pilot.weights[rows]
         stack, chosen = self._kind(self._stack, predictions), self._chosen(predictions)
         shares = np.full(chosen.shape[1], 1 / chosen.shape[1])
-        self._prediction_axes = _axes.common_axes(chosen, weights, chosen[0], shares)
-        blocks, grids = [_axes.place(self._prediction_axes, chosen)], [stack.prediction_bandwidths]
+        self._prediction_axes = common_axes(chosen, weights, chosen[0], shares)
+        blocks, grids = [place(self._prediction_axes, chosen)], [stack.prediction_bandwidths]
         if pilot.inputs is not None:
             inputs = pilot.inputs[rows]
-            self._input_axes = _axes.fit_rank_axes(inputs, [stack.stacked], weights, _MOST_INPUTS)
-            blocks.append(_axes.place_ranks(self._input_axes, inputs))
+            self._input_axes = fit_rank_axes(inputs, [stack.stacked], weights, _MOST_INPUTS)
+            blocks.append(place_ranks(self._input_axes, inputs))
             grids.append(stack.input_bandwidths)
         self._terms, self._kernel = terms_over(blocks, stack.distance), GAUSSIAN
         units = np.eye(len(blocks))
@@ -116,10 +123,10 @@ class LocalStack(KernelCombiner):
         return chosen[:, :, 1] if chosen.shape[2:] == (2,) else chosen.reshape(len(chosen), -1)
 
     def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
-        points = _axes.place(self._prediction_axes, self._chosen(predictions))
+        points = place(self._prediction_axes, self._chosen(predictions))
         if inputs is None:
             return points
-        return np.hstack([points, _axes.place_ranks(self._input_axes, inputs)])
+        return np.hstack([points, place_ranks(self._input_axes, inputs)])
 
     def _training_rows(self, sample: Sample) -> TrainingRows:
         stack = self._kind(self._stack, sample.predictions)

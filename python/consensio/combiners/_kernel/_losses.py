@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from consensio._validation import check_choice
+from consensio._core import check_choice
 
 #: From truth and prediction, both (rows, outputs), and a parameter: row losses and their slopes.
 RowLoss = Callable[[np.ndarray, np.ndarray, float], tuple[np.ndarray, np.ndarray]]

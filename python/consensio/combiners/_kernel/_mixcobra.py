@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from consensio._core import check_flag, check_number
+from consensio._smoothing import place, standard_axes, unscaled_axes
 from consensio._table import TableEncoder
-from consensio._validation import check_flag, check_number
 from consensio.combiners._base import Sample
-from consensio.combiners._kernel import _axes
 from consensio.combiners._kernel._cobra import Cobra
 from consensio.combiners._kernel._search import Search, read_grid
 
@@ -118,12 +118,12 @@ class MixCobra(Cobra):
         super()._fit_units(sample, random)
         self._joined = check_flag("one_parameter", self.one_parameter)
         if self.scale is None or self.distance == "hamming":
-            self._input_axes = _axes.unscaled_axes(sample.inputs)
+            self._input_axes = unscaled_axes(sample.inputs)
         else:
-            self._input_axes = _axes.standard_axes(sample.inputs, sample.weights)
+            self._input_axes = standard_axes(sample.inputs, sample.weights)
 
     def _blocks(self, predictions: np.ndarray, inputs: Any) -> list[tuple[np.ndarray, int]]:
-        placed = _axes.place(self._input_axes, inputs)
+        placed = place(self._input_axes, inputs)
         blocks = [(placed, 1), *super()._blocks(predictions, inputs)]
         return [(np.hstack([block for block, _ in blocks]), 1)] if self._joined else blocks
 

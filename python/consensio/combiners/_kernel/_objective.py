@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from sklearn.utils import gen_batches
 
+from consensio._smoothing import Pairs
 from consensio.combiners._kernel._losses import MeanLoss, OwnLoss
-from consensio.combiners._kernel._pairs import Pairs
 from consensio.combiners._kernel._trials import Trial
 
 _MOST_VALUES = 2**22

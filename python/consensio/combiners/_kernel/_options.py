@@ -2,8 +2,8 @@
 
 import math
 
-from consensio._validation import check_choice, check_number
-from consensio.combiners._kernel._pairs import Kernel, Term
+from consensio._core import check_choice, check_number
+from consensio._smoothing import Kernel, Term
 
 _KERNELS = [
     "gaussian",

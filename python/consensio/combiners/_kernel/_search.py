@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 from sklearn.exceptions import ConvergenceWarning
 
-from consensio._validation import check_number
+from consensio._core import check_number
 from consensio.combiners._kernel._objective import Objective
 
 # Losses this close are a tie, which the wider kernel wins.

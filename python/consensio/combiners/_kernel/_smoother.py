@@ -8,15 +8,21 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._consensio_native import cobra as native
-from consensio._threads import thread_count
-from consensio._validation import as_native, check_choice, check_number
+from consensio._core import as_native, check_choice, check_number, thread_count
+from consensio._smoothing import (
+    TrainingRows,
+    center_and_spread,
+    common_axes,
+    directions,
+    place,
+    subsample,
+    unscaled_axes,
+)
 from consensio.combiners._base import CLASSIFICATION, Sample
-from consensio.combiners._kernel import _axes
 from consensio.combiners._kernel._base import HeldOut, KernelCombiner
 from consensio.combiners._kernel._losses import MeanLoss, OwnLoss, named_loss
 from consensio.combiners._kernel._objective import Objective, weighted_means
 from consensio.combiners._kernel._options import DISTANCES, read_kernel, read_term
-from consensio.combiners._kernel._reference import TrainingRows, subsample
 from consensio.combiners._kernel._search import Search, search
 from consensio.combiners._kernel._trials import (
     Folds,
@@ -75,7 +81,7 @@ class Smoother(KernelCombiner):
         weights, center, unit = sample.weights, 0.0, 0.0
         self._neutral = sample.mean_target if sample.n_classes else np.zeros(1)
         if not sample.n_classes:
-            center, unit = _axes.center_and_spread(sample.y, weights)
+            center, unit = center_and_spread(sample.y, weights)
         # A positive epsilon draws predictions toward zero, so zero must stay where it is.
         self._origin = 0.0 if self._epsilon else float(center)
         self._unit = float(unit or abs(center) or 1.0)
@@ -83,10 +89,10 @@ class Smoother(KernelCombiner):
         if self.distance == "hamming":
             self._prediction_axes = None
         elif self.scale is None:
-            self._prediction_axes = _axes.unscaled_axes(values)
+            self._prediction_axes = unscaled_axes(values)
         else:
             shares = np.repeat(self._expert_shares(sample, random), max(sample.n_classes, 1))
-            self._prediction_axes = _axes.common_axes(values, weights, center, shares)
+            self._prediction_axes = common_axes(values, weights, center, shares)
 
     def _expert_shares(self, sample: Sample, random: np.random.Generator) -> np.ndarray:
         n_experts = self.n_features_in_
@@ -107,11 +113,11 @@ class Smoother(KernelCombiner):
         """For each term, its scaled columns and how many of them an expert has."""
         if self._prediction_axes is None:
             return [(predictions.argmax(axis=2) if predictions.ndim == 3 else predictions, 1)]
-        scaled = _axes.place(self._prediction_axes, predictions.reshape(len(predictions), -1))
+        scaled = place(self._prediction_axes, predictions.reshape(len(predictions), -1))
         return [(scaled, len(self._neutral))]
 
     def _join(self, blocks: list[tuple[np.ndarray, int]]) -> np.ndarray:
-        parts = [_axes.directions(b) if self._distance == "cosine" else b for b, _ in blocks]
+        parts = [directions(b) if self._distance == "cosine" else b for b, _ in blocks]
         return as_native(np.hstack(parts) if len(parts) > 1 else parts[0])
 
     def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:

@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, check_cv
 
-from consensio._delegation import seeded_splitter
-from consensio._validation import check_count
+from consensio._core import check_count, seeded_splitter
+from consensio._smoothing import Kernel, Pairs, Term, TrainingRows, subsample
 from consensio.combiners._base import Sample
-from consensio.combiners._kernel._pairs import Kernel, Pairs, Term
-from consensio.combiners._kernel._reference import TrainingRows, subsample
 
 # More queries than this no longer move a bandwidth, and would make tuning quadratic in rows.
 _MOST_QUERIES = 16_384

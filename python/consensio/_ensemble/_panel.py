@@ -11,10 +11,8 @@ from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
-from consensio._delegation import class_probabilities, fit_arguments, seeded_clone
-from consensio._progress import progress
-from consensio._validation import count_rows
-from consensio.experts._training import Split, Training, take_rows
+from consensio._core import class_probabilities, count_rows, fit_arguments, progress, seeded_clone
+from consensio._ensemble._training import Split, Training, take_rows
 
 #: Fitted experts by name, as plain saved state. Each has `models`, whose predictions are averaged
 #: (one, unless the folds' models are kept), and the `classes` that those know, if any.

@@ -11,15 +11,20 @@ from sklearn.utils import Bunch, Tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from consensio._delegation import fit_accepts, seeded_clone
-from consensio._estimator import Estimator, atomic_fit
+from consensio._core import (
+    Estimator,
+    atomic_fit,
+    check_columns,
+    check_flag,
+    check_input_features,
+    fit_accepts,
+    seeded_clone,
+)
+from consensio._ensemble._panel import HeldOut
+from consensio._ensemble._summary import held_out_losses, summary_table
+from consensio._ensemble._training import Training
 from consensio._table import TableEncoder
-from consensio._validation import check_columns, check_flag, check_input_features
-from consensio.combiners._base import CLASSIFICATION, Combiner
-from consensio.combiners._names import BY_NAME, named_combiner
-from consensio.experts._panel import HeldOut
-from consensio.experts._summary import held_out_losses, summary_table
-from consensio.experts._training import Training
+from consensio.combiners import BY_NAME, CLASSIFICATION, Combiner, named_combiner
 
 
 def combiner_has(method: str) -> Callable[[Any], bool]:

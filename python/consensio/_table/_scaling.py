@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from consensio._ranks import rank_table, to_ranks
-from consensio._relevance import relevance
-from consensio.experts._training import Training
+from consensio._table._ranks import rank_table, to_ranks
+from consensio._table._relevance import relevance
 
 #: Plain saved state: arrays by name.
 Scaling = dict[str, Any]
@@ -26,11 +25,10 @@ def sample_rows(n_rows: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(n_rows, SAMPLE_ROWS, replace=False))
 
 
-def unit_weights(training: Training) -> np.ndarray:
+def unit_weights(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
     """Weights with a mean of 1, so that a penalty means the same whatever their unit."""
-    weights = training.weights
     if weights is None:
-        return np.ones(len(training.y))
+        return np.ones(n_rows)
     # A positive weight must not underflow to none.
     return np.maximum(weights / weights.mean(), np.finfo(float).tiny * (weights > 0))
 

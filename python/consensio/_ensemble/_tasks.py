@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from consensio._ensemble._base import Ensemble, combiner_has
+from consensio._ensemble._training import Training
+from consensio._intervals import fit_intervals, interval_half_width
 from consensio._table import encoder_if_table
-from consensio.combiners._base import CLASSIFICATION, REGRESSION, Combiner
-from consensio.combiners._kernel._intervals import fit_intervals, interval_half_width
-from consensio.experts._ensemble import Ensemble, combiner_has
-from consensio.experts._training import Training
+from consensio.combiners import CLASSIFICATION, REGRESSION, Combiner
 
 
 class EnsembleRegressor(RegressorMixin, Ensemble):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from consensio._threads import serial_blas
+from consensio._core import serial_blas
 
 _HINGES = np.array([0.0, 0.25, 0.5, 0.75])
 # The shares only steer draws and distances, so bounded fits estimate them well enough.

@@ -3,8 +3,7 @@
 import numpy as np
 
 from consensio._consensio_native import ranks as native
-from consensio._threads import thread_count
-from consensio._validation import as_native
+from consensio._core import as_native, thread_count
 
 
 def rank_table(

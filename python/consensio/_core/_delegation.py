@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from consensio._validation import draw_seed
+from consensio._core._validation import draw_seed
 
 
 def seeded_splitter(splitter: Any, random: np.random.RandomState) -> Any:

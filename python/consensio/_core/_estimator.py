@@ -1,13 +1,14 @@
 """What every estimator shares: a versioned saved state, and fits that are all or nothing."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_KEY = "_consensio_format"
 
 _Self = TypeVar("_Self", bound=BaseEstimator)
@@ -18,7 +19,10 @@ _Result = TypeVar("_Result")
 class Estimator(BaseEstimator):
     """A scikit-learn estimator whose saved state says which format it is in."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    #: Edits the state of an older format. `consensio.io`, which knows every estimator, sets it.
+    _upgrade: ClassVar[Callable[["Estimator", dict[str, object]], None]]
+
+    def __getstate__(self) -> dict[str, object]:
         return {**super().__getstate__(), _FORMAT_KEY: FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -29,6 +33,8 @@ class Estimator(BaseEstimator):
                 f"This {type(self).__name__} was saved in format {version}, and this release of "
                 f"consensio reads formats up to {FORMAT_VERSION}. Upgrade consensio to open it."
             )
+        if version < FORMAT_VERSION:
+            self._upgrade(state)
         super().__setstate__(aligned(state))
 
 
@@ -42,6 +48,9 @@ def aligned(state: Any) -> Any:
         return type(state)(map(aligned, state))
     if isinstance(state, tuple) and hasattr(state, "_make"):
         return state._make(map(aligned, state))
+    if dataclasses.is_dataclass(state) and type(state).__module__.startswith("consensio."):
+        # In place, so that state which several estimators share stays shared.
+        vars(state).update(aligned(vars(state)))
     return state
 
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from consensio._ranks import rank_table, to_ranks
-from consensio._relevance import relevance
-from consensio._validation import as_native
+from consensio._core import as_native
+from consensio._table import rank_table, relevance, to_ranks
 
 #: Plain state: which columns, and how to shift and scale them.
 Axes = dict[str, Any]

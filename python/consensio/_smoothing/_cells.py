@@ -6,10 +6,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from consensio._consensio_native import cobra as native
-from consensio._threads import thread_count
-from consensio.cluster import BregmanKMeans
-from consensio.cluster._points import Points
-from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs, terms_over
+from consensio._core import thread_count
+from consensio._smoothing._pairs import GAUSSIAN, Pairs, terms_over
+from consensio.cluster import BregmanKMeans, Points
 
 # Cells need only be small, not optimal.
 _LLOYD_STEPS = 1

@@ -9,8 +9,16 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.utils import check_random_state, indexable
 
-from consensio import _validation
-from consensio._delegation import seeded_splitter
+from consensio._core import (
+    check_count,
+    count_rows,
+    draw_seed,
+    read_groups,
+    read_labels,
+    read_target,
+    read_weights,
+    seeded_splitter,
+)
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -38,17 +46,17 @@ class Training:
         cls, X: Any, y: Any, sample_weight: Any, groups: Any, *, classify: bool, random_state: Any
     ) -> Self:
         (X,) = indexable(X)
-        n_rows = _validation.count_rows(X)
+        n_rows = count_rows(X)
         if n_rows < 2:
             raise ValueError(f"Holding rows out needs 2 samples or more, got {n_rows} sample(s).")
         if classify:
-            classes, target = _validation.read_labels(y, n_rows)
+            classes, target = read_labels(y, n_rows)
             if len(classes) < 2:
                 raise ValueError(f"y has only one class, {classes.tolist()}. Give two or more.")
         else:
-            classes, target = None, _validation.read_target(y, n_rows)
-        weights = _validation.read_weights(sample_weight, n_rows)
-        groups = _validation.read_groups(groups, n_rows)
+            classes, target = None, read_target(y, n_rows)
+        weights = read_weights(sample_weight, n_rows)
+        groups = read_groups(groups, n_rows)
         return cls(X, target, classes, weights, groups, check_random_state(random_state))
 
     def take(self, rows: np.ndarray) -> Self:
@@ -60,7 +68,7 @@ class Training:
     def splits(self, cv: Any) -> list[Split]:
         """Rows to fit on and rows to predict. A number means shuffled folds; None means five."""
         if cv is None or isinstance(cv, numbers.Number):
-            return self._folds(5 if cv is None else _validation.check_count("cv", cv, low=2))
+            return self._folds(5 if cv is None else check_count("cv", cv, low=2))
         splitter = seeded_splitter(model_selection.check_cv(cv), self.random)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
@@ -96,7 +104,7 @@ class Training:
             # StratifiedGroupKFold loops over groups in Python, and many groups balance by chance.
             stratify = stratify and n_units <= 1000
             kind = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
-        splitter = kind(n_folds, shuffle=True, random_state=_validation.draw_seed(self.random))
+        splitter = kind(n_folds, shuffle=True, random_state=draw_seed(self.random))
         with warnings.catch_warnings():
             # A class that a fold lacks gets probability 0 from that fold's experts.
             warnings.filterwarnings("ignore", "The least populated class")

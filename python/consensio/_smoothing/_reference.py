@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from consensio._validation import as_native
-from consensio.combiners._kernel._cells import find_cells, nearest_centers
+from consensio._core import as_native
+from consensio._smoothing._cells import find_cells, nearest_centers
 
 #: Plain state: arrays with one entry for each reference point, or for each member.
 Table = dict[str, np.ndarray]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils import Bunch
 
-from consensio.experts._training import Training
+from consensio._ensemble._training import Training
 
 
 def held_out_losses(predictions: np.ndarray, held_out: Training) -> np.ndarray:

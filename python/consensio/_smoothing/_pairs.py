@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from consensio._consensio_native import cobra as native
-from consensio._threads import thread_count
-from consensio._validation import as_native
+from consensio._core import as_native, thread_count
 
 #: A distance's name, its first and past-the-last column, its order, and the columns per expert.
 Term = tuple[str, int, int, float, int]

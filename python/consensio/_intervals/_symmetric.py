@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from consensio._threads import serial_blas
-from consensio._validation import as_native, check_number, draw_seed
-from consensio.combiners._kernel import _axes
-from consensio.combiners._kernel._pairs import GAUSSIAN, Pairs, terms_over
-from consensio.combiners._kernel._reference import subsample
+from consensio._core import as_native, check_number, draw_seed, serial_blas
+from consensio._smoothing import (
+    GAUSSIAN,
+    Pairs,
+    fit_rank_axes,
+    place,
+    place_ranks,
+    standard_axes,
+    subsample,
+    terms_over,
+)
 
 Intervals = dict[str, Any]
 
@@ -54,13 +60,11 @@ def fit_intervals(
     experts, inputs = (None if table is None else table[rows] for table in (experts, inputs))
     state: Intervals = {"unit": unit, "uses_experts": experts is not None and experts.shape[1] > 1}
     state["least_spread"] = 1e-6 * unit + np.finfo(float).tiny
-    state["summary_axes"] = _axes.standard_axes(_summary(state, prediction, experts), weights)
+    state["summary_axes"] = standard_axes(_summary(state, prediction, experts), weights)
     near = slice(_MOST_REFERENCE)
     if inputs is not None:
         targets = [prediction[near], errors[near]]
-        state["input_axes"] = _axes.fit_rank_axes(
-            inputs[near], targets, weights[near], _MOST_INPUTS
-        )
+        state["input_axes"] = fit_rank_axes(inputs[near], targets, weights[near], _MOST_INPUTS)
     blocks = _blocks(state, prediction, experts, inputs)
     points = np.hstack(blocks)
     state["terms"], state["points"] = terms_over(blocks, "sqeuclidean"), points[near].copy()
@@ -112,9 +116,9 @@ def _summary(state: Intervals, prediction: np.ndarray, experts: Any) -> np.ndarr
 def _blocks(
     state: Intervals, prediction: np.ndarray, experts: Any, inputs: Any
 ) -> list[np.ndarray]:
-    blocks = [_axes.place(state["summary_axes"], _summary(state, prediction, experts))]
+    blocks = [place(state["summary_axes"], _summary(state, prediction, experts))]
     if "input_axes" in state:
-        blocks.append(_axes.place_ranks(state["input_axes"], inputs))
+        blocks.append(place_ranks(state["input_axes"], inputs))
     return blocks
 
 

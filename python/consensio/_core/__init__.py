@@ -1,0 +1,36 @@
+"""What every estimator needs: a base class, checks, folds, threads and progress bars."""
+
+from consensio._core._blocks import Total, add_up, chunks, total_over
+from consensio._core._delegation import (
+    class_probabilities,
+    fit_accepts,
+    fit_arguments,
+    seeded_clone,
+    seeded_splitter,
+)
+from consensio._core._estimator import Estimator, aligned, atomic_fit
+from consensio._core._extras import needs_extra
+from consensio._core._progress import progress
+from consensio._core._threads import one_thread, serial_blas, serial_openmp, thread_count
+from consensio._core._validation import (
+    as_native,
+    check_choice,
+    check_columns,
+    check_count,
+    check_flag,
+    check_input_features,
+    check_largest_weight,
+    check_length,
+    check_number,
+    check_room,
+    count_rows,
+    distinct_labels,
+    draw_seed,
+    find_missing,
+    read_groups,
+    read_labels,
+    read_row_weights,
+    read_target,
+    read_weights,
+    rows_counted_from,
+)

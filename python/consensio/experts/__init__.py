@@ -1,1 +1,0 @@
-"""Experts, their held-out predictions, and a combiner: what Consensus and KFC share."""
