@@ -3,7 +3,7 @@
 from consensio import combiners, io
 from consensio._consensio_native import __version__
 from consensio.cluster import BregmanKMeans, Divergence, DomainScaler, pairwise_divergences
-from consensio.consensus import ConsensusClassifier, ConsensusRegressor
+from consensio.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
 from consensio.distillation import DistilledClassifier
 from consensio.factorization import WeightedALS
 from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, KFCClassifier, KFCRegressor
@@ -22,6 +22,7 @@ __all__ = [
     "WeightedALS",
     "__version__",
     "combiners",
+    "default_experts",
     "io",
     "pairwise_divergences",
 ]

@@ -8,7 +8,6 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import LeaveOneOut, TimeSeriesSplit
 
 from consensio import Divergence, KFCBoostRegressor
-from consensio._table import _scaling
 from tests.kfc.problems import VALUES, WEIGHTS, X, boost, target
 from tests.reference import clusterwise as reference
 
@@ -19,7 +18,7 @@ def test_the_rounds_match_the_twin(n_classes, n_folds):
     learns = np.arange(400) % n_folds != np.arange(n_folds)[:, None]
     cv = [(np.flatnonzero(rows), np.flatnonzero(~rows)) for rows in learns]
     model = boost(n_classes, max_iter=6, cv=cv).fit(X, y, WEIGHTS)
-    features = _scaling.standardize(X, model._rounds["scaling"]).astype(np.float32)
+    features = model._rounds["scaling"].standardize(X).astype(np.float32)
     rounds = [
         (np.c_[np.ones(400), features[:, read[4:]]], labels)
         for read, labels in zip(

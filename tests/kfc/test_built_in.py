@@ -67,7 +67,7 @@ def test_leave_one_out_is_close_for_logistic_models():
 
 
 def test_rows_beyond_the_sample_reach_the_local_models(monkeypatch):
-    monkeypatch.setattr("consensio._table._scaling.SAMPLE_ROWS", 150)
+    monkeypatch.setattr("consensio._table._prepared.SAMPLE_ROWS", 150)
     monkeypatch.setattr("consensio.kfc._built_in.SAMPLE_ROWS", 150)
     model = kfc(combiner="mean").fit(X, target(0))
     unsampled = np.setdiff1d(np.arange(len(X)), model.held_out_rows_)

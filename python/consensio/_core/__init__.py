@@ -1,6 +1,7 @@
 """What every estimator needs: a base class, checks, folds, threads and progress bars."""
 
 from consensio._core._blocks import Total, add_up, chunks, total_over
+from consensio._core._deadline import Deadline
 from consensio._core._delegation import (
     class_probabilities,
     fit_accepts,
@@ -10,10 +11,14 @@ from consensio._core._delegation import (
 )
 from consensio._core._estimator import Estimator, aligned, atomic_fit
 from consensio._core._extras import needs_extra
+from consensio._core._folds import Split, average_held_out, is_fold_count, make_folds
 from consensio._core._progress import progress
 from consensio._core._threads import one_thread, serial_blas, serial_openmp, thread_count
 from consensio._core._validation import (
+    Seed,
+    Table,
     as_native,
+    as_rows,
     check_choice,
     check_columns,
     check_count,
@@ -33,4 +38,5 @@ from consensio._core._validation import (
     read_target,
     read_weights,
     rows_counted_from,
+    take_rows,
 )

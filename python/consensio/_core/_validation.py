@@ -5,21 +5,27 @@ import math
 import numbers
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
-from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils import check_array, check_random_state, column_or_1d, indexable
 from sklearn.utils.validation import validate_data
 
+#: Rows as a user holds them: a data frame, an array, a list, or whatever their own experts read.
+Table: TypeAlias = Any
+#: What scikit-learn takes as `random_state`.
+Seed: TypeAlias = int | np.random.RandomState | None
 
-def check_choice(name: str, value: Any, options: Collection[Any]) -> None:
+
+def check_choice(name: str, value: object, options: Collection[str | None]) -> None:
     if not (isinstance(value, str | None) and value in options):
         raise ValueError(f"{name}={value!r} is unknown. Use one of {list(options)}.")
 
 
-def check_flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
@@ -53,23 +59,38 @@ def check_room(n_values: int, what: str, cure: str) -> None:
         raise MemoryError(f"{what} need about {8e-9 * n_values:.3g} GB. {cure}") from None
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: Seed) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def as_native(values: Any, dtype: Any = np.float64) -> np.ndarray:
+def as_native(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
     """`values` as the native core takes them, copied only if they must be."""
     return np.require(values, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 
 
-def count_rows(X: Any) -> int:
+def count_rows(X: Table) -> int:
     try:
         return X.shape[0] if hasattr(X, "shape") else len(X)
     except (TypeError, IndexError):
         raise TypeError(f"Expected rows of data, got a {type(X).__name__}.") from None
 
 
-def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
+def as_rows(X: Table) -> Table:
+    """`X` in a container that `take_rows` can index: its own, wherever that will do."""
+    return X if type(X) is np.ndarray else indexable(X)[0]
+
+
+def take_rows(X: Table, rows: np.ndarray) -> Table:
+    """Those rows, in the container that they came in."""
+    if isinstance(X, list | tuple):
+        return [X[row] for row in rows]
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    frame = nw.from_native(X, allow_series=True, pass_through=True)
+    return X[rows] if frame is X else frame[rows].to_native()
+
+
+def check_columns(estimator: BaseEstimator, X: Table, *, reset: bool) -> None:
     """Record the number and names of the columns of `X`, or check them against the record."""
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     names = frame.columns if isinstance(frame, nw.DataFrame) else []
@@ -106,13 +127,13 @@ def _check_names(names: list[str], fitted: list[str]) -> None:
     raise ValueError(message)
 
 
-def check_input_features(estimator: BaseEstimator, input_features: Any) -> None:
+def check_input_features(estimator: BaseEstimator, input_features: ArrayLike | None) -> None:
     """Check the argument of `get_feature_names_out` against the columns of `fit`."""
     if input_features is not None:
         OneToOneFeatureMixin.get_feature_names_out(estimator, input_features)
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Whether one object is None, NaN, NaT or pandas' NA."""
     differs = value != value
     return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
@@ -147,7 +168,7 @@ def rows_counted_from(first_row: int | None) -> Iterator[None]:
         raise
 
 
-def _read_column(name: str, values: Any, n_rows: int) -> np.ndarray:
+def _read_column(name: str, values: ArrayLike | None, n_rows: int) -> np.ndarray:
     if values is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     column = np.asarray(values)
@@ -168,7 +189,7 @@ def _read_column(name: str, values: Any, n_rows: int) -> np.ndarray:
     return column
 
 
-def _read_numbers(name: str, values: Any, n_rows: int) -> np.ndarray:
+def _read_numbers(name: str, values: ArrayLike | None, n_rows: int) -> np.ndarray:
     column = _read_column(name, values, n_rows)
     if column.dtype.kind in "mM":
         raise ValueError(f"{name} holds times. Convert them to numbers, such as days.")
@@ -179,12 +200,12 @@ def _read_numbers(name: str, values: Any, n_rows: int) -> np.ndarray:
     return check_array(column, ensure_2d=False, input_name=name)
 
 
-def read_target(y: Any, n_rows: int) -> np.ndarray:
+def read_target(y: ArrayLike | None, n_rows: int) -> np.ndarray:
     """A regression target, as finite float64."""
     return _read_numbers("y", y, n_rows)
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     """Sample weights as float64, or None if there are none."""
     if sample_weight is None:
         return None
@@ -195,7 +216,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
-def read_row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+def read_row_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
     """The weights of some of the rows, which may all be zero."""
     weights = _read_numbers("sample_weight", sample_weight, n_rows)
     if weights.min() < 0:
@@ -223,19 +244,19 @@ def _number_distinct(name: str, column: np.ndarray) -> tuple[np.ndarray, np.ndar
         raise ValueError(f"{name} mixes the types {kinds}. Convert it to one type.") from None
 
 
-def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+def read_groups(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     """Groups numbered from 0, or None if there are none."""
     if groups is None:
         return None
     return _number_distinct("groups", _read_column("groups", groups, n_rows))[1]
 
 
-def distinct_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def distinct_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """As `read_labels`, for some of the rows, which cannot show whether they are classes."""
     return _number_distinct("y", _read_column("y", y, n_rows))
 
 
-def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def read_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's position among them."""
     classes, codes = distinct_labels(y, n_rows)
     if classes.dtype == object and all(isinstance(c, numbers.Real | np.bool_) for c in classes):

@@ -1,14 +1,9 @@
-"""Experts, their held-out predictions, and a combiner: what the table models share."""
+"""What the table models share: training rows, the expert protocol, and the ensemble."""
 
+from consensio._ensemble._adapter import blamed_on, classes_for, fit_expert, predict_expert
 from consensio._ensemble._base import Ensemble
-from consensio._ensemble._panel import (
-    HeldOut,
-    blamed_on,
-    classes_for,
-    cross_fit,
-    fit_expert,
-    predict_expert,
-    predict_panel,
-)
+from consensio._ensemble._experts import FittedExpert, HeldOut, fit_experts, shares_table
+from consensio._ensemble._model import TableClassifier, TableModel, TableRegressor
+from consensio._ensemble._summary import Summary
 from consensio._ensemble._tasks import EnsembleClassifier, EnsembleRegressor
-from consensio._ensemble._training import Split, Training, take_rows
+from consensio._ensemble._training import Training

@@ -1,159 +1,117 @@
 """The estimator that fits experts, then a combiner on their held-out predictions."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
-from sklearn.utils import Bunch, Tags, indexable
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Bunch
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from consensio._core import (
-    Estimator,
-    atomic_fit,
-    check_columns,
-    check_flag,
-    check_input_features,
-    fit_accepts,
-    seeded_clone,
+from consensio._core import Table, average_held_out, check_flag, check_input_features
+from consensio._ensemble._combining import (
+    combine,
+    cross_fit_combiner,
+    fit_combiner,
+    inputs_for,
+    new_combiner,
 )
-from consensio._ensemble._panel import HeldOut
-from consensio._ensemble._summary import held_out_losses, summary_table
+from consensio._ensemble._experts import HeldOut
+from consensio._ensemble._model import TableModel
+from consensio._ensemble._summary import Summary, loss_where_answered
 from consensio._ensemble._training import Training
-from consensio._table import TableEncoder
-from consensio.combiners import BY_NAME, CLASSIFICATION, Combiner, named_combiner
+from consensio._table import PreparedTable
+from consensio.combiners import Combiner, named_combiner
 
 
-def combiner_has(method: str) -> Callable[[Any], bool]:
-    def check(model: Any) -> bool:
+def combiner_has(method: str) -> Callable[["Ensemble"], bool]:
+    def check(model: "Ensemble") -> bool:
         fitted = hasattr(model, "combiner_")
         return hasattr(model.combiner_ if fitted else model._combiner_object(), method)
 
     return check
 
 
-class Ensemble(TransformerMixin, Estimator, ABC):
+class Ensemble(TransformerMixin, TableModel):
     """A subclass says where experts come from. It has `combiner`, `refit` and `random_state`."""
 
     combiner: Any
+    expert_names_: list[str]
     _task: ClassVar[str]
     #: The name of the combiner that `combiner=None` means.
     _default_combiner: ClassVar[str]
-
-    # Groups meant for an outer split must hold in the inner ones too.
-    __metadata_request__fit: ClassVar = {"groups": True}
-
-    @abstractmethod
-    def _experts_need_numbers(self) -> bool:
-        """Whether the experts get an encoded matrix, rather than X as it came."""
+    #: The positions of the experts that have a say. `predict` does not ask the others.
+    _voters: np.ndarray
 
     @abstractmethod
     def _fit_experts(self, training: Training) -> HeldOut:
         """Fit the experts and set `expert_names_`."""
 
     @abstractmethod
-    def _predict_experts(self, X: Any) -> np.ndarray:
-        """Predictions of shape (rows, experts) or (rows, experts, classes)."""
+    def _predict_experts(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
+        """The predictions of the experts at those positions, as (rows, experts[, classes])."""
 
-    @atomic_fit
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit the experts, then the combiner on predictions for rows that they had not seen.
-
-        Parameters
-        ----------
-        X : array or data frame of shape (rows, columns)
-        y : array-like of shape (rows,)
-        sample_weight : array-like of shape (rows,), optional
-        groups : array-like of shape (rows,), optional
-            Rows of one group are never on both sides of an inner split.
-        """
-        return self._fit(X, y, sample_weight, groups)
-
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, X_unlabeled: Any = None
-    ) -> Self:
+    def _fit_prepared(self, training: Training, X_unlabeled: Table | None = None) -> np.ndarray:
         check_flag("refit", self.refit)
-        self._encoder = TableEncoder() if self._experts_need_numbers() else None
-        encoded = None if self._encoder is None else self._encoder.fit_transform(X)
-        classify = self._task == CLASSIFICATION
-        training = Training.read(
-            X, y, sample_weight, groups, classify=classify, random_state=self.random_state
-        )
-        self._check_columns(training.X, reset=True)
-        if training.classes is not None:
-            self.classes_ = training.classes
-        self.combiner_ = self._new_combiner(training.random, unlabeled=X_unlabeled is not None)
-        held_out = self._fit_experts(training if encoded is None else replace(training, X=encoded))
-        self._check_answers(held_out.predictions)
-        whole = len(held_out.rows) == len(training.y)
-        self.held_out_rows_ = held_out.rows
-        self._fit_combiner(
-            held_out.predictions, training if whole else training.take(held_out.rows), X_unlabeled
-        )
-        return self
-
-    def _fit_combiner(self, predictions: np.ndarray, held_out: Training, X_unlabeled: Any) -> None:
-        """`held_out` has the rows of `predictions`, with X as it came."""
-        self._losses = held_out_losses(predictions, held_out)
-        y, extra = held_out.y, {}
-        if held_out.classes is not None:
-            y = held_out.classes[y]
-            lacks_a_class = len(np.unique(held_out.y)) < len(held_out.classes)
-            if lacks_a_class and has_fit_parameter(self.combiner_, "classes"):
-                extra["classes"] = held_out.classes
-        if X_unlabeled is not None:
-            extra["unlabeled"], inputs = self._ask(X_unlabeled)
-            if has_fit_parameter(self.combiner_, "unlabeled_inputs"):
-                extra["unlabeled_inputs"] = inputs
-        self._learn_combiner(predictions, y, held_out, **extra)
-
-    def _learn_combiner(
-        self, predictions: np.ndarray, y: np.ndarray, held_out: Training, **extra: Any
-    ) -> None:
-        weights, groups = held_out.weights, held_out.groups
-        self.combiner_.fit(
-            predictions, y, inputs=held_out.X, sample_weight=weights, groups=groups, **extra
-        )
-
-    def _combiner_object(self) -> Any:
-        chosen = self._default_combiner if self.combiner is None else self.combiner
-        return named_combiner(chosen) if isinstance(chosen, str) else chosen
-
-    def _new_combiner(self, random: np.random.RandomState, *, unlabeled: bool) -> Any:
-        combiner = self._combiner_object()
-        if isinstance(combiner, type) or not hasattr(combiner, "fit"):
-            raise TypeError(
-                f"combiner={combiner!r} must be an instance, or one of {list(BY_NAME)}."
-            )
-        combiner = seeded_clone(combiner, random)
-        if getattr(combiner, "task", None) == "auto":
-            combiner.task = self._task
-        if isinstance(combiner, Combiner) and combiner._known_task() != self._task:
-            suitable = [name for name, kind in BY_NAME.items() if self._task in kind._tasks]
-            raise ValueError(
-                f"combiner={self.combiner!r} is not for {self._task}. Use one of {suitable}."
-            )
-        if not fit_accepts(combiner, "inputs"):
-            raise TypeError(
-                f"{type(combiner).__name__} is not a combiner: its fit takes no `inputs`. Wrap a "
-                "scikit-learn estimator in Stacking(final_estimator=...)."
-            )
-        if unlabeled and not has_fit_parameter(combiner, "unlabeled"):
+        combiner = new_combiner(self._combiner_object(), self._task, training.random)
+        if X_unlabeled is not None and not has_fit_parameter(combiner, "unlabeled"):
             raise ValueError(
                 f"{type(combiner).__name__} cannot use X_unlabeled. Pass combiner='factor_pool' "
                 "or 'cf', or leave X_unlabeled out."
             )
-        return combiner
+        self.combiner_ = combiner
+        held_out = self._fit_experts(training)
+        self._voters = np.arange(len(self.expert_names_))
+        self._check_answers(held_out.predictions, self._voters)
+        self.held_out_rows_ = held_out.rows
+        rows = training if len(held_out.rows) == len(training.y) else training.take(held_out.rows)
+        combined = self._fit_combiner(combiner, held_out, rows, X_unlabeled)
+        return average_held_out(len(training.y), [(held_out.rows, combined)])
 
-    def _check_columns(self, X: Any, *, reset: bool) -> None:
-        # One axis is a column of documents, or a mistake that the experts explain better.
-        if getattr(X, "ndim", 2) != 1:
-            check_columns(self, X, reset=reset)
+    def _learn(self, training: Training, *, as_expert: bool = False) -> np.ndarray:
+        # Intervals need the experts' predictions too, so `_fit_combiner` fits them.
+        self._adopt(training)
+        return self._fit_prepared(training)
 
-    def _check_answers(self, predictions: np.ndarray) -> None:
+    def _fit_combiner(
+        self, unfitted: BaseEstimator, held_out: HeldOut, rows: Training, X_unlabeled: Table | None
+    ) -> np.ndarray:
+        """Fit the combiner to those `rows`, and return its cross-fitted predictions for them."""
+        predictions, unlabeled = held_out.predictions, {}
+        if X_unlabeled is not None:
+            unlabeled["unlabeled"] = self._ask(self._prepare(X_unlabeled))
+            if has_fit_parameter(unfitted, "unlabeled_inputs"):
+                unlabeled["unlabeled_inputs"] = X_unlabeled
+        self.combiner_ = fit_combiner(unfitted, predictions, rows, **unlabeled)
+        if isinstance(self.combiner_, Combiner):
+            self._voters = self.combiner_._needed()
+        self._summary = Summary.measure(held_out, rows)
+        combined = cross_fit_combiner(unfitted, predictions, rows)
+        if combined is None:
+            combined = np.full_like(predictions[:, 0], np.nan)
+        self.held_out_loss_ = loss_where_answered(combined, rows)
+        self._calibrate(rows, combined, predictions)
+        return combined
+
+    def _calibrate(self, rows: Training, combined: np.ndarray, predictions: np.ndarray) -> None:
+        """Regressors fit their intervals here."""
+
+    def _keep_voters(self) -> None:
+        """Forget the experts that have no say. A subclass drops their models."""
+        if len(self._voters) < len(self.expert_names_):
+            self.expert_names_ = [self.expert_names_[expert] for expert in self._voters]
+            self._summary = self._summary.take(self._voters)
+            self.combiner_._keep(self._voters)
+            self._voters = np.arange(len(self._voters))
+
+    def _combiner_object(self) -> BaseEstimator:
+        chosen = self._default_combiner if self.combiner is None else self.combiner
+        return named_combiner(chosen) if isinstance(chosen, str) else chosen
+
+    def _check_answers(self, predictions: np.ndarray, experts: np.ndarray) -> None:
         if np.isfinite(predictions).all():
             return
         gaps_allowed = getattr(self.combiner_, "_allows_missing", True)
@@ -162,40 +120,45 @@ class Ensemble(TransformerMixin, Estimator, ABC):
             cell = np.unravel_index(bad.argmax(), bad.shape)
             fault = "infinity" if np.isinf(predictions[cell]) else "NaN"
             raise ValueError(
-                f"Expert {self.expert_names_[cell[1]]!r} predicted {fault}. Mend or drop it. (The "
-                "combiners Mean, Vote, CFEnsemble and FactorPool read NaN as no answer.)"
+                f"Expert {self.expert_names_[experts[cell[1]]]!r} predicted {fault}. Mend or drop "
+                "it. (The combiners Mean, Vote, CFEnsemble and FactorPool read NaN as no answer.)"
             )
 
-    def _read_query(self, X: Any) -> tuple[Any, Any]:
-        """X for the experts, and X for the combiner."""
-        check_is_fitted(self, "combiner_")
-        (X,) = indexable(X)
-        self._check_columns(X, reset=False)
-        return X if self._encoder is None else self._encoder.transform(X), X
+    def _ask(self, table: PreparedTable, experts: np.ndarray | None = None) -> np.ndarray:
+        """A column for every expert. Those not among `experts` (the voters) get a placeholder."""
+        experts = self._voters if experts is None else experts
+        predictions = self._predict_experts(table, experts)
+        self._check_answers(predictions, experts)
+        if len(experts) == len(self.expert_names_):
+            return predictions
+        columns = np.zeros(len(self.expert_names_), np.intp)
+        columns[experts] = np.arange(len(experts))
+        return predictions.take(columns, axis=1)
 
-    def _ask(self, X: Any) -> tuple[np.ndarray, Any]:
-        """The experts' predictions, and X for the combiner."""
-        for_experts, inputs = self._read_query(X)
-        predictions = self._predict_experts(for_experts)
-        self._check_answers(predictions)
-        return predictions, inputs
+    def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
+        return combine(self.combiner_, self._ask(table), table)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The combined value or class for each row."""
-        predictions, inputs = self._ask(X)
-        return self.combiner_.predict(predictions, inputs=inputs)
+    def _predict_in_batches(self, table: PreparedTable) -> np.ndarray:
+        # The experts make their own batches, and the user's need X as it came.
+        return self._predict_prepared(table)
 
-    def transform(self, X: Any) -> np.ndarray:
+    def _delegate(self, method: str, X: Table, **options: object) -> Any:
+        """The combiner's `method`, on the experts' predictions for X."""
+        table = self._prepare(X)
+        inputs = inputs_for(self.combiner_, table)
+        return getattr(self.combiner_, method)(self._ask(table), inputs=inputs, **options)
+
+    def transform(self, X: Table) -> np.ndarray:
         """The experts' predictions, a column each.
 
         For two classes a column is the second's probability; for more, there is one for each class.
         """
-        predictions, _ = self._ask(X)
+        predictions = self._ask(self._prepare(X), np.arange(len(self.expert_names_)))
         if predictions.shape[2:] == (2,):
             return predictions[:, :, 1]
         return predictions.reshape(len(predictions), -1)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the columns of `transform`."""
         check_is_fitted(self, "combiner_")
         check_input_features(self, input_features)
@@ -205,19 +168,19 @@ class Ensemble(TransformerMixin, Estimator, ABC):
         return np.array(names, dtype=object)
 
     def summary(self) -> Bunch:
-        """Each expert's held-out loss and weight, and last the plain mean's loss.
+        """Each expert's held-out loss, weight and time, and last the plain mean's.
 
         Returns
         -------
         Bunch
-            Columns for a data frame: `expert`, `loss` (RMSE or log loss) and `weight` (NaN if the
-            combiner has no weight for each expert).
+            Columns for a data frame: `expert`, `loss` (RMSE or log loss), `weight` (NaN if the
+            combiner has no weight for each expert) and `seconds` of fitting.
         """
         check_is_fitted(self, "combiner_")
-        return summary_table(self.expert_names_, self._losses, self.combiner_)
+        return self._summary.table(self.expert_names_, self.combiner_)
 
     @available_if(combiner_has("neighbors"))
-    def neighbors(self, X: Any, n_neighbors: int = 5) -> tuple[np.ndarray, np.ndarray]:
+    def neighbors(self, X: Table, n_neighbors: int = 5) -> tuple[np.ndarray, np.ndarray]:
         """The training rows that each prediction leans on most, if the combiner has a kernel.
 
         Returns
@@ -227,10 +190,7 @@ class Ensemble(TransformerMixin, Estimator, ABC):
         weights : ndarray of shape (rows, n_neighbors)
             Each one's share of the kernel weight.
         """
-        predictions, inputs = self._ask(X)
-        rows, weights = self.combiner_.neighbors(
-            predictions, inputs=inputs, n_neighbors=n_neighbors
-        )
+        rows, weights = self._delegate("neighbors", X, n_neighbors=n_neighbors)
         return self.held_out_rows_[rows], weights
 
     def set_params(self, **params: Any) -> Self:
@@ -239,8 +199,3 @@ class Ensemble(TransformerMixin, Estimator, ABC):
             self.combiner = params.pop("combiner", self.combiner)
             self.combiner = self._combiner_object()
         return super().set_params(**params)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags

@@ -1,35 +1,48 @@
 """How each expert did on rows that it had not seen."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy import linalg
 from sklearn.utils import Bunch
 
+from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._training import Training
 
 
-def held_out_losses(predictions: np.ndarray, held_out: Training) -> np.ndarray:
-    """RMSE or log loss of each expert where it answered, and last of their plain mean."""
-    classify = held_out.classes is not None
-    answers = predictions[np.arange(len(predictions)), :, held_out.y] if classify else predictions
-    weights = np.ones(len(answers)) if held_out.weights is None else held_out.weights
-    mean = np.ma.masked_invalid(answers).mean(axis=1).filled(np.nan)
-    losses = np.full(answers.shape[1] + 1, np.nan)
-    for expert, column in enumerate([*answers.T, mean]):
-        rows = ~np.isnan(column) & (weights > 0)
-        if rows.any():
-            shares = weights[rows] / weights[rows].sum()
-            if classify:
-                losses[expert] = -(shares * np.log(np.maximum(column[rows], 1e-15))).sum()
-            else:
-                # SciPy's norm neither overflows nor underflows.
-                losses[expert] = linalg.norm(np.sqrt(shares) * (column[rows] - held_out.y[rows]))
-    return losses
+def loss_where_answered(predictions: np.ndarray, rows: Training) -> float:
+    """The loss over the rows that have weight and a prediction, or NaN if there are none."""
+    answered = ~np.isnan(predictions.reshape(len(predictions), -1)).any(axis=1)
+    answered &= rows.unit_weights > 0
+    if not answered.any():
+        return np.nan
+    return rows.loss.summary(rows.y[answered], predictions[answered], rows.unit_weights[answered])
 
 
-def summary_table(names: list[str], losses: np.ndarray, combiner: Any) -> Bunch:
-    weights = np.full(len(losses), np.nan)
-    if np.shape(getattr(combiner, "weights_", ())) == (len(names),):
-        weights[:-1] = combiner.weights_
-    return Bunch(expert=[*names, "plain mean"], loss=losses.copy(), weight=weights)
+@dataclass(frozen=True, eq=False)
+class Summary:
+    #: Each expert's, and last that of their plain mean.
+    losses: np.ndarray
+    #: Each expert's time to fit.
+    seconds: np.ndarray
+
+    @classmethod
+    def measure(cls, held_out: HeldOut, rows: Training) -> Self:
+        experts = held_out.predictions
+        mean = np.ma.masked_invalid(experts).mean(axis=1).filled(np.nan)
+        losses = [loss_where_answered(one, rows) for one in (*experts.swapaxes(0, 1), mean)]
+        return cls(np.array(losses), held_out.seconds)
+
+    def take(self, experts: np.ndarray) -> Self:
+        return type(self)(self.losses[[*experts, -1]], self.seconds[experts])
+
+    def table(self, names: list[str], combiner: object) -> Bunch:
+        weights = getattr(combiner, "weights_", ())
+        if np.shape(weights) != (len(names),):
+            weights = np.full(len(names), np.nan)
+        return Bunch(
+            expert=[*names, "plain mean"],
+            loss=self.losses.copy(),
+            weight=np.append(weights, np.nan),
+            seconds=np.append(self.seconds, self.seconds.sum()),
+        )

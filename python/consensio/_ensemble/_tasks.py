@@ -1,78 +1,47 @@
 """What an ensemble adds for its task: intervals for values, probabilities for classes."""
 
-from typing import Any
-
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from consensio._core import Table
 from consensio._ensemble._base import Ensemble, combiner_has
+from consensio._ensemble._combining import combine
+from consensio._ensemble._model import TableClassifier, TableRegressor
 from consensio._ensemble._training import Training
-from consensio._intervals import fit_intervals, interval_half_width
-from consensio._table import encoder_if_table
-from consensio.combiners import CLASSIFICATION, REGRESSION, Combiner
+from consensio._table import PreparedTable
+from consensio.combiners import CLASSIFICATION, REGRESSION
 
 
-class EnsembleRegressor(RegressorMixin, Ensemble):
+class EnsembleRegressor(Ensemble, TableRegressor):
     _task = REGRESSION
 
-    def _learn_combiner(
-        self, predictions: np.ndarray, y: np.ndarray, held_out: Training, **extra: Any
-    ) -> None:
-        """Also calibrates the intervals, on the most honest predictions that the combiner has."""
-        inputs, weights, groups = held_out.X, held_out.weights, held_out.groups
-        combined = None
-        if type(self.combiner_).fit is Combiner.fit:
-            combined = self.combiner_._fit_held_out(predictions, y, inputs, weights, groups, None)
-        else:
-            super()._learn_combiner(predictions, y, held_out)
-        if combined is None:
-            combined = np.ravel(self.combiner_.predict(predictions, inputs=inputs))
-        self._interval_encoder = self._encoder or encoder_if_table(inputs)
-        self._intervals = fit_intervals(
-            combined,
-            y,
-            **self._interval_clues(predictions, combined, inputs),
-            sample_weight=weights,
-            groups=groups,
-            random_state=held_out.random,
-        )
+    def _calibrate(self, rows: Training, combined: np.ndarray, predictions: np.ndarray) -> None:
+        if np.isnan(combined).all():
+            combined = combine(self.combiner_, predictions, rows.table)
+        self._fit_intervals(rows, combined, self._votes(predictions, combined))
 
-    def _interval_clues(
-        self, predictions: np.ndarray, combined: np.ndarray, inputs: Any
-    ) -> dict[str, Any]:
-        encoder = self._interval_encoder
-        return {
-            "experts": np.where(np.isnan(predictions), combined[:, None], predictions),
-            "inputs": None if encoder is None else encoder.transform(inputs),
-        }
+    def _predict_with_experts(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
+        predictions = self._ask(table)
+        combined = combine(self.combiner_, predictions, table)
+        return combined, self._votes(predictions, combined)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that held about `coverage` of the held-out targets.
-
-        They are wider where similar training rows had larger errors. The coverage is empirical,
-        not guaranteed.
-        """
-        predictions, inputs = self._ask(X)
-        combined = np.ravel(self.combiner_.predict(predictions, inputs=inputs))
-        clues = self._interval_clues(predictions, combined, inputs)
-        half_width = interval_half_width(self._intervals, combined, coverage, **clues)
-        return combined - half_width, combined + half_width
+    def _votes(self, predictions: np.ndarray, combined: np.ndarray) -> np.ndarray:
+        """The voters' predictions, with the combined one where an expert gave no answer."""
+        votes = predictions[:, self._voters]
+        return np.where(np.isnan(votes), combined[:, None], votes)
 
 
-class EnsembleClassifier(ClassifierMixin, Ensemble):
+class EnsembleClassifier(Ensemble, TableClassifier):
     _task = CLASSIFICATION
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The combined probabilities, of shape (rows, classes)."""
-        predictions, inputs = self._ask(X)
-        return self.combiner_.predict_proba(predictions, inputs=inputs)
+    def predict(self, X: Table) -> np.ndarray:
+        """The combiner's class for each row."""
+        return self._delegate("predict", X)
 
     @available_if(combiner_has("trust"))
-    def trust(self, X: Any) -> np.ndarray:
+    def trust(self, X: Table) -> np.ndarray:
         """The weight that each expert's answer carried, of shape (rows, experts).
 
         The combiner must be `CFEnsemble` or `FactorPool`.
         """
-        predictions, inputs = self._ask(X)
-        return self.combiner_.trust(predictions, inputs=inputs)
+        return self._delegate("trust", X)

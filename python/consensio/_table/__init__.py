@@ -1,18 +1,15 @@
 """Raw tables, with strings, dates and gaps, as matrices of numbers."""
 
-from consensio._table._encoder import TableEncoder, encoder_if_table
-from consensio._table._ranks import rank_table, to_ranks
-from consensio._table._relevance import relevance
-from consensio._table._scaling import (
+from consensio._table._encoder import Encoded, TableEncoder
+from consensio._table._prepared import (
     SAMPLE_ROWS,
-    Scaling,
-    describe,
-    fit_target,
-    midranks,
-    output_targets,
+    PreparedTable,
+    TrainingTable,
+    encode,
+    encoder_if_table,
     sample_rows,
-    standardize,
-    to_scores,
-    to_values,
     unit_weights,
 )
+from consensio._table._ranks import rank_table, to_ranks
+from consensio._table._relevance import relevance
+from consensio._table._scaling import Scaling, TargetScale, center_and_spread

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils.validation import validate_data
 
 from consensio._core import Estimator, as_native, check_columns, count_rows
 from consensio._table._columns import as_text, calendar, columns_of, read_column, read_table
@@ -63,14 +64,6 @@ class TableEncoder(Estimator):
     def _is_clean(self, table: Any) -> bool:
         numeric = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"
         return self._plain and numeric and bool(np.isfinite(table).all())
-
-
-def encoder_if_table(X: Any) -> TableEncoder | None:
-    """A fitted encoder, or None for inputs such as documents, images and sparse matrices."""
-    try:
-        return None if X is None else TableEncoder().fit(X)
-    except (TypeError, ValueError):
-        return None
 
 
 def _read(name: Any, column: Any) -> np.ndarray:
@@ -143,3 +136,14 @@ def _of_kind(name: Any, column: np.ndarray, kind: str) -> np.ndarray:
     if (as_text(column) == as_text(np.array([None]))).all():
         return np.full(len(column), None, dtype="datetime64[s]" if kind == "dates" else float)
     raise ValueError(f"Column {name!r} held {kind} in fit and now holds {found}. Convert it back.")
+
+
+class Encoded(TableEncoder):
+    """Stands in for an encoder that has run already, as in the last step of a pipeline."""
+
+    def __init__(self, encoder: TableEncoder) -> None:
+        self.encoder, self.n_features_in_ = encoder, len(encoder.sources_)
+        self.sources_ = np.arange(self.n_features_in_)
+
+    def transform(self, X: Any) -> np.ndarray:
+        return as_native(validate_data(self, X, reset=False))

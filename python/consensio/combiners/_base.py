@@ -64,6 +64,8 @@ class Combiner(Estimator, ABC):
     _allows_missing: ClassVar[bool] = False
     #: Whether two classes arrive as (rows, experts), the second's probabilities, to save memory.
     _binary_as_matrix: ClassVar[bool] = False
+    #: Whether `inputs` may be an ensemble's `PreparedTable`. Subclasses do not inherit this.
+    _shares_table: ClassVar[bool] = False
 
     # scikit-learn would take a first argument that is not called X for metadata.
     __metadata_request__fit: ClassVar = {"predictions": UNUSED}
@@ -134,6 +136,14 @@ class Combiner(Estimator, ABC):
                 "whose predictions are far beyond those of fit. Check the experts."
             )
         return combined
+
+    def _needed(self) -> np.ndarray:
+        """The rising positions of the experts on which any answer depends."""
+        return np.arange(self.n_features_in_)
+
+    def _keep(self, experts: np.ndarray) -> None:
+        """Take only the `_needed` experts from now on. Unused while it needs them all."""
+        raise NotImplementedError
 
     def score(
         self, predictions: Any, y: Any, *, inputs: Any = None, sample_weight: Any = None

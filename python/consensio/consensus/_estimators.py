@@ -1,24 +1,41 @@
 """Named experts and a combiner."""
 
+import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
 
-from consensio._core import atomic_fit
+from consensio._core import Seed, Table, as_rows, atomic_fit, check_columns, is_fold_count
 from consensio._ensemble import (
     Ensemble,
     EnsembleClassifier,
     EnsembleRegressor,
     HeldOut,
+    TableModel,
     Training,
-    cross_fit,
-    predict_panel,
+    fit_experts,
+    shares_table,
 )
-from consensio.consensus._pool import default_pool
+from consensio._table import Encoded, PreparedTable, encoder_if_table
+from consensio.consensus._default import default_experts
+
+# Released programs may have given an expert one of these names.
+_LATER_PARAMETERS = {
+    "time_limit",
+    "columns",
+    "loss",
+    "quantile",
+    "power",
+    "class_weight",
+    "monotonic_cst",
+}
 
 
 class _Consensus(Ensemble):
@@ -26,14 +43,15 @@ class _Consensus(Ensemble):
 
     def __init__(
         self,
-        estimators: list[tuple[str, Any]] | None = None,
+        estimators: list[tuple[str, BaseEstimator]] | None = None,
         *,
         combiner: Any = "local_stack",
-        cv: Any = 5,
+        cv: object = 5,
         refit: bool = True,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: bool = False,
+        time_limit: float | None = None,
     ) -> None:
         self.estimators = estimators
         self.combiner = combiner
@@ -42,48 +60,82 @@ class _Consensus(Ensemble):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.time_limit = time_limit
 
-    def _experts_need_numbers(self) -> bool:
-        return self.estimators is None
+    def _prepare_training(self, training: Training) -> Training:
+        if any(shares_table(expert) for _, expert in self._checked_experts()):
+            return super()._prepare_training(training)
+        # Only a regressor's intervals and local corrections read the table, if X is one.
+        self._check_columns(training.X, reset=True)
+        encoder = encoder_if_table(training.X) if is_regressor(self) else None
+        return self._split(training).with_table(PreparedTable(training.X, encoder))
+
+    def _split(self, training: Training) -> Training:
+        frozen = all(isinstance(expert, FrozenEstimator) for _, expert in self._checked_experts())
+        if frozen and is_fold_count(self.cv):
+            return replace(training, fixed_splits=[(np.arange(0), np.arange(len(training.y)))])
+        return super()._split(training)
+
+    def _can_share_table(self) -> bool:
+        # Its experts may need X as it came, and rows that `cv` holds out from them.
+        return False
 
     def _fit_experts(self, training: Training) -> HeldOut:
-        if self.estimators is None:
-            experts = default_pool(classify=is_classifier(self))
-        else:
-            experts = self._checked_experts()
-        self.expert_names_ = [name for name, _ in experts]
-        if all(isinstance(expert, FrozenEstimator) for _, expert in experts) and isinstance(
-            self.cv, int | None
-        ):
-            splits = [(np.arange(0), np.arange(len(training.y)))]
-        else:
-            splits = training.splits(self.cv)
-        self._panel, held_out = cross_fit(
-            experts,
+        self._experts, held_out = fit_experts(
+            self._checked_experts(),
             training,
-            splits,
+            own_splits=not is_fold_count(self.cv),
             refit=self.refit,
             n_jobs=self.n_jobs,
             verbose=bool(self.verbose),
         )
+        self.expert_names_ = [expert.name for expert in self._experts]
+        self._default_pool = self.estimators is None
         return held_out
 
-    def _predict_experts(self, X: Any) -> np.ndarray:
-        return predict_panel(self._panel, X)
+    def _prepare(self, X: Table) -> PreparedTable:
+        check_is_fitted(self, "combiner_")
+        if any(expert.shares_table for expert in self._experts):
+            return super()._prepare(X)
+        X = as_rows(X)
+        self._check_columns(X, reset=False)
+        return PreparedTable(X, self._encoder)
+
+    def _check_columns(self, X: Table, *, reset: bool) -> None:
+        # One axis is a column of documents, or a mistake that the experts explain better.
+        if getattr(X, "ndim", 2) != 1:
+            check_columns(self, X, reset=reset)
+
+    def _predict_experts(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
+        return np.stack([self._experts[expert].predict(table) for expert in experts], axis=1)
+
+    def prune(self) -> Self:
+        """A copy without the experts that have no say in predictions or intervals.
+
+        It gives the same answers, and is smaller. `transform`, `summary` and `named_estimators_`
+        then have only the experts that remain.
+        """
+        check_is_fitted(self, "combiner_")
+        pruned = copy.copy(self)
+        pruned.combiner_ = copy.deepcopy(self.combiner_)
+        pruned._experts = [self._experts[expert] for expert in self._voters]
+        pruned._keep_voters()
+        if self.estimators is not None:
+            kept = pruned.expert_names_
+            pruned.estimators = [(n, e if n in kept else "drop") for n, e in self.estimators]
+        return pruned
 
     @property
     def named_estimators_(self) -> Bunch:
         named = Bunch()
-        for name, expert in self._panel.items():
-            models = expert["models"]
-            if self._encoder is not None:
-                models = [
-                    Pipeline([("table", self._encoder), ("model", model)]) for model in models
-                ]
-            named[name] = models[0] if len(models) == 1 else models
+        for expert in self._experts:
+            models = expert.models
+            if self._default_pool and expert.shares_table:
+                models = [_as_pipeline(model) for model in models]
+            named[expert.name] = models[0] if len(models) == 1 else models
         return named
 
-    def _named(self) -> dict[str, Any]:
+    def _named(self) -> dict[str, BaseEstimator]:
         """The experts by name, or nothing while `estimators` is not a list of pairs."""
         pairs = self.estimators if isinstance(self.estimators, list | tuple) else ()
         sound = all(
@@ -91,7 +143,9 @@ class _Consensus(Ensemble):
         )
         return dict(pairs) if sound else {}
 
-    def _checked_experts(self) -> list[tuple[str, Any]]:
+    def _checked_experts(self) -> list[tuple[str, BaseEstimator]]:
+        if self.estimators is None:
+            return default_experts(self._task)
         named = self._named()
         experts = [(name, expert) for name, expert in named.items() if not _is_dropped(expert)]
         if not experts:
@@ -99,7 +153,7 @@ class _Consensus(Ensemble):
                 "estimators must be a list of (name, estimator) pairs, with at least one that is "
                 "not 'drop', or None for the default pool."
             )
-        reserved = set(self.get_params(deep=False))
+        reserved = set(self.get_params(deep=False)) - _LATER_PARAMETERS
         if len(named) < len(self.estimators or ()) or any(
             "__" in n or n in reserved for n in named
         ):
@@ -127,6 +181,10 @@ class _Consensus(Ensemble):
     def set_params(self, **params: Any) -> Self:
         """Set parameters. An expert's name replaces it, and `name__parameter` reaches into it."""
         self.estimators = params.pop("estimators", self.estimators)
+        if self.estimators is None:
+            pool = default_experts(self._task)
+            if dict(pool).keys() & {name.partition("__")[0] for name in params}:
+                self.estimators = pool
         if replaced := (params.keys() & self._named().keys()) - self.get_params(deep=False).keys():
             self.estimators = [
                 (name, params.pop(name) if name in replaced else expert)
@@ -146,7 +204,17 @@ class _Consensus(Ensemble):
         return tags
 
 
-def _is_dropped(expert: Any) -> bool:
+def _as_pipeline(model: TableModel) -> Pipeline:
+    """The encoder, and then the model as an estimator of the encoded columns."""
+    encoder, model = model._encoder, copy.copy(model)
+    assert encoder is not None
+    model._encoder = Encoded(encoder)
+    model.n_features_in_ = model._encoder.n_features_in_
+    model.__dict__.pop("feature_names_in_", None)
+    return Pipeline([("table", encoder), ("model", model)])
+
+
+def _is_dropped(expert: object) -> bool:
     return isinstance(expert, str) and expert == "drop"
 
 
@@ -173,6 +241,9 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
         Seeds the splits, and every expert and combiner that has no seed of its own.
     verbose : bool, default=False
         Whether to show a progress bar.
+    time_limit : float, optional
+        Seconds of wall time for `fit`. Cheap experts go first, and each of ours stops with what it
+        has. A fit of your own expert is never interrupted. With a limit, results can vary by run.
 
     Attributes
     ----------
@@ -182,6 +253,9 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
     combiner_ : combiner
     held_out_rows_ : ndarray
         The rows that the combiner learned from, in its order.
+    held_out_loss_ : float
+        The ensemble's loss on those rows, with the combiner cross-fitted too. NaN if they are too
+        few to fit the combiner to a part of them.
 
     Examples
     --------
@@ -222,12 +296,12 @@ class ConsensusClassifier(_Consensus, EnsembleClassifier):
     @atomic_fit
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
         *,
-        groups: Any = None,
-        X_unlabeled: Any = None,
+        groups: ArrayLike | None = None,
+        X_unlabeled: Table | None = None,
     ) -> Self:
         """Fit the experts, then the combiner on predictions for rows that they had not seen.
 
@@ -241,4 +315,7 @@ class ConsensusClassifier(_Consensus, EnsembleClassifier):
         X_unlabeled : array or data frame, optional
             Further rows, from which `CFEnsemble` and `FactorPool` learn how the experts covary.
         """
-        return self._fit(X, y, sample_weight, groups, X_unlabeled)
+        training = self._read_training(X, y, sample_weight, groups)
+        self._adopt(training)
+        self._fit_prepared(training, X_unlabeled)
+        return self

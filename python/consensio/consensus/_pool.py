@@ -19,29 +19,13 @@ from consensio._core import (
     serial_openmp,
 )
 from consensio._ensemble import Training
-from consensio._table import (
-    describe,
-    fit_target,
-    sample_rows,
-    standardize,
-    to_scores,
-    to_values,
-    unit_weights,
-)
+from consensio._table import PreparedTable, TargetScale
 from consensio.consensus._recipes import RECIPES, Recipe
-from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor
 
 # Rows predicted at a time, which bounds the memory of their features.
 _BATCH = 8192
 # Of the mean weight. Ridge's leave-one-out divides by zero when one row has all of it.
 _LEAST_WEIGHT = 1e-6
-
-
-def default_pool(*, classify: bool) -> list[tuple[str, Any]]:
-    expert, boost = (
-        (PoolClassifier, KFCBoostClassifier) if classify else (PoolRegressor, KFCBoostRegressor)
-    )
-    return [(name, expert(name)) for name in RECIPES] + [("kfc_boost", boost())]
 
 
 class _PoolExpert(Estimator):
@@ -62,7 +46,7 @@ class _PoolExpert(Estimator):
         )
         training = _affordable_rows(training, recipe.most_rows)
         if training.weights is not None:
-            weights = np.maximum(unit_weights(training.weights, len(training.y)), _LEAST_WEIGHT)
+            weights = np.maximum(training.unit_weights, _LEAST_WEIGHT)
             training = replace(training, weights=weights)
         quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
         with serial_blas, serial_openmp(), quiet:
@@ -71,25 +55,19 @@ class _PoolExpert(Estimator):
 
     def _fit(self, recipe: Recipe, training: Training) -> None:
         n_classes = 0 if training.classes is None else len(training.classes)
-        sample = training.take(sample_rows(len(training.y)))
+        table = training.with_table(PreparedTable(training.X, None, training.X)).table
         winsorize = bool(n_classes) or not recipe.follows_trends
-        self._scaling, relevance = describe(
-            sample.X,
-            sample.y,
-            n_classes,
-            unit_weights(sample.weights, len(sample.y)),
-            clip=winsorize,
-        )
+        self._scaling, relevance = table.scaling(winsorize), table.relevance
         if not winsorize:
-            self._scaling["bounds"] = _widened_range(sample.X)
-        gains = recipe.gains(relevance, self._scaling["binary"])
+            self._scaling = replace(self._scaling, bounds=_widened_range(training.X[table.sample]))
+        gains = recipe.gains(relevance, self._scaling.binary)
         self._columns = np.flatnonzero(gains)
         self._gains = gains[self._columns]
         self.model_ = recipe.fit(replace(training, X=self._in_batches(np.asarray, training.X)))
 
     def _in_batches(self, use: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
         batches = (X[start : start + _BATCH] for start in range(0, len(X), _BATCH))
-        features = (standardize(batch, self._scaling) for batch in batches)
+        features = (self._scaling.standardize(batch) for batch in batches)
         with serial_blas, serial_openmp():
             return np.concatenate([use(part[:, self._columns] * self._gains) for part in features])
 
@@ -111,14 +89,14 @@ def _affordable_rows(training: Training, most: int) -> Training:
 
 class PoolRegressor(RegressorMixin, _PoolExpert):
     def _fit(self, recipe: Recipe, training: Training) -> None:
-        y, weights = training.y, unit_weights(training.weights, len(training.y))
-        self._target = fit_target(y, weights, (y.min(), y.max()), clip=True)
+        y, weights = training.y, training.unit_weights
+        self._target = TargetScale.fit(y, weights, (y.min(), y.max()), clip=True)
         if recipe.follows_trends:
-            self._target["bounds"] = _widened_range(y)
-        super()._fit(recipe, replace(training, y=to_scores(y, self._target)))
+            self._target = replace(self._target, bounds=_widened_range(y))
+        super()._fit(recipe, replace(training, y=self._target.to_scores(y)))
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return to_values(self._in_batches(self.model_.predict, X), self._target)
+        return self._target.to_values(self._in_batches(self.model_.predict, X))
 
 
 class PoolClassifier(ClassifierMixin, _PoolExpert):

@@ -11,8 +11,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from consensio import combiners, factorization
-from consensio._core import Total, add_up, atomic_fit, check_columns, distinct_labels, serial_blas
-from consensio._ensemble import take_rows
+from consensio._core import (
+    Total,
+    add_up,
+    atomic_fit,
+    check_columns,
+    distinct_labels,
+    serial_blas,
+    take_rows,
+)
 from consensio.combiners import LabeledCells, naming_unlabeled, score_cells
 from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily

@@ -9,7 +9,7 @@ import numpy as np
 
 from consensio import kfc
 from consensio._core import as_native, atomic_fit, read_target
-from consensio._table import SAMPLE_ROWS, TableEncoder, to_scores
+from consensio._table import SAMPLE_ROWS, TableEncoder
 from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, Partitions
@@ -47,7 +47,7 @@ class KFCRegressor(kfc.KFCRegressor):
         self._partitions = _with_target(X, y, sample_weight, number=numbers)
         self._bounds = self._partitions.reduce(_survey, merge=_merge_bounds)
         sample = self._partitions.sample(SAMPLE_ROWS, 0)
-        self._fit(sample.X, sample.beside["y"], sample.weights, None)
+        self._learn(self._read_training(sample.X, sample.beside["y"], sample.weights, None))
         self.held_out_rows_ = sample.beside["number"]
         del self._partitions, self._bounds
         return self
@@ -114,7 +114,7 @@ def _moments(
     y, weights = _target(block), block.weights
     if weights is not None:
         # A row with no weight may lie anywhere, and zero times an overflow is NaN.
-        y = np.where(weights > 0, y, model["target"]["center"] * model["target"]["unit"])
+        y = np.where(weights > 0, y, model["target"].center * model["target"].unit)
     blocks = make_blocks(model, encoder.transform(block.X), y, weights)
     return total_over(blocks)(function)
 
@@ -122,6 +122,6 @@ def _moments(
 def _squares(block: Block, model: KFCRegressor) -> np.ndarray:
     """Weighted sums of 1, the standardised target, its square, and the squared error."""
     predicted, target = model.predict(block.X), model._model["target"]
-    y, predicted = (to_scores(values, target) for values in (_target(block), predicted))
+    y, predicted = (target.to_scores(values) for values in (_target(block), predicted))
     weights = np.ones(len(y)) if block.weights is None else block.weights
     return np.array([weights.sum(), weights @ y, weights @ y**2, weights @ (y - predicted) ** 2])

@@ -13,8 +13,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from consensio._core import aligned, check_largest_weight, read_row_weights
-from consensio._ensemble import take_rows
+from consensio._core import aligned, check_largest_weight, read_row_weights, take_rows
 from consensio.dask._blocks import block_lengths, blocks_of, by_rows, cut_alike, run_on_block
 
 # Workers merge this many results at a time, so the driver never gets more.

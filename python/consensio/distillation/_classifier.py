@@ -19,8 +19,9 @@ from consensio._core import (
     class_probabilities,
     count_rows,
     seeded_clone,
+    take_rows,
 )
-from consensio._ensemble import Training, classes_for, fit_expert, take_rows
+from consensio._ensemble import Training, classes_for, fit_expert
 from consensio._table import TableEncoder, encoder_if_table
 from consensio.consensus import ConsensusClassifier
 from consensio.distillation._loss import DistillationLoss

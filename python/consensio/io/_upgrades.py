@@ -4,13 +4,70 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from sklearn.pipeline import Pipeline
+
 from consensio._core import Estimator
+from consensio._ensemble import Ensemble, FittedExpert, Summary
+from consensio._table import Scaling, TargetScale
+from consensio.consensus import (
+    ConsensusClassifier,
+    ConsensusRegressor,
+    PoolClassifier,
+    PoolRegressor,
+)
+from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, KFCClassifier, KFCRegressor
 
 #: An estimator's attributes by name, as they were saved.
 State = dict[str, Any]
 
-#: Each step edits the state of its class and of any subclass. They run in this order.
-_FROM_FORMAT_1: dict[type, Callable[[State], None]] = {}
+
+def _scales(state: State, scaling: str = "scaling", target: str = "target") -> None:
+    """Format 1 held these dataclasses as dicts with the same keys."""
+    for name, kind in (scaling, Scaling), (target, TargetScale):
+        if name in state:
+            state[name] = kind(**state[name])
+
+
+def _pool_expert(state: State) -> None:
+    _scales(state, "_scaling", "_target")
+
+
+def _kfc(state: State) -> None:
+    _scales(state["_model"])
+
+
+def _kfc_boost(state: State) -> None:
+    _scales(state["_rounds"])
+    _scales(state, target="_target")
+
+
+def _consensus(state: State) -> None:
+    """The default pool read the encoder's output, and any other experts X as it came."""
+    encoder, state["_experts"], state["_default_pool"] = state["_encoder"], [], False
+    for name, expert in state.pop("_panel").items():
+        models = expert["models"]
+        if encoder is not None:
+            models = [Pipeline([("table", encoder), ("model", model)]) for model in models]
+        state["_experts"].append(FittedExpert(name, models, expert["classes"], shares_table=False))
+
+
+def _ensemble(state: State) -> None:
+    """Times and the cross-fitted loss were not recorded, and intervals used every expert."""
+    n_experts = len(state["expert_names_"])
+    state["_summary"] = Summary(state.pop("_losses"), np.full(n_experts, np.nan))
+    state["_voters"], state["held_out_loss_"] = np.arange(n_experts), np.nan
+    state["_encoder"] = state.pop("_interval_encoder", state["_encoder"])
+
+
+#: Each step edits the fitted state of its classes and of any subclass. They run in this order.
+_FROM_FORMAT_1: dict[type | tuple[type, ...], Callable[[State], None]] = {
+    (PoolRegressor, PoolClassifier): _pool_expert,
+    (KFCRegressor, KFCClassifier): _kfc,
+    (KFCBoostRegressor, KFCBoostClassifier): _kfc_boost,
+    (ConsensusRegressor, ConsensusClassifier): _consensus,
+    Ensemble: _ensemble,
+}
 
 
 def upgrade(estimator: Estimator, state: State) -> None:
@@ -18,6 +75,7 @@ def upgrade(estimator: Estimator, state: State) -> None:
     for name, parameter in inspect.signature(type(estimator)).parameters.items():
         if parameter.default is not parameter.empty:
             state.setdefault(name, parameter.default)
+    fitted = any(name.endswith("_") for name in state)
     for kind, step in _FROM_FORMAT_1.items():
-        if isinstance(estimator, kind):
+        if fitted and isinstance(estimator, kind):
             step(state)

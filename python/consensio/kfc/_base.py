@@ -1,14 +1,18 @@
 """What the KFC estimators share: views, local models and held-out predictions."""
 
 import functools
+import time
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
+    Split,
+    Table,
     check_choice,
     check_count,
     check_flag,
@@ -16,8 +20,8 @@ from consensio._core import (
     progress,
     seeded_clone,
 )
-from consensio._ensemble import Ensemble, HeldOut, Split, Training, classes_for
-from consensio._table import TableEncoder, describe, fit_target, sample_rows, unit_weights
+from consensio._ensemble import Ensemble, HeldOut, Training, classes_for
+from consensio._table import PreparedTable, TableEncoder, TargetScale, sample_rows
 from consensio.combiners import AnchoredStack
 from consensio.kfc import _built_in, _linear, _own_models, _views
 from consensio.kfc._views import Wanted
@@ -63,8 +67,9 @@ class BaseKFC(Ensemble):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _experts_need_numbers(self) -> bool:
-        return True
+    def _split(self, training: Training) -> Training:
+        # Leave-one-out needs no folds, and anything else draws them when it asks.
+        return training if self.cv is None else super()._split(training)
 
     def _check_parameters(self) -> None:
         check_flag("include_global", self.include_global)
@@ -80,18 +85,23 @@ class BaseKFC(Ensemble):
 
     def _fit_experts(self, training: Training) -> HeldOut:
         self._check_parameters()
+        start, training = time.perf_counter(), training.encoded()
         rows = _weighty(training, np.arange(len(training.y)))
         wanted = _views.list_views(self.divergences, self.n_clusters, self.n_draws, len(rows))
         self.expert_names_ = ["global"] * bool(self.include_global) + _views.name_views(wanted)
         closed_form = self.local_model is None and self.cv is None and training.groups is None
         if closed_form and self.refit:
-            return self._fit_in_closed_form(training, rows, wanted)
-        splits = [(_weighty(training, fit), test) for fit, test in training.splits(self.cv)]
-        return self._fit_on_splits(training, wanted, splits)
+            held_out = self._fit_in_closed_form(training, rows, wanted)
+        else:
+            splits = [(_weighty(training, fit), test) for fit, test in training.splits]
+            held_out = self._fit_on_splits(training, wanted, splits)
+        # The views are fitted together, so each has an equal share of the time.
+        n_experts = len(self.expert_names_)
+        return HeldOut(*held_out, np.full(n_experts, (time.perf_counter() - start) / n_experts))
 
     def _fit_in_closed_form(
         self, training: Training, rows: np.ndarray, wanted: list[Wanted]
-    ) -> HeldOut:
+    ) -> tuple[np.ndarray, np.ndarray]:
         self._cluster(training, rows, wanted)
         coefficients, predictions = _built_in.fit(
             self._model,
@@ -101,7 +111,7 @@ class BaseKFC(Ensemble):
             verbose=self.verbose,
         )
         self._model["fits"] = [coefficients]
-        return HeldOut(rows[sample_rows(len(rows))], predictions)
+        return rows[sample_rows(len(rows))], predictions
 
     def _remote_total(self) -> _linear.Total | None:
         """On a cluster `fit` holds only a sample. This and the next two reach the other rows."""
@@ -115,7 +125,7 @@ class BaseKFC(Ensemble):
 
     def _fit_on_splits(
         self, training: Training, wanted: list[Wanted], splits: list[Split]
-    ) -> HeldOut:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The splits share one set of clusterings, which keeps a view the same expert in all."""
         every = _weighty(training, np.arange(len(training.y)))
         learned = every if self.refit else np.unique(np.concatenate([fit for fit, _ in splits]))
@@ -132,7 +142,7 @@ class BaseKFC(Ensemble):
             fits += [] if self.refit else [fitted]
         fits = fits or [self._fit_models(estimator, _take(training, every))]
         self._model["fits"] = [_built_in.average(fits)] if estimator is None else fits
-        return HeldOut(rows, predictions)
+        return rows, predictions
 
     def _fit_models(self, estimator: Any, training: Training) -> dict[str, Any]:
         if estimator is None:
@@ -162,60 +172,51 @@ class BaseKFC(Ensemble):
         _built_in.choose_inputs(model, sample.X, orders, random)
         model["usual_weight"] = 1.0 if sample.weights is None else float(sample.weights.mean())
         if training.classes is None:
-            bounds, weights = (
-                self._target_bounds(training.y[rows]),
-                unit_weights(sample.weights, len(sample.y)),
-            )
-            model["target"] = fit_target(sample.y, weights, bounds, clip=self.clip)
+            bounds = self._target_bounds(training.y[rows])
+            model["target"] = TargetScale.fit(sample.y, sample.unit_weights, bounds, clip=self.clip)
 
     def _describe(self, sample: Training) -> _views.Model:
         """The scales of the columns, and their relevance."""
-        n_classes = 0 if sample.classes is None else len(sample.classes)
-        scaling, shares = describe(
-            sample.X,
-            sample.y,
-            n_classes,
-            unit_weights(sample.weights, len(sample.y)),
-            clip=self.clip,
-        )
         domain = self.domain
         if hasattr(domain, "transform"):
             domain = seeded_clone(domain, sample.random).fit(sample.X)
         return {
             "built_in": self.local_model is None,
             "include_global": bool(self.include_global),
-            "n_classes": n_classes,
-            "scaling": scaling,
-            "relevance": shares,
+            "n_classes": sample.loss.n_classes,
+            "scaling": sample.scaling(self.clip),
+            "relevance": sample.relevance,
             "domain": domain,
         }
 
-    def _fit_combiner(self, predictions: np.ndarray, held_out: Training, X_unlabeled: Any) -> None:
+    def _fit_combiner(
+        self, unfitted: BaseEstimator, held_out: HeldOut, rows: Training, X_unlabeled: Table | None
+    ) -> np.ndarray:
         model = self._model
-        if model["built_in"] and held_out.weights is not None:
-            held_out = replace(held_out, weights=held_out.weights / model["usual_weight"])
-        super()._fit_combiner(predictions, held_out, X_unlabeled)
+        if model["built_in"] and rows.weights is not None:
+            rows = replace(rows, weights=rows.weights / model["usual_weight"])
+        combined = super()._fit_combiner(unfitted, held_out, rows, X_unlabeled)
         own_fits = [] if model["built_in"] else model["fits"]
         self.n_fallbacks_ = sum(map(_own_models.count_fallbacks, own_fits))
         if isinstance(self.combiner_, AnchoredStack):
-            self._keep_experts(self.combiner_._needed())
+            self._keep_voters()
+        return combined
 
-    def _keep_experts(self, experts: np.ndarray) -> None:
+    def _keep_voters(self) -> None:
         model = self._model
-        views = experts[1:] - 1 if model["include_global"] else experts
+        views = self._voters[1:] - 1 if model["include_global"] else self._voters
         (_built_in if model["built_in"] else _own_models).keep_views(model, views)
         model["views"] = [model["views"][view] for view in views]
-        self.expert_names_ = [self.expert_names_[expert] for expert in experts]
-        self._losses = self._losses[[*experts, -1]]
-        self.combiner_._keep(experts)
+        super()._keep_voters()
 
     def _predict_with(self, fitted: dict[str, Any], X: np.ndarray) -> np.ndarray:
         kind = _built_in if self._model["built_in"] else _own_models
         return kind.predict(self._model, fitted, X)
 
-    def _predict_experts(self, X: Any) -> np.ndarray:
+    def _predict_experts(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
         fits = self._model["fits"]
-        return functools.reduce(np.add, (self._predict_with(one, X) / len(fits) for one in fits))
+        parts = (self._predict_with(one, table.values) / len(fits) for one in fits)
+        return functools.reduce(np.add, parts).take(experts, axis=1)
 
     @property
     def views_(self) -> list[Bunch]:

@@ -1,25 +1,15 @@
 """Stagewise KFC."""
 
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
-from scipy import special
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Bunch, Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import RegressorMixin
+from sklearn.utils import Bunch
 
-from consensio._core import (
-    Estimator,
-    atomic_fit,
-    check_columns,
-    check_count,
-    check_flag,
-    check_number,
-    draw_seed,
-)
-from consensio._ensemble import Training
-from consensio._intervals import fit_intervals, interval_half_width
-from consensio._table import TableEncoder, fit_target, to_scores, to_values, unit_weights
+from consensio._core import average_held_out, check_count, check_flag, check_number, draw_seed
+from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
+from consensio._loss import LogLoss
+from consensio._table import PreparedTable, TableEncoder, TargetScale
 from consensio.kfc import _rounds
 from consensio.kfc._explanation import explanation, in_target_units
 from consensio.kfc._views import DIVERGENCES, read_divergences
@@ -66,9 +56,9 @@ _SHARED_DOC = """
 """
 
 
-class _KFCBoost(Estimator):
-    # Groups meant for an outer split must hold in the inner ones too.
-    __metadata_request__fit: ClassVar = {"groups": True}
+class _KFCBoost(TableModel):
+    _default_folds = _FOLDS
+    _encoder: TableEncoder
 
     def __init__(
         self,
@@ -95,42 +85,22 @@ class _KFCBoost(Estimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    @atomic_fit
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Add rounds until the held-out loss stops falling.
-
-        Parameters
-        ----------
-        X : array or data frame of shape (rows, columns)
-        y : array-like of shape (rows,)
-        sample_weight : array-like of shape (rows,), optional
-            Only their proportions matter.
-        groups : array-like of shape (rows,), optional
-            Rows of one group are never on both sides of a fold.
-        """
+    def _fit_prepared(self, training: Training) -> np.ndarray:
         check_flag("clip", self.clip)
-        self._encoder = TableEncoder()
-        encoded = self._encoder.fit_transform(X)
-        check_columns(self, X, reset=True)
-        classify, seed = isinstance(self, ClassifierMixin), self.random_state
-        training = Training.read(
-            encoded, y, sample_weight, groups, classify=classify, random_state=seed
-        )
-        self._fit(*_rows_with_roles(training, _FOLDS if self.cv is None else self.cv))
-        return self
+        rows, roles = _rows_with_roles(training)
+        used = training if len(rows) == len(training.y) else training.encoded().take(rows)
+        return average_held_out(len(training.y), [(rows, self._fit(used, roles))])
 
-    def _fit(self, training: Training, roles: np.ndarray) -> None:
+    def _fit(self, training: Training, roles: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _boost(self, training: Training, y: np.ndarray, roles: np.ndarray) -> np.ndarray:
         """Fit the rounds to `y`, and return the held-out scores."""
         self._rounds, self.loss_curve_, held_out = _rounds.fit_rounds(
-            training.X,
+            training,
             y,
-            unit_weights(training.weights, len(training.y)),
             roles,
             self._plan(len(y)) | {"seed": draw_seed(training.random)},
-            n_classes=0 if training.classes is None else len(training.classes),
             clip=self.clip,
             verbose=bool(self.verbose),
         )
@@ -153,10 +123,6 @@ class _KFCBoost(Estimator):
             "divergences": divergences,
         }
 
-    def _encode(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "n_iter_")
-        return self._encoder.transform(X)
-
     def explain(self, X: Any) -> Bunch:
         """Each row's clusters, and its prediction split among the columns.
 
@@ -167,22 +133,17 @@ class _KFCBoost(Estimator):
             (rows, columns) or (rows, columns, classes) for three classes or more, gives `predict`
             for regression and `decision_function` for classes. `columns` has the names.
         """
-        encoded = self._encode(X)
+        encoded = self._prepare(X).values
         clusters, contributions = _rounds.split_scores(self._rounds, encoded)
         baseline = self._rounds["start"]
         if isinstance(self, RegressorMixin):
             baseline, contributions = in_target_units(self._target, baseline, contributions)
         return explanation(self._encoder, clusters, baseline, contributions)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
-
-def _rows_with_roles(training: Training, cv: Any) -> tuple[Training, np.ndarray]:
+def _rows_with_roles(training: Training) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have weight and a part in some fold, and their parts."""
-    splits = training.splits(cv)
+    splits = training.splits
     if len(splits) > _MOST_FOLDS:
         raise ValueError(
             f"cv gives {len(splits)} splits, and KFCBoost boosts a model for each. Use at most "
@@ -196,10 +157,10 @@ def _rows_with_roles(training: Training, cv: Any) -> tuple[Training, np.ndarray]
             "A split of cv has no row of positive weight on one side. Use other folds."
         )
     rows = np.flatnonzero(roles.any(axis=(1, 2)))
-    return (training, roles) if len(rows) == len(roles) else (training.take(rows), roles[rows])
+    return rows, roles[rows]
 
 
-class KFCBoostRegressor(RegressorMixin, _KFCBoost):
+class KFCBoostRegressor(_KFCBoost, TableRegressor):
     __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for regression.
     {_SHARED_DOC}
     Examples
@@ -212,39 +173,18 @@ class KFCBoostRegressor(RegressorMixin, _KFCBoost):
     True
     """
 
-    def _fit(self, training: Training, roles: np.ndarray) -> None:
-        y, weights = training.y, unit_weights(training.weights, len(training.y))
-        self._target = fit_target(y, weights, (y.min(), y.max()), clip=self.clip)
-        held_out = self._boost(training, to_scores(y, self._target), roles)
-        self.loss_curve_ = np.sqrt(self.loss_curve_) * self._target["spread"] * self._target["unit"]
-        self._intervals = fit_intervals(
-            to_values(held_out[:, 0], self._target),
-            y,
-            inputs=training.X,
-            sample_weight=training.weights,
-            groups=training.groups,
-            random_state=training.random,
-        )
+    def _fit(self, training: Training, roles: np.ndarray) -> np.ndarray:
+        y, weights = training.y, training.unit_weights
+        self._target = target = TargetScale.fit(y, weights, (y.min(), y.max()), clip=self.clip)
+        held_out = self._boost(training, target.to_scores(y), roles)
+        self.loss_curve_ = np.sqrt(self.loss_curve_) * target.spread * target.unit
+        return target.to_values(held_out[:, 0])
 
-    def _predict(self, encoded: np.ndarray) -> np.ndarray:
-        return to_values(_rounds.predict_scores(self._rounds, encoded)[:, 0], self._target)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The predicted value of each row."""
-        return self._predict(self._encode(X))
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds, sized by the held-out errors of similar rows.
-
-        Their coverage is empirical, not guaranteed.
-        """
-        encoded = self._encode(X)
-        middle = self._predict(encoded)
-        half_width = interval_half_width(self._intervals, middle, coverage, inputs=encoded)
-        return middle - half_width, middle + half_width
+    def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
+        return self._target.to_values(_rounds.predict_scores(self._rounds, table.values)[:, 0])
 
 
-class KFCBoostClassifier(ClassifierMixin, _KFCBoost):
+class KFCBoostClassifier(_KFCBoost, TableClassifier):
     __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for classes.
     {_SHARED_DOC}
     Examples
@@ -257,24 +197,15 @@ class KFCBoostClassifier(ClassifierMixin, _KFCBoost):
     True
     """
 
-    def _fit(self, training: Training, roles: np.ndarray) -> None:
-        self.classes_ = np.asarray(training.classes)
-        self._boost(training, training.y, roles)
+    def _fit(self, training: Training, roles: np.ndarray) -> np.ndarray:
+        return training.loss.inverse_link(self._boost(training, training.y, roles))
+
+    def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
+        scores = _rounds.predict_scores(self._rounds, table.values)
+        return LogLoss(len(self.classes_)).inverse_link(scores)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
-        encoded = self._encode(X)
-        scores = _rounds.predict_scores(self._rounds, encoded)
+        values = self._prepare(X).values
+        scores = _rounds.predict_scores(self._rounds, values)
         return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Probabilities of shape (rows, classes)."""
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            return special.expit(np.column_stack([-scores, scores]))
-        return special.softmax(scores, axis=1)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]

@@ -8,15 +8,8 @@ from scipy import special
 
 from consensio._core import progress
 from consensio._ensemble import Training
-from consensio._table import (
-    SAMPLE_ROWS,
-    Scaling,
-    output_targets,
-    sample_rows,
-    standardize,
-    to_scores,
-    to_values,
-)
+from consensio._loss import LogLoss
+from consensio._table import SAMPLE_ROWS, Scaling, sample_rows
 from consensio.kfc import _linear, _views
 from consensio.kfc._explanation import add_local_models, through
 from consensio.kfc._views import Model
@@ -42,7 +35,7 @@ def choose_inputs(
     n_outputs = model["n_classes"] if model["n_classes"] > 2 else 1
     valued = best_first[: max(int(_GLOBAL_VALUES / n_outputs**0.5), _FEWEST_GLOBAL_VALUES)]
     # Without clipping, trends must go on beyond the data, and ranks are flat there.
-    ranked = valued[_curved(X, scaling)[valued]][: _GLOBAL_RANKS if scaling["clip"] else 0]
+    ranked = valued[_curved(X, scaling)[valued]][: _GLOBAL_RANKS if scaling.clip else 0]
     model["features"] = np.concatenate([n_columns + valued, ranked])
     # Where the design has each column as a value, and as a rank if it can. The intercept is first.
     places = np.zeros((2, n_columns), np.uint32)
@@ -59,14 +52,14 @@ def _curved(X: np.ndarray, scaling: Scaling) -> np.ndarray:
 
     Those of an evenly spread column differ by sampling noise, which the global model would fit.
     """
-    ranks, values = np.split(standardize(X, scaling), 2, axis=1)
+    ranks, values = np.split(scaling.standardize(X), 2, axis=1)
     shared = np.einsum("nj,nj->j", ranks, values) ** 2
     return shared < 0.99 * (ranks**2).sum(axis=0) * (values**2).sum(axis=0)
 
 
 def _layout(model: Model, X: np.ndarray, first_row: int = 0) -> dict[str, Any]:
     design = np.ones((len(X), 1 + len(model["features"])))
-    design[:, 1:] = standardize(X, model["scaling"]).take(model["features"], axis=1)
+    design[:, 1:] = model["scaling"].standardize(X).take(model["features"], axis=1)
     labels, shares = _views.memberships(model["views"], _views.to_domain(model, X, first_row))
     return {
         "design": design,
@@ -88,9 +81,9 @@ def make_blocks(
     weights = np.ones(len(y)) if weights is None else weights / model["usual_weight"]
     for rows in _cuts(len(y)):
         if model["n_classes"]:
-            targets = output_targets(y[rows], model["n_classes"])
+            targets = LogLoss(model["n_classes"]).targets(y[rows])
         else:
-            targets = to_scores(y[rows], model["target"])[:, None]
+            targets = model["target"].to_scores(y[rows])[:, None]
         yield _linear.Block(_layout(model, X[rows]), targets, weights[rows])
 
 
@@ -130,7 +123,7 @@ def _from_scores(model: Model, scores: np.ndarray) -> np.ndarray:
     """Values or probabilities, from the scores of the global model and of each view."""
     scores = scores[:, 0 if model["include_global"] else 1 :]
     if not model["n_classes"]:
-        return to_values(scores[:, :, 0], model["target"])
+        return model["target"].to_values(scores[:, :, 0])
     if model["n_classes"] == 2:
         scores = np.concatenate([-scores, scores], axis=2)
     odds = special.expit(scores.clip(-_SUREST_LOGIT, _SUREST_LOGIT))
@@ -159,7 +152,7 @@ def keep_views(model: Model, kept: np.ndarray) -> None:
 def _pooled_form(model: Model) -> Callable[[np.ndarray], np.ndarray]:
     """What a linear combiner sees of a score, less anything that all classes share."""
     if not model["n_classes"]:
-        bounds = to_scores(model["target"]["bounds"], model["target"])
+        bounds = model["target"].to_scores(model["target"].bounds)
         return lambda scores: scores.clip(*bounds)
     if model["n_classes"] == 2:
         return lambda scores: scores.clip(-_SUREST_LOGIT, _SUREST_LOGIT)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from consensio._table import Scaling, TableEncoder, to_scores, to_values
+from consensio._table import TableEncoder, TargetScale
 
 # Closer than this to the baseline, a secant is mostly rounding.
 _LEAST_STEP = 1e-9
@@ -39,12 +39,12 @@ def through(function: Any, baseline: np.ndarray, contributions: np.ndarray) -> n
 
 
 def in_target_units(
-    target: Scaling, baseline: np.ndarray, contributions: np.ndarray
+    target: TargetScale, baseline: np.ndarray, contributions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The split of standardised scores, as a split of the clipped values."""
-    bounds = to_scores(target["bounds"], target)
+    bounds = target.to_scores(target.bounds)
     clipped = through(lambda scores: scores.clip(*bounds), baseline, contributions)
-    return to_values(baseline, target), clipped * target["spread"] * target["unit"]
+    return target.to_values(baseline), clipped * target.spread * target.unit
 
 
 def explanation(

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from consensio._ensemble import EnsembleClassifier, EnsembleRegressor
-from consensio._table import to_scores, to_values
+from consensio._table import PreparedTable
 from consensio.combiners import AnchoredStack, Ewa, Mean, Stacking, WeightedMean
 from consensio.kfc import _built_in
 from consensio.kfc._base import BaseKFC
@@ -54,6 +54,8 @@ _SHARED_DOC = """
     expert_names_ : list of str
     held_out_rows_ : ndarray
         The training rows that the combiner learned from.
+    held_out_loss_ : float
+        The RMSE or log loss on those rows, with the combiner cross-fitted too.
     n_fallbacks_ : int
         The clusters in which a global fit stands in for your own local model.
 """
@@ -91,29 +93,14 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
     """
 
     def _clipped(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(*self._model["target"]["bounds"]) if self._model["built_in"] else values
+        return values.clip(*self._model["target"].bounds) if self._model["built_in"] else values
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The combined value for each row."""
-        return self._clipped(super().predict(X))
+    def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
+        return self._clipped(super()._predict_prepared(table))
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds, sized by the held-out errors of similar rows.
-
-        Their coverage is empirical, not guaranteed.
-        """
-        lower, upper = super().predict_interval(X, coverage)
-        middle = lower / 2 + upper / 2
-        shift = self._clipped(middle) - middle
-        return lower + shift, upper + shift
-
-    def _interval_clues(
-        self, predictions: np.ndarray, combined: np.ndarray, inputs: Any
-    ) -> dict[str, Any]:
-        if isinstance(self.combiner_, AnchoredStack):
-            # The others are dropped after the intervals are fitted.
-            predictions = predictions[:, self.combiner_._needed()]
-        return super()._interval_clues(predictions, combined, inputs)
+    def _predict_with_experts(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
+        combined, votes = super()._predict_with_experts(table)
+        return self._clipped(combined), votes
 
     def explain(self, X: Any) -> Bunch:
         """Each row's clusters, and its prediction split among the columns.
@@ -124,13 +111,13 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
             `clusters` is (rows, views). `baseline` plus the sum of `contributions`, which is
             (rows, columns), gives `predict`. `columns` has the names.
         """
-        encoded, _ = self._read_query(X)
+        encoded = self._prepare(X).values
         weights, intercept = _linear_form(self.combiner_)
         names = "the combiner 'anchored', 'mean', 'weighted_mean', 'stacking' or 'ewa'"
         _check_explainable(self, weights is not None, names)
         target = self._model["target"]
         clusters, baseline, contributions = _built_in.split_scores(self._model, encoded, weights)
-        baseline = to_scores(weights.sum() * to_values(baseline, target) + intercept, target)
+        baseline = target.to_scores(weights.sum() * target.to_values(baseline) + intercept)
         return explanation(
             self._encoder, clusters, *in_target_units(target, baseline, contributions)
         )
@@ -160,7 +147,7 @@ class KFCClassifier(BaseKFC, EnsembleClassifier):
             have a last axis of classes, and the sum's softmax is `predict_proba`. `columns` has
             the names.
         """
-        encoded, _ = self._read_query(X)
+        encoded = self._prepare(X).values
         _check_explainable(self, isinstance(self.combiner_, AnchoredStack), "the default combiner")
         weights, intercept = self.combiner_.weights_, self.combiner_.intercept_
         clusters, baseline, contributions = _built_in.split_scores(self._model, encoded, weights)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from consensio._consensio_native import clusterwise as native
-from consensio._core import as_native, progress, thread_count
-from consensio._ensemble import Split
-from consensio._table import Scaling, describe, sample_rows, standardize
+from consensio._core import Split, as_native, progress, thread_count
+from consensio._ensemble import Training
+from consensio._table import Scaling
 from consensio.kfc._explanation import add_local_models
 
 #: `scaling`, `relevance`, the scores at the `start`, and the native core's `stages`.
@@ -29,7 +29,7 @@ def fold_roles(splits: list[Split], n_rows: int) -> np.ndarray:
 
 def _tables(X: np.ndarray, scaling: Scaling) -> Iterator[np.ndarray]:
     for start in range(0, len(X), _BLOCK_ROWS):
-        features = standardize(X[start : start + _BLOCK_ROWS], scaling)
+        features = scaling.standardize(X[start : start + _BLOCK_ROWS])
         yield as_native(features.T, np.float32)
 
 
@@ -44,22 +44,20 @@ def _starts(y: np.ndarray, n_classes: int, weights: np.ndarray, roles: np.ndarra
 
 
 def fit_rounds(
-    X: np.ndarray,
+    training: Training,
     y: np.ndarray,
-    weights: np.ndarray,
     roles: np.ndarray,
     plan: dict[str, Any],
     *,
-    n_classes: int,
     clip: bool,
     verbose: bool,
 ) -> tuple[Rounds, np.ndarray, np.ndarray]:
     """The rounds up to the best, the loss after each one tried, and every row's held-out scores.
 
-    `y` is standardised or class indices, and `weights` are positive with a mean of 1.
+    `y` is standardised or class indices, and every row has weight.
     """
-    rows = sample_rows(len(X))
-    scaling, shares = describe(X[rows], y[rows], n_classes, weights[rows], clip=clip)
+    X, weights, n_classes = training.table.values, training.unit_weights, training.loss.n_classes
+    scaling, shares = training.scaling(clip), training.relevance
     table = np.empty((2 * X.shape[1], len(X)), np.float32)
     for start, block in zip(range(0, len(X), _BLOCK_ROWS), _tables(X, scaling), strict=True):
         table[:, start : start + _BLOCK_ROWS] = block
@@ -86,7 +84,7 @@ def fit_rounds(
 
 def _domain(scaling: Scaling) -> list[list[float]]:
     """For each column, the offset and factor that take its rank feature to 0.05 + 0.9 midrank."""
-    center, gain = (np.split(scaling[name], 2)[0] for name in ("center", "gain"))
+    center, gain = np.split(scaling.center, 2)[0], np.split(scaling.gain, 2)[0]
     spread = np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
     return np.column_stack([0.05 + 0.9 * center, 0.9 * spread]).tolist()
 

@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from consensio._core import as_native, check_choice, check_count, draw_seed
-from consensio._table import midranks
 from consensio.cluster import BregmanKMeans, Divergence, Points, native_divergence
 
 #: One clustering, as plain saved state: `divergence`, `columns`, `centers`, the `origin` that
@@ -80,7 +79,7 @@ def to_domain(model: Model, X: np.ndarray, first_row: int = 0) -> np.ndarray:
     """The rows as they are clustered. The first value outside a divergence's domain is refused."""
     domain, points = model["domain"], X
     if isinstance(domain, str):
-        points = 0.05 + 0.9 * midranks(X, model["scaling"])
+        points = 0.05 + 0.9 * model["scaling"].midranks(X)
     elif domain is not None:
         points = as_native(domain.transform(X))
         if points.shape != X.shape:

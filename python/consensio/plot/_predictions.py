@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._core import check_count, count_rows, read_target
-from consensio._ensemble import take_rows
+from consensio._core import check_count, count_rows, read_target, take_rows
 from consensio.plot._display import (
     AS_TYPED,
     BLUE,

@@ -15,7 +15,7 @@ from sklearn.utils import gen_batches
 from consensio._consensio_native import cobra as native
 from consensio._core import check_count, draw_seed, thread_count
 from consensio._smoothing import BATCH, Kernel, Pairs, Term, TrainingRows, choose_members, subsample
-from consensio._table import TableEncoder
+from consensio._table import TableEncoder, encode
 from consensio.combiners._base import Combiner, Sample
 from consensio.combiners._kernel._trials import Folds, Tuning
 
@@ -121,7 +121,7 @@ class KernelCombiner(Combiner):
             raise ValueError(
                 f"This {type(self).__name__} was fitted with inputs. Pass inputs= here too."
             )
-        return self._encoder.transform(inputs)
+        return encode(self._encoder, inputs)
 
     def _pairs(self, predictions: np.ndarray, inputs: Any) -> Pairs:
         return self._pairs_at(self._points(predictions, self._encoded(inputs)))

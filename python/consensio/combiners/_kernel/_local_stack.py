@@ -75,6 +75,8 @@ class LocalStack(KernelCombiner):
     0.97
     """
 
+    _shares_table = True
+
     def __init__(
         self, *, max_reference: int | None = 4096, task: str = "auto", random_state: Any = 0
     ) -> None:

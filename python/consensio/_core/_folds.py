@@ -1,0 +1,105 @@
+"""Inner splits of the training rows."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+
+from consensio._core._delegation import seeded_splitter
+from consensio._core._validation import check_count, draw_seed
+
+#: Rows to fit on, and rows to predict.
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def is_fold_count(cv: object) -> bool:
+    """Whether `cv` leaves the choice of rows to us, unlike a splitter or a list of splits."""
+    return cv is None or isinstance(cv, numbers.Number)
+
+
+def make_folds(
+    cv: Any,
+    X: object,
+    y: np.ndarray,
+    *,
+    weights: np.ndarray | None,
+    groups: np.ndarray | None,
+    stratify: bool,
+    random: np.random.RandomState,
+) -> list[Split]:
+    """The splits that `cv` stands for. With `stratify`, `y` holds class numbers.
+
+    A number (five, for None) means shuffled folds that keep groups whole and leave out rows of no
+    weight. There are fewer if the rows or groups run out.
+    """
+    if not is_fold_count(cv):
+        return _checked_splits(cv, X, y, groups, random)
+    n_folds = 5 if cv is None else check_count("cv", cv, low=2)
+    rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+    units = np.arange(len(rows))
+    if groups is not None:
+        units = np.unique(groups[rows], return_inverse=True)[1]
+    if not units.any():
+        raise ValueError("Holding rows out needs two groups, or two rows, of positive weight.")
+    folds = _deal(units, y[rows] if stratify else None, n_folds, random)
+    return [(rows[folds != fold], rows[folds == fold]) for fold in np.unique(folds)]
+
+
+def _deal(
+    units: np.ndarray, classes: np.ndarray | None, n_folds: int, random: np.random.RandomState
+) -> np.ndarray:
+    """Each row's fold. Units (rows or groups) are dealt in turn, by class and then by size."""
+    sizes = np.bincount(units)
+    keys = [np.random.default_rng(draw_seed(random)).permutation(len(sizes))]
+    # By powers of two, so that units of about one size stay shuffled.
+    keys.append(-np.frexp(sizes)[1])
+    if classes is not None:
+        # A unit counts as its rarest class, which is the one that a fold could lack.
+        rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
+        keys.append(np.full(len(sizes), len(rarity)))
+        np.minimum.at(keys[-1], units, rarity[classes])
+    folds = np.empty(len(sizes), np.intp)
+    folds[np.lexsort(keys)] = np.arange(len(sizes)) % n_folds
+    return folds[units]
+
+
+def _checked_splits(
+    cv: Any, X: object, y: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
+) -> list[Split]:
+    splitter = seeded_splitter(model_selection.check_cv(cv), random)
+    pairs = list(splitter.split(X, y, groups if _takes_groups(splitter) else None))
+    rows = np.arange(len(y))
+    try:
+        splits = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in pairs]
+    except IndexError as error:
+        raise ValueError(f"cv must give non-empty sets of the rows of X ({error}).") from None
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise ValueError("cv gave no split, or one with an empty side.")
+    if groups is not None and any(
+        np.isin(groups[test], groups[train]).any() for train, test in splits
+    ):
+        raise ValueError(
+            "cv puts a group on both sides of a split. Pass a number of folds, or a splitter "
+            "that honours groups, such as GroupKFold or GroupShuffleSplit."
+        )
+    return splits
+
+
+def _takes_groups(splitter: Any) -> bool:
+    """scikit-learn's splitters that ignore groups warn if they are given some."""
+    if not type(splitter).split.__module__.startswith("sklearn."):
+        return True
+    return bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
+
+
+def average_held_out(n_rows: int, parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Each row's mean over (test rows, predictions) pairs, or NaN if none holds it out."""
+    parts = list(parts)
+    counts = np.bincount(np.concatenate([rows for rows, _ in parts]), minlength=n_rows)
+    means = np.zeros((n_rows, *parts[0][1].shape[1:]))
+    for rows, predictions in parts:
+        np.add.at(means, rows, (predictions.T / counts[rows]).T)
+    means[counts == 0] = np.nan
+    return means

@@ -1,0 +1,184 @@
+"""The base of every model of raw tables, which is also the protocol of an expert."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from consensio._core import Deadline, Estimator, Table, as_rows, atomic_fit, is_fold_count
+from consensio._ensemble._training import Training
+from consensio._intervals import fit_intervals, interval_half_width
+from consensio._table import PreparedTable, TableEncoder
+
+
+class TableModel(Estimator, ABC):
+    """A subclass writes `_fit_prepared` and `_predict_prepared`.
+
+    It has a `random_state` parameter, and may have `cv` and `time_limit`. An ensemble prepares the
+    table once, and calls `_learn` and `_predict_prepared` on each of its experts.
+    """
+
+    #: The number of folds that `cv=None`, or no such parameter, means.
+    _default_folds: ClassVar[int] = 5
+    #: The time that a fit takes beside other experts', by which an ensemble shares a time limit.
+    _relative_cost: ClassVar[float] = 1.0
+    #: None if the experts read something other than a table, such as images.
+    _encoder: TableEncoder | None
+
+    # Groups meant for an outer split must hold in the inner ones too.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    @abstractmethod
+    def _fit_prepared(self, training: Training) -> np.ndarray:
+        """Fit, and return each row's prediction by a model that saw neither it nor its group.
+
+        They are values or (rows, classes) probabilities, and NaN for a row that has none. Of a
+        large table, the rows of `training.table.sample` are enough.
+        """
+
+    @abstractmethod
+    def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
+        """Values of shape (rows,), or probabilities of shape (rows, classes)."""
+
+    @atomic_fit
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Read the table, and fit the model.
+
+        Parameters
+        ----------
+        X : data frame, array or list of dicts, of shape (rows, columns)
+        y : array-like of shape (rows,)
+        sample_weight : array-like of shape (rows,), optional
+            Only their proportions matter.
+        groups : array-like of shape (rows,), optional
+            Rows of one group are never on both sides of an inner split.
+        """
+        self._learn(self._read_training(X, y, sample_weight, groups))
+        return self
+
+    def _read_training(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Training:
+        deadline = Deadline.after(getattr(self, "time_limit", None))
+        training = Training.read(
+            X,
+            y,
+            sample_weight,
+            groups,
+            classify=is_classifier(self),
+            random_state=self.random_state,
+        )
+        return self._prepare_training(replace(training, deadline=deadline))
+
+    def _prepare_training(self, training: Training) -> Training:
+        encoder = TableEncoder()
+        table = PreparedTable(training.X, encoder, encoder.fit_transform(training.X))
+        return self._split(training).with_table(table)
+
+    def _split(self, training: Training) -> Training:
+        cv = getattr(self, "cv", None)
+        return training.with_splits(self._default_folds if cv is None else cv)
+
+    def _learn(self, training: Training, *, as_expert: bool = False) -> np.ndarray:
+        """Fit on rows that are prepared already, and return the held-out predictions."""
+        self._adopt(training)
+        return self._fit_prepared(training)
+
+    def _adopt(self, training: Training) -> None:
+        """Take the table's encoder, columns and classes as this model's."""
+        self._encoder = encoder = training.table.encoder
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(encoder, name):
+                setattr(self, name, getattr(encoder, name))
+        if training.classes is not None:
+            self.classes_ = training.classes
+
+    def _can_share_table(self) -> bool:
+        """Whether an ensemble may give this expert its own table and folds."""
+        # A user's subclass may have changed what `fit` or `predict` does.
+        ours = type(self).__module__.startswith("consensio.")
+        return ours and is_fold_count(getattr(self, "cv", None))
+
+    def _prepare(self, X: Table) -> PreparedTable:
+        check_is_fitted(self, "_encoder")
+        assert self._encoder is not None
+        X = as_rows(X)
+        return PreparedTable(X, self._encoder, self._encoder.transform(X))
+
+    def _predict_in_batches(self, table: PreparedTable) -> np.ndarray:
+        return np.concatenate([self._predict_prepared(batch) for batch in table.batches()])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class TableRegressor(RegressorMixin, TableModel):
+    def _learn(self, training: Training, *, as_expert: bool = False) -> np.ndarray:
+        held_out = super()._learn(training)
+        self._fit_intervals(training, held_out, by_inputs=not as_expert)
+        return held_out
+
+    def _fit_intervals(
+        self,
+        training: Training,
+        held_out: np.ndarray,
+        experts: np.ndarray | None = None,
+        *,
+        by_inputs: bool = True,
+    ) -> None:
+        by_inputs = by_inputs and training.table.encoder is not None
+        self._intervals = fit_intervals(
+            held_out,
+            training.y,
+            experts=experts,
+            inputs=training.table.values if by_inputs else None,
+            sample_weight=training.weights,
+            groups=training.groups,
+            random_state=training.random,
+        )
+
+    def _predict_with_experts(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray | None]:
+        """The prediction and, from an ensemble, its experts', whose spread says how sure it is."""
+        return self._predict_in_batches(table), None
+
+    def predict(self, X: Table) -> np.ndarray:
+        """The predicted value of each row."""
+        return self._predict_in_batches(self._prepare(X))
+
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds that held about `coverage` of the held-out targets.
+
+        They are wider where similar training rows had larger errors. The coverage is empirical,
+        not guaranteed.
+        """
+        table = self._prepare(X)
+        middle, experts = self._predict_with_experts(table)
+        half_width = interval_half_width(
+            self._intervals, middle, coverage, experts=experts, inputs=table.values
+        )
+        return middle - half_width, middle + half_width
+
+
+class TableClassifier(ClassifierMixin, TableModel):
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Probabilities of shape (rows, classes)."""
+        return self._predict_in_batches(self._prepare(X))
+
+    def predict(self, X: Table) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
