@@ -86,10 +86,9 @@ impl<'a> Assignment<'a> {
         n_clusters: usize,
         algorithm: Algorithm,
     ) -> Result<Self> {
-        let from_zero = origin.iter().all(|&value| value == 0.0);
         require(
-            from_zero || !points.is_sparse(),
-            "sparse rows are measured from zero",
+            origin.len() == points.n_columns(),
+            "the origin differs in width",
         )?;
         let sums = memory::zeros(n_clusters, points.n_columns() + 1)?;
         Ok(Self {

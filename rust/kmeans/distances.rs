@@ -8,6 +8,7 @@ use super::divergence::{Divergence, Named};
 use super::points::{Points, Targets, weight_of};
 use super::scores::overflow;
 use crate::error::{Result, require};
+use crate::numeric::sum::CompensatedSum;
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
 /// A logarithm, or moving a value into its lane, in multiply-adds.
@@ -18,9 +19,10 @@ pub(super) struct Ruler<'a> {
     points: &'a dyn Points,
     divergence: Divergence<'a>,
     centers: Array2<f64>,
-    /// The generator's values for a user's divergence; the zero row's divergences for sparse points.
-    constants: Vec<f64>,
-    /// For a user's divergence.
+    /// For sparse points, the zero row's divergence from each centre.
+    from_zero: Vec<CompensatedSum>,
+    /// For a user's divergence, the generator's value and gradient at each centre.
+    heights: Vec<f64>,
     gradients: Array2<f64>,
 }
 
@@ -32,32 +34,30 @@ impl<'a> Ruler<'a> {
         centers: ArrayView2<f64>,
     ) -> Result<Self> {
         points.check_fits(centers, None)?;
-        let (constants, gradients) = match divergence {
-            Divergence::Own(generator) => (
-                generator.values(centers)?.to_vec(),
-                generator.gradients(centers)?,
-            ),
+        let (mut from_zero, mut heights, mut gradients) = <(Vec<_>, _, _)>::default();
+        match divergence {
+            Divergence::Own(generator) => {
+                heights = generator.values(centers)?.to_vec();
+                gradients = generator.gradients(centers)?;
+            }
             Divergence::Named(named) if points.is_sparse() => {
                 let zeros = vec![0.0; centers.ncols()];
-                let from_zero = |center: ndarray::ArrayView1<f64>| {
-                    named
-                        .terms(runtime.level, &zeros, &center.to_vec())
-                        .iter()
-                        .sum()
-                };
-                (
-                    centers.rows().into_iter().map(from_zero).collect(),
-                    Array2::default((0, 0)),
-                )
+                for center in centers.rows() {
+                    let mut total = CompensatedSum::default();
+                    let terms = named.terms(runtime.level, &zeros, &center.to_vec());
+                    terms.into_iter().for_each(|term| total.add(term));
+                    from_zero.push(total);
+                }
             }
-            Divergence::Named(_) => Default::default(),
-        };
+            Divergence::Named(_) => {}
+        }
         let centers = centers.as_standard_layout().into_owned();
         Ok(Self {
             points,
             divergence,
             centers,
-            constants,
+            from_zero,
+            heights,
             gradients,
         })
     }
@@ -66,7 +66,7 @@ impl<'a> Ruler<'a> {
         Targets {
             named,
             centers: self.centers.as_slice().expect("C order"),
-            from_zero: &self.constants,
+            from_zero: &self.from_zero,
         }
     }
 
@@ -130,7 +130,7 @@ impl<'a> Ruler<'a> {
             .zip(self.gradients.row(center))
             .filter(|&(step, _)| step != 0.0);
         let rise: f64 = moves.map(|(step, slope)| step * slope).sum();
-        (height - self.constants[center] - rise).clamp(0.0, f64::INFINITY)
+        (height - self.heights[center] - rise).clamp(0.0, f64::INFINITY)
     }
 
     /// Hands `summarise` each block's rows and their divergences from their own centres.

@@ -8,6 +8,7 @@ use ndarray::{Array2, ArrayView2};
 use super::divergence::Named;
 use super::scores::Scores;
 use crate::error::{Result, require};
+use crate::numeric::sum::CompensatedSum;
 use crate::runtime::memory;
 
 /// Adds `weight` times a row to a cluster's sums. A negative weight takes the row out.
@@ -23,7 +24,7 @@ pub struct Targets<'a> {
     /// In C order.
     pub centers: &'a [f64],
     /// The divergence of the zero row from each centre; only sparse points need it.
-    pub from_zero: &'a [f64],
+    pub from_zero: &'a [CompensatedSum],
 }
 
 /// Each column's least value, greatest value and sum.
@@ -60,7 +61,6 @@ pub trait Points: Sync {
         self.n_columns()
     }
 
-    /// Sparse points are measured from zero, since a shift would fill them in.
     fn is_sparse(&self) -> bool {
         false
     }

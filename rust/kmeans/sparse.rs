@@ -16,8 +16,24 @@ pub struct Sparse<'a> {
     n_columns: usize,
 }
 
+/// An origin is zero except in columns that most rows store, so `x - origin` is still sparse.
+struct Origin {
+    values: Vec<f64>,
+    /// The columns in which it is not zero.
+    shifted: Vec<usize>,
+}
+
+impl Origin {
+    fn new(values: &[f64]) -> Self {
+        Self {
+            values: values.to_vec(),
+            shifted: (0..values.len()).filter(|&j| values[j] != 0.0).collect(),
+        }
+    }
+}
+
 impl<'a> Sparse<'a> {
-    /// SciPy's `data`, `indices` and `indptr`, with no column twice in a row.
+    /// SciPy's `data`, `indices` and `indptr`, with each row's columns in strictly rising order.
     pub fn new(
         values: &'a [f64],
         columns: &'a [i32],
@@ -49,6 +65,23 @@ impl<'a> Sparse<'a> {
             .iter()
             .map(|&column| column as usize);
         columns.zip(self.values[stored].iter().copied())
+    }
+
+    /// Visits the values of `x - origin` that may not be zero.
+    #[inline(always)]
+    fn centered(&self, row: usize, origin: &Origin, mut visit: impl FnMut(usize, f64)) {
+        if origin.shifted.is_empty() {
+            return self.row(row).for_each(|(j, value)| visit(j, value));
+        }
+        let mut shifted = origin.shifted.iter().copied().peekable();
+        for (column, value) in self.row(row) {
+            while let Some(j) = shifted.next_if(|&j| j < column) {
+                visit(j, -origin.values[j]);
+            }
+            shifted.next_if_eq(&column);
+            visit(column, value - origin.values[column]);
+        }
+        shifted.for_each(|j| visit(j, -origin.values[j]));
     }
 }
 
@@ -84,9 +117,13 @@ impl Points for Sparse<'_> {
 
     fn survey(&self, _: Level, rows: Range<usize>) -> Survey {
         let mut survey = Survey::empty(self.n_columns);
-        (0..self.n_columns).for_each(|column| survey.include(column, 0.0, 0.0, 0.0));
+        let mut unstored = vec![rows.len(); self.n_columns];
         for (column, value) in rows.flat_map(|row| self.row(row)) {
             survey.include(column, value, value, value);
+            unstored[column] = unstored[column].saturating_sub(1);
+        }
+        for column in (0..self.n_columns).filter(|&column| unstored[column] > 0) {
+            survey.include(column, 0.0, 0.0, 0.0);
         }
         survey
     }
@@ -96,20 +133,22 @@ impl Points for Sparse<'_> {
             scores.origin.len() == self.n_columns,
             "the centres and the rows differ in width",
         )?;
-        let offsets = &scores.offsets - scores.slopes.dot(&ndarray::aview1(&scores.origin));
         let slopes = scores.slopes.t().iter().copied().collect();
         Ok(Box::new(SparseScorer {
             points: self,
             slopes,
-            offsets: offsets.to_vec(),
+            offsets: scores.offsets.to_vec(),
+            origin: Origin::new(&scores.origin),
         }))
     }
 
-    fn add(&self, _: Level, entries: &[Entry], _: &[f64], sums: &mut [f64]) {
+    fn add(&self, _: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]) {
+        let origin = Origin::new(origin);
         for entry in entries {
             let sums = &mut sums[entry.cluster as usize * (self.n_columns + 1)..];
-            self.row(entry.row)
-                .for_each(|(column, value)| sums[column] += entry.weight * value);
+            self.centered(entry.row, &origin, |column, value| {
+                sums[column] += entry.weight * value
+            });
             sums[self.n_columns] += entry.weight;
         }
     }
@@ -127,10 +166,11 @@ impl Points for Sparse<'_> {
             let center = &to.centers[label as usize * self.n_columns..];
             let (centers, values): (Vec<_>, Vec<_>) =
                 self.row(row).map(|(j, value)| (center[j], value)).unzip();
-            let total =
-                |values: &[f64]| to.named.terms(level, values, &centers).iter().sum::<f64>();
-            let unstored = to.from_zero[label as usize] - total(&vec![0.0; values.len()]);
-            *out = unstored.max(0.0) + total(&values);
+            let mut total = to.from_zero[label as usize];
+            let zeros = to.named.terms(level, &vec![0.0; values.len()], &centers);
+            zeros.into_iter().for_each(|term| total.add(-term));
+            *out = total.value().max(0.0)
+                + to.named.terms(level, &values, &centers).iter().sum::<f64>();
         }
     }
 }
@@ -140,17 +180,23 @@ struct SparseScorer<'a> {
     /// Column by column, so that a stored value meets every centre in one run.
     slopes: Vec<f64>,
     offsets: Vec<f64>,
+    origin: Origin,
 }
 
 #[simd]
 fn score_row<S: Simd>(_: S, scorer: &SparseScorer, row: usize, scores: &mut [f64]) {
     scores.copy_from_slice(&scorer.offsets);
-    for (column, value) in scorer.points.row(row) {
-        let slopes = &scorer.slopes[column * scores.len()..];
-        for (score, slope) in scores.iter_mut().zip(slopes) {
-            *score += value * slope;
-        }
-    }
+    scorer.points.centered(
+        row,
+        &scorer.origin,
+        #[inline(always)]
+        |column, value| {
+            let slopes = &scorer.slopes[column * scores.len()..];
+            for (score, slope) in scores.iter_mut().zip(slopes) {
+                *score += value * slope;
+            }
+        },
+    );
 }
 
 impl Scorer for SparseScorer<'_> {

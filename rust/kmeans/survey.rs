@@ -4,7 +4,7 @@ use super::divergence::{Divergence, Named};
 use super::points::{Points, Survey};
 use super::scores::overflow;
 use crate::error::{Error, Result, require};
-use crate::runtime::{Runtime, block_rows, blocks};
+use crate::runtime::{Runtime, block_rows, blocks, memory};
 
 impl Survey {
     /// Fails on the first value outside the domain.
@@ -78,24 +78,23 @@ fn check_row(points: &dyn Points, named: Named, row: usize) -> Result<()> {
 /// the median of a few rows.
 pub fn origin(points: &dyn Points, divergence: Divergence, low: &[f64]) -> Result<Vec<f64>> {
     require(points.n_rows() > 0, "there must be at least one row")?;
-    if points.is_sparse() {
-        return Ok(vec![0.0; points.n_columns()]);
-    }
     if matches!(divergence, Divergence::Named(named) if named != Named::Euclidean) {
         return Ok(low.to_vec());
     }
-    let rows: Vec<_> = (0..points.n_rows())
-        .step_by(points.n_rows().div_ceil(63))
-        .collect();
-    let median = |mut values: Vec<f64>| {
-        *values
-            .select_nth_unstable_by(rows.len() / 2, f64::total_cmp)
-            .1
-    };
-    Ok(points
-        .take(&rows)?
-        .columns()
-        .into_iter()
-        .map(|column| median(column.to_vec()))
-        .collect())
+    let rows = (0..points.n_rows()).step_by(points.n_rows().div_ceil(63));
+    let (count, mut values) = (rows.len(), memory::filled(&[points.n_columns()], 0.0)?);
+    // Zeros are left out until the end, since sparse rows may have millions of columns.
+    let mut cells = Vec::new();
+    for row in rows {
+        points.write_row(row, &mut values);
+        let nonzero = values.iter_mut().enumerate().filter(|(_, x)| **x != 0.0);
+        cells.extend(nonzero.map(|(column, x)| (column, std::mem::take(x))));
+    }
+    cells.sort_by_key(|&(column, _)| column);
+    for cells in cells.chunk_by(|a, b| a.0 == b.0) {
+        let mut column: Vec<_> = cells.iter().map(|&(_, value)| value).collect();
+        column.resize(count, 0.0);
+        values[cells[0].0] = *column.select_nth_unstable_by(count / 2, f64::total_cmp).1;
+    }
+    Ok(values)
 }

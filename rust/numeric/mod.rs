@@ -4,3 +4,4 @@ pub mod cholesky;
 pub mod elementary;
 pub mod ranks;
 pub mod simd;
+pub mod sum;
