@@ -5,10 +5,17 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from consensio import BregmanKMeans, ConsensusClassifier, ConsensusRegressor, DomainScaler
+from consensio import (
+    BregmanKMeans,
+    BregmanMixture,
+    ConsensusClassifier,
+    ConsensusRegressor,
+    DomainScaler,
+)
 
 ESTIMATORS = [
     BregmanKMeans(3),
+    BregmanMixture(2),
     DomainScaler(),
     ConsensusRegressor(cv=2),
     ConsensusClassifier(cv=2),
@@ -22,6 +29,9 @@ ESTIMATORS = [
 def expected_failures(estimator):
     if isinstance(estimator, DomainScaler):
         return {}
+    if isinstance(estimator, BregmanMixture):
+        checks = ("check_estimator_sparse_array", "check_estimator_sparse_matrix")
+        return dict.fromkeys(checks, "they take whatever has predict_proba for a classifier")
     checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
     return dict.fromkeys(checks, "starts and experts are random; fixed ones are tested separately")
 

@@ -1,4 +1,4 @@
-"""K-means against scikit-learn, faiss, scikit-learn-intelex and kfc-procedure."""
+"""K-means against scikit-learn, faiss, scikit-learn-intelex, superkmeans and kfc-procedure."""
 
 import importlib.util
 import warnings
@@ -7,18 +7,25 @@ from functools import partial
 import faiss
 import numpy as np
 from sklearn import cluster
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import StandardScaler
+from superkmeans import SuperKMeans
 
 from benches.accuracy import tables
 from benches.compare.harness import OURS, Case
-from consensio import BregmanKMeans, pairwise_divergences
-from consensio.cluster._points import Points
+from consensio import BregmanKMeans, BregmanMixture, pairwise_divergences
+from consensio.cluster import Points
+from consensio.cluster._seeding import plus_plus_seeds
 
 SHAPES = [(200_000, 8, 8), (200_000, 32, 64), (50_000, 128, 256)]
 RAGGED_SHAPES = [(199_999, 3, 5), (100_003, 21, 37)]
 TABLES = [("diamonds", 8), ("diamonds", 64), ("hotel_rates", 32), ("budget_food", 16)]
+EMBEDDINGS = [(40_000, 384, 400), (40_000, 256, 1000), (30_000, 768, 2000)]
 ITERATIONS = 20
+#: The default of superkmeans.
+EMBEDDING_ITERATIONS = 10
 
 
 def ours(X, start, max_iter=ITERATIONS, tol=0, **settings):
@@ -113,10 +120,85 @@ def whole_fit_cases():
         )
 
 
+def embeddings(n_rows, n_columns):
+    """Unit vectors around 200 topics, whose variance falls off as a power law along random axes."""
+    random = np.random.default_rng(0)
+    topics = random.normal(size=(200, n_columns))
+    rows = topics[random.integers(200, size=n_rows)] + random.normal(size=(n_rows, n_columns))
+    axes = np.linalg.qr(random.normal(size=(n_columns, n_columns)))[0]
+    rows = (rows / np.sqrt(np.arange(1, n_columns + 1))) @ axes
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+
+
+def super_kmeans(X, k):
+    return SuperKMeans(
+        k,
+        X.shape[1],
+        hierarchical=False,
+        iters=EMBEDDING_ITERATIONS,
+        sampling_fraction=1.0,
+        max_points_per_cluster=len(X),
+        early_termination=False,
+        n_threads=faiss.omp_get_max_threads(),
+    ).train(X)
+
+
+def faiss_from_random_rows(X, k):
+    counts = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
+    model = faiss.Kmeans(X.shape[1], k, niter=EMBEDDING_ITERATIONS, **counts)
+    model.train(X)
+    return model.centroids
+
+
+def from_random_rows(kind, X, k):
+    model = kind(k, init="random", n_init=1, max_iter=EMBEDDING_ITERATIONS, tol=0, random_state=0)
+    return model.fit(X).cluster_centers_
+
+
+def embedding_cases():
+    """superkmeans takes no start, so each contender draws its own rows."""
+    contenders = {
+        OURS: partial(from_random_rows, BregmanKMeans),
+        "superkmeans": super_kmeans,
+        "faiss": faiss_from_random_rows,
+        "scikit-learn": partial(from_random_rows, cluster.KMeans),
+    }
+    for n_rows, n_columns, k in EMBEDDINGS:
+        X = embeddings(n_rows, n_columns)
+        yield Case(
+            f"Embeddings, {n_rows:,} x {n_columns} x {k:,}",
+            {name: partial(fit, X, k) for name, fit in contenders.items()},
+            partial(euclidean_inertia, X),
+        )
+
+
+def fit_mixture(model, X):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return model.fit(X)
+
+
+def mixture_cases():
+    """Whole fits. Ours includes its seeding, and scikit-learn starts from random rows."""
+    settings = {"max_iter": ITERATIONS, "tol": 0, "random_state": 0}
+    for n_rows, n_columns, k in [(100_000, 8, 8), (30_000, 32, 32), (10_000, 128, 16)]:
+        X = np.random.default_rng(0).normal(size=(n_rows, n_columns))
+        models = {
+            OURS: BregmanMixture(k, **settings),
+            "scikit-learn": GaussianMixture(
+                k, covariance_type="spherical", init_params="random_from_data", **settings
+            ),
+        }
+        yield Case(
+            f"Mixture, {n_rows:,} x {n_columns} x {k}",
+            {name: partial(fit_mixture, model, X) for name, model in models.items()},
+            lambda model, X=X: -model.score(X),
+        )
+
+
 def our_seeds(X, k):
     points = Points(X, "euclidean")
     survey = points.survey()
-    return points.plus_plus(points.origin(survey), survey.total / len(X), k, 0)
+    return plus_plus_seeds(points, survey, points.origin(survey), k, 0)
 
 
 def seeding_cases():
@@ -152,5 +234,7 @@ def divergence_cases():
 def cases():
     yield from lloyd_cases()
     yield from whole_fit_cases()
+    yield from embedding_cases()
     yield from seeding_cases()
+    yield from mixture_cases()
     yield from divergence_cases()

@@ -2,7 +2,13 @@
 
 from consensio import combiners, io
 from consensio._consensio_native import __version__
-from consensio.cluster import BregmanKMeans, Divergence, DomainScaler, pairwise_divergences
+from consensio.cluster import (
+    BregmanKMeans,
+    BregmanMixture,
+    Divergence,
+    DomainScaler,
+    pairwise_divergences,
+)
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
 from consensio.distillation import DistilledClassifier
 from consensio.factorization import WeightedALS
@@ -10,6 +16,7 @@ from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, KFCClassifier, 
 
 __all__ = [
     "BregmanKMeans",
+    "BregmanMixture",
     "ConsensusClassifier",
     "ConsensusRegressor",
     "DistilledClassifier",

@@ -4,28 +4,27 @@
 //! the same order, so they agree to the bit.
 
 use std::ops::Range;
+use std::slice::ChunksMut;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch};
-use fearless_simd_macros::simd;
-use ndarray::{Array2, ArrayView2, Zip};
+use ndarray::{Array2, ArrayView2};
 
 use super::distances::Ruler;
 use super::divergence::{Divergence, Named};
-use super::lloyd::{FarRow, Rows};
-use super::points::{Entry, Points, weight_of};
+use super::lloyd::{FarRow, Rows, farthest};
+use super::points::Points;
 use super::pruning::{self, Bound, Pruner};
+use super::quantized::{QuantizedRows, panel_width};
 use super::scores::Scores;
+use super::shortlist::Shortlister;
+use super::sums::{Data, UNASSIGNED, pass_plan};
 use crate::error::{Result, require};
-use crate::numeric::simd::load;
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-const UNASSIGNED: u32 = u32::MAX;
-/// A running sum that has shrunk to this share of its peak has lost digits, and is taken afresh.
-const CANCELLED: f64 = 1e-6;
 /// A first pass lists every row. Dask's workers, whose passes are all first ones, hand lists over
-/// 64 kB back to the system, and faulting them in again would double the time.
-const FIRST_PASS_BLOCK: usize = 576;
+/// 64 kB back to the system, and faulting them in again would double the time. A short
+/// block of quantized rows also stays in the cache from one panel of centres to the next.
+const SHORT_BLOCK: usize = 576;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Algorithm {
@@ -41,6 +40,7 @@ pub struct Assignment<'a> {
     algorithm: Algorithm,
     labels: Vec<u32>,
     sums: Array2<f64>,
+    /// The largest size that each sum has had.
     peaks: Array2<f64>,
     /// The share of rows that changed cluster in the last pass.
     moved: f64,
@@ -48,21 +48,14 @@ pub struct Assignment<'a> {
     last: Option<(Array2<f64>, Scores)>,
     /// Empty while every row is scored.
     bounds: Vec<Bound>,
+    may_quantize: bool,
+    quantized: Option<QuantizedRows>,
+    /// Each quantized block's upper bounds. Empty while every panel is scored.
+    panel_bounds: Vec<f32>,
 }
 
-#[derive(Clone, Copy)]
-struct Data<'a> {
-    points: &'a dyn Points,
-    weights: Option<&'a [f64]>,
-    origin: &'a [f64],
-    n_clusters: usize,
-}
-
-fn pass_plan(points: &dyn Points, n_centers: usize) -> (usize, usize) {
-    let row_cost = (points.width() + 2) * (n_centers + 8);
-    // A block must outweigh the merging of its sums, which are dense.
-    let size = block_rows(points.n_rows(), row_cost).max(4 * points.n_columns() / points.width());
-    (size, points.n_rows() * row_cost)
+fn worth_quantizing(points: &dyn Points, n_centers: usize) -> bool {
+    !points.is_sparse() && points.n_columns() >= 48 && n_centers >= 24 && points.n_rows() >= 1000
 }
 
 /// Each row's nearest centre.
@@ -106,6 +99,9 @@ impl<'a> Assignment<'a> {
             moved: 1.0,
             last: None,
             bounds: Vec::new(),
+            may_quantize: worth_quantizing(points, n_clusters),
+            quantized: None,
+            panel_bounds: Vec::new(),
         })
     }
 
@@ -157,6 +153,32 @@ impl<'a> Assignment<'a> {
         Ok(Pruner { threats, ruler })
     }
 
+    /// Whether to keep a bound for each row and panel, which needs no more memory than the rows.
+    fn should_bound_panels(&self) -> bool {
+        let (width, n_clusters) = (self.data.points.n_columns(), self.data.n_clusters);
+        self.algorithm != Algorithm::Lloyd && (64..=8 * width).contains(&n_clusters)
+    }
+
+    /// Quantizes the rows when that starts to pay, and drops them when it stops.
+    fn prepare_quantized(&mut self, runtime: &Runtime) -> Result<()> {
+        let Data {
+            points,
+            origin,
+            n_clusters,
+            ..
+        } = self.data;
+        let bounded = self.should_bound_panels();
+        // Only x86 multiplies 16-bit integers faster than `f32`.
+        let pays = bounded || cfg!(target_arch = "x86_64") && !self.should_prune();
+        if !(pays && self.may_quantize) {
+            (self.quantized, self.panel_bounds) = (None, Vec::new());
+        } else if self.quantized.is_none() && (self.last.is_some() || n_clusters >= 128) {
+            self.quantized = QuantizedRows::new(runtime, points, origin)?;
+            self.may_quantize = self.quantized.is_some();
+        }
+        Ok(())
+    }
+
     fn assign(&mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<()> {
         let data = self.data;
         data.points.check_fits(centers, data.weights)?;
@@ -165,168 +187,120 @@ impl<'a> Assignment<'a> {
             "the number of centres has changed",
         )?;
         let scores = Scores::new(runtime.level, self.divergence, centers, data.origin)?;
-        let scorer = data.points.scorer(&scores)?;
-        let pruner = if self.should_prune() {
-            Some(self.pruner(runtime, centers, &scores)?)
-        } else {
-            None
-        };
-        let (mut size, cost) = pass_plan(data.points, data.n_clusters);
-        if self.last.is_none() && !data.points.is_sparse() {
-            size = size.min(FIRST_PASS_BLOCK);
+        self.prepare_quantized(runtime)?;
+        if !self.assign_quantized(runtime, &scores)? {
+            self.assign_exactly(runtime, centers, &scores)?;
         }
-        let mut bounds = self.bounds.chunks_mut(size);
-        let tasks = blocks(self.labels.len(), size).zip(self.labels.chunks_mut(size));
-        let mut moved = 0;
-        runtime.reduce(
-            tasks.map(|(rows, labels)| (rows, labels, bounds.next())),
-            cost,
-            |runtime, (rows, labels, bounds)| {
-                let first_row = rows.start;
-                let (scored, found) = match pruner.as_ref().zip(bounds) {
-                    Some((pruner, bounds)) => {
-                        pruner.score(runtime, data.points, &*scorer, rows, labels, bounds)?
-                    }
-                    None => {
-                        let (rows, mut found): (Vec<_>, _) =
-                            (rows.collect(), vec![0; labels.len()]);
-                        scorer.best(runtime.level, &rows, &mut found, None)?;
-                        (rows, found)
-                    }
-                };
-                let entries = data.relabel(runtime.level, first_row, labels, &scored, &found);
-                Ok((
-                    entries.iter().filter(|entry| entry.weight > 0.0).count(),
-                    data.sum(runtime, &entries)?,
-                ))
-            },
-            |(count, change)| {
-                moved += count;
-                change.inspect(|change| self.sums += change);
-            },
-        )?;
-        self.moved = moved as f64 / self.labels.len() as f64;
         self.last = Some((centers.to_owned(), scores));
         Ok(())
     }
 
-    /// Sums again the clusters whose running sums have cancelled, as when an outlier leaves.
-    fn recount(&mut self, runtime: &Runtime) -> Result<()> {
-        let stale = Zip::from(self.sums.rows_mut())
-            .and(self.peaks.rows_mut())
-            .map_collect(|mut sums, mut peaks| {
-                let mut stale = false;
-                peaks.zip_mut_with(&sums, |peak, sum| {
-                    stale |= sum.abs() < CANCELLED * *peak;
-                    *peak = peak.max(sum.abs());
-                });
-                if stale {
-                    sums.fill(0.0);
-                    peaks.fill(0.0);
-                }
-                stale
-            });
-        if !stale.iter().any(|&stale| stale) {
-            return Ok(());
-        }
-        let (data, labels) = (self.data, &self.labels);
-        let work = |runtime: &Runtime, rows: Range<usize>| {
-            let entry = |row| Entry {
-                row,
-                cluster: labels[row],
-                weight: weight_of(data.weights, row),
-            };
-            let entries: Vec<_> = rows
-                .filter(|&row| stale[labels[row] as usize])
-                .map(entry)
-                .collect();
-            data.sum(runtime, &entries)
+    /// Returns false, with nothing done, if the rows or the scores are not quantized.
+    fn assign_quantized(&mut self, runtime: &Runtime, scores: &Scores) -> Result<bool> {
+        let Some(quantized) = self.quantized.take() else {
+            return Ok(false);
         };
-        let (size, _) = pass_plan(data.points, data.n_clusters);
-        runtime.reduce(blocks(labels.len(), size), 8 * labels.len(), work, |part| {
-            part.inspect(|part| self.sums += part);
+        let (points, mut kept) = (self.data.points, std::mem::take(&mut self.panel_bounds));
+        let previous = self.last.as_ref().filter(|_| !kept.is_empty());
+        let previous = previous.map(|(_, scores)| scores);
+        let Some(pass) = Shortlister::new(runtime, &quantized, scores, previous)? else {
+            self.may_quantize = false;
+            return Ok(false);
+        };
+        let n_panels = scores.n_centers().div_ceil(panel_width(runtime.level));
+        if kept.is_empty() && self.should_bound_panels() {
+            kept = memory::filled(&[points.n_rows(), n_panels], 0.0)?;
+        }
+        let n_exact = AtomicUsize::new(0);
+        let bounds = kept.chunks_mut(self.block_size() * n_panels);
+        self.relabel(runtime, bounds, |runtime, rows, labels, kept| {
+            let (found, count) = pass.label(runtime, points, rows.clone(), labels, kept);
+            n_exact.fetch_add(count, Relaxed);
+            Ok((rows.collect(), found))
         })?;
-        self.peaks
-            .zip_mut_with(&self.sums, |peak, sum| *peak = peak.max(sum.abs()));
+        // Clusters that are tiny beside their distance from the origin need more than 16 bits.
+        self.may_quantize = 32 * n_exact.into_inner() < points.n_rows() * scores.n_centers();
+        (self.quantized, self.panel_bounds) = (Some(quantized), kept);
+        Ok(true)
+    }
+
+    fn assign_exactly(
+        &mut self,
+        runtime: &Runtime,
+        centers: ArrayView2<f64>,
+        scores: &Scores,
+    ) -> Result<()> {
+        let points = self.data.points;
+        let scorer = points.scorer(scores)?;
+        let pruner = if self.should_prune() {
+            Some(self.pruner(runtime, centers, scores)?)
+        } else {
+            None
+        };
+        let mut bounds = std::mem::take(&mut self.bounds);
+        let by_block = bounds.chunks_mut(self.block_size());
+        self.relabel(runtime, by_block, |runtime, rows, labels, bounds| {
+            if let Some(pruner) = &pruner {
+                return pruner.score(runtime, points, &*scorer, rows, labels, bounds);
+            }
+            let (rows, mut found): (Vec<_>, _) = (rows.collect(), vec![0; labels.len()]);
+            scorer.best(runtime.level, &rows, &mut found, None)?;
+            Ok((rows, found))
+        })?;
+        self.bounds = bounds;
         Ok(())
     }
-}
 
-impl Data<'_> {
-    /// Gives the `scored` rows the labels `found`, and lists what that does to the sums.
-    fn relabel(
-        &self,
-        level: Level,
-        first_row: usize,
-        labels: &mut [u32],
-        scored: &[usize],
-        found: &[u32],
-    ) -> Vec<Entry> {
-        let changed = if scored.len() == labels.len() {
-            dispatch!(level, simd => differences(simd, labels, found))
+    /// It depends on the shape alone, so that every algorithm adds rows in the same order.
+    fn block_size(&self) -> usize {
+        let Data {
+            points, n_clusters, ..
+        } = self.data;
+        let (size, cost) = pass_plan(points, n_clusters);
+        if worth_quantizing(points, n_clusters) {
+            block_rows(points.n_rows(), cost / points.n_rows() / 16).min(SHORT_BLOCK)
+        } else if self.last.is_none() && !points.is_sparse() {
+            size.min(SHORT_BLOCK)
         } else {
-            let old: Vec<_> = scored.iter().map(|row| labels[row - first_row]).collect();
-            dispatch!(level, simd => differences(simd, &old, found))
-        };
-        let mut entries = Vec::with_capacity(2 * changed.len());
-        for index in changed {
-            let (row, new) = (scored[index], found[index]);
-            let old = std::mem::replace(&mut labels[row - first_row], new);
-            let weight = weight_of(self.weights, row);
-            entries.push(Entry {
-                row,
-                cluster: new,
-                weight,
-            });
-            if old != UNASSIGNED {
-                entries.push(Entry {
-                    row,
-                    cluster: old,
-                    weight: -weight,
-                });
-            }
+            size
         }
-        entries
     }
 
-    fn sum(&self, runtime: &Runtime, entries: &[Entry]) -> Result<Option<Array2<f64>>> {
-        if entries.is_empty() {
-            return Ok(None);
-        }
-        let mut sums = memory::zeros(self.n_clusters, self.points.n_columns() + 1)?;
-        self.points.add(
-            runtime.level,
-            entries,
-            self.origin,
-            sums.as_slice_mut().expect("C order"),
-        );
-        Ok(Some(sums))
+    /// One pass. Given a block's rows, labels and bounds, `label` returns the rows that it scored
+    /// and their new labels.
+    fn relabel<B: Send>(
+        &mut self,
+        runtime: &Runtime,
+        mut bounds: ChunksMut<B>,
+        label: impl Fn(&Runtime, Range<usize>, &[u32], &mut [B]) -> Result<(Vec<usize>, Vec<u32>)>
+        + Sync,
+    ) -> Result<()> {
+        let (data, size, mut moved) = (self.data, self.block_size(), 0);
+        let tasks = blocks(self.labels.len(), size).zip(self.labels.chunks_mut(size));
+        runtime.reduce(
+            tasks.map(|(rows, labels)| (rows, labels, bounds.next().unwrap_or_default())),
+            pass_plan(data.points, data.n_clusters).1,
+            |runtime, (rows, labels, bounds)| {
+                let (scored, found) = label(runtime, rows.clone(), labels, bounds)?;
+                let entries = data.relabel(runtime.level, rows.start, labels, &scored, &found);
+                let count = entries.iter().filter(|entry| entry.weight > 0.0).count();
+                Ok((count, data.change(runtime.level, entries)?))
+            },
+            |(count, change)| {
+                moved += count;
+                data.apply(runtime.level, change, &mut self.sums);
+            },
+        )?;
+        self.moved = moved as f64 / self.labels.len() as f64;
+        Ok(())
     }
-}
-
-/// Where two lists of labels differ. After the first few passes that is hardly anywhere.
-#[simd]
-fn differences<S: Simd>(simd: S, old: &[u32], new: &[u32]) -> Vec<usize> {
-    let mut positions = Vec::new();
-    for start in (0..old.len()).step_by(64) {
-        let mut differ = 0;
-        for offset in (0..64.min(old.len() - start)).step_by(S::u32s::LEN) {
-            let old: S::u32s = load(simd, &old[start + offset..]);
-            let new: S::u32s = load(simd, &new[start + offset..]);
-            differ |= old.simd_ne(new).to_bitmask() << offset;
-        }
-        while differ != 0 {
-            positions.push(start + differ.trailing_zeros() as usize);
-            differ &= differ - 1;
-        }
-    }
-    positions
 }
 
 impl Rows for Assignment<'_> {
     fn sums(&mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<Array2<f64>> {
         self.assign(runtime, centers)?;
-        self.recount(runtime)?;
+        self.data
+            .recount(runtime, &self.labels, &mut self.sums, &mut self.peaks)?;
         Ok(self.sums.clone())
     }
 
@@ -339,50 +313,15 @@ impl Rows for Assignment<'_> {
         let Data {
             points, weights, ..
         } = self.data;
-        let keep_farthest = |rows: &mut Vec<(f64, usize)>| {
-            let farther =
-                |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-            if rows.len() > count {
-                rows.select_nth_unstable_by(count, farther);
-                rows.truncate(count);
-            }
-            rows.sort_unstable_by(farther);
-        };
-        let mut farthest = Vec::new();
-        Ruler::new(
+        farthest(
             runtime,
             points,
+            weights,
             self.divergence,
-            self.divergence.inside(centers)?.view(),
-        )?
-        .reduce(
-            runtime,
+            centers,
             &self.labels,
-            |rows, found| {
-                let mut rows = found
-                    .iter()
-                    .copied()
-                    .zip(rows)
-                    .filter(|&(_, row)| weight_of(weights, row) > 0.0)
-                    .collect();
-                keep_farthest(&mut rows);
-                rows
-            },
-            |part| {
-                farthest.extend(part);
-                keep_farthest(&mut farthest);
-            },
-        )?;
-        let far_row = |(divergence, row): (f64, usize)| {
-            let values = points.take(&[row])?.into_iter().collect();
-            Ok(FarRow {
-                divergence,
-                cluster: self.labels[row] as usize,
-                weight: weight_of(weights, row),
-                values,
-            })
-        };
-        farthest.into_iter().map(far_row).collect()
+            count,
+        )
     }
 
     fn round(&self, value: f64) -> f64 {

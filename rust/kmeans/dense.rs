@@ -6,12 +6,12 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
-use super::padded::{Padded, filled_up, widen};
+use super::padded::{Padded, STRIP, filled_up, widen};
 use super::points::{Entry, Points, Scorer, Survey, Targets};
 use super::scores::Scores;
 use super::screen;
 use crate::error::{Result, require};
-use crate::numeric::simd::{MAX_LANES, Real, Vector, store};
+use crate::numeric::simd::{MAX_LANES, Real, Vector, prefetch, store};
 
 pub struct Dense<'a, T>(Padded<'a, T>);
 
@@ -62,6 +62,16 @@ impl<T: Real> Points for Dense<'_, T> {
             "the centres and the rows differ in width",
         )?;
         screen::scorer(&self.0, scores)
+    }
+
+    fn pair_scores(
+        &self,
+        level: Level,
+        scores: &Scores,
+        rows: &[usize],
+        centers: &[u32],
+    ) -> Vec<f64> {
+        dispatch!(level, simd => pair_scores(simd, self, scores, rows, centers))
     }
 
     fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]) {
@@ -117,6 +127,47 @@ fn survey<S: Simd, T: Real>(simd: S, values: &[T], n_columns: usize) -> Survey {
     survey
 }
 
+/// One pair in each lane, so that each score is the same chain of operations as in a tile.
+#[simd]
+fn pair_scores<S: Simd, T: Real>(
+    simd: S,
+    points: &Dense<T>,
+    scores: &Scores,
+    rows: &[usize],
+    centers: &[u32],
+) -> Vec<f64> {
+    let (lanes, width) = (Vector::<T, S>::LEN, points.0.width);
+    let slopes = Padded::new(scores.slopes.as_slice().expect("C order"), width);
+    let mut origin: Vec<_> = scores.origin.iter().map(|&x| T::round_from(x)).collect();
+    origin.resize(width + MAX_LANES, T::default());
+    let (mut out, mut spare) = (Vec::with_capacity(rows.len() + lanes), Vec::new());
+    for (index, (own, centers)) in rows.chunks(lanes).zip(centers.chunks(lanes)).enumerate() {
+        for &row in rows.iter().skip((index + 1) * lanes).take(lanes) {
+            prefetch(&points.row(row)[..width.min(64)]);
+        }
+        let own = filled_up(own, lanes, &mut spare);
+        let mut labels = [0; MAX_LANES];
+        for (label, &center) in labels.iter_mut().zip(centers) {
+            *label = center as usize;
+        }
+        let mut total = Vector::<T, S>::from_fn(simd, |j| T::round_from(scores.offsets[labels[j]]));
+        for first in (0..width).step_by(STRIP) {
+            let values = points
+                .0
+                .columns::<T, S, STRIP>(simd, own, first, &origin[first..]);
+            let slopes = slopes.columns::<T, S, STRIP>(simd, &labels, first, &[0.0; MAX_LANES]);
+            for j in 0..STRIP {
+                if first + j < width {
+                    total = values[j].mul_add(slopes[j], total);
+                }
+            }
+        }
+        out.extend(total.as_slice().iter().map(|&score| score.into()));
+    }
+    out.truncate(rows.len());
+    out
+}
+
 #[simd]
 fn add<S: Simd, T: Real>(
     simd: S,
@@ -169,12 +220,13 @@ fn divergences<S: Simd, T: Real>(
         }
         let rows = filled_up(rows, lanes, &mut spare);
         let mut total = S::f64s::splat(simd, 0.0);
-        for first in (0..width).step_by(lanes) {
-            let values = points
-                .0
-                .columns::<f64, S>(simd, rows, first, &[T::default(); MAX_LANES]);
-            let centers = centers.columns::<f64, S>(simd, &own, first, &[0.0; MAX_LANES]);
-            for j in 0..lanes.min(width - first) {
+        for first in (0..width).step_by(STRIP) {
+            let values =
+                points
+                    .0
+                    .columns::<f64, S, STRIP>(simd, rows, first, &[T::default(); MAX_LANES]);
+            let centers = centers.columns::<f64, S, STRIP>(simd, &own, first, &[0.0; MAX_LANES]);
+            for j in 0..STRIP.min(width - first) {
                 total += to.named.term(simd, values[j], centers[j]);
             }
         }

@@ -71,7 +71,7 @@ impl<'a> Ruler<'a> {
     }
 
     /// The size of a block, and the pass's cost. A user's generator stays on the calling thread.
-    fn plan(&self, per_row: usize) -> (usize, usize) {
+    pub fn plan(&self, per_row: usize) -> (usize, usize) {
         let row_cost = TERM_COST * self.points.width() * per_row;
         let shared = matches!(self.divergence, Divergence::Named(_));
         (
@@ -115,6 +115,15 @@ impl<'a> Ruler<'a> {
         Ok(())
     }
 
+    /// The divergence of each of `rows` from the centre that `labels` gives it.
+    pub fn own(&self, runtime: &Runtime, rows: Range<usize>, labels: &[u32]) -> Result<Vec<f64>> {
+        let mut own = Vec::new();
+        self.measure(runtime, rows, [labels].into_iter(), |_, found| {
+            own.extend(found)
+        })?;
+        Ok(own)
+    }
+
     /// How far the generator at a row lies above its tangent at a centre.
     fn above_tangent<'v>(
         &self,
@@ -149,12 +158,8 @@ impl<'a> Ruler<'a> {
         require(largest < self.centers.nrows(), "a label has no centre")?;
         let (size, cost) = self.plan(1);
         let work = |runtime: &Runtime, rows: Range<usize>| {
-            let mut summary = None;
-            let own = [&labels[rows.clone()]].into_iter();
-            self.measure(runtime, rows.clone(), own, |_, found| {
-                summary = Some(summarise(rows.clone(), found))
-            })?;
-            Ok(summary.expect("one set of labels"))
+            let found = self.own(runtime, rows.clone(), &labels[rows.clone()])?;
+            Ok(summarise(rows, &found))
         };
         runtime.reduce(blocks(labels.len(), size), cost, work, merge)
     }

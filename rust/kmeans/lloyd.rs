@@ -3,8 +3,9 @@
 use ndarray::{Array2, ArrayView2};
 
 use super::dense::Dense;
-use super::distances::inertia;
+use super::distances::{Ruler, inertia};
 use super::divergence::Divergence;
+use super::points::{Points, weight_of};
 use super::scores::overflow;
 use crate::error::{Result, require};
 use crate::runtime::Runtime;
@@ -95,6 +96,61 @@ pub fn lloyd(
         }
     }
     Ok(Solution { centers, n_iter })
+}
+
+/// [`Rows::farthest`] for rows in memory.
+pub(super) fn farthest(
+    runtime: &Runtime,
+    points: &dyn Points,
+    weights: Option<&[f64]>,
+    divergence: Divergence,
+    centers: ArrayView2<f64>,
+    labels: &[u32],
+    count: usize,
+) -> Result<Vec<FarRow>> {
+    let keep_farthest = |rows: &mut Vec<(f64, usize)>| {
+        let farther = |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+        if rows.len() > count {
+            rows.select_nth_unstable_by(count, farther);
+            rows.truncate(count);
+        }
+        rows.sort_unstable_by(farther);
+    };
+    let mut farthest = Vec::new();
+    Ruler::new(
+        runtime,
+        points,
+        divergence,
+        divergence.inside(centers)?.view(),
+    )?
+    .reduce(
+        runtime,
+        labels,
+        |rows, found| {
+            let mut rows = found
+                .iter()
+                .copied()
+                .zip(rows)
+                .filter(|&(_, row)| weight_of(weights, row) > 0.0)
+                .collect();
+            keep_farthest(&mut rows);
+            rows
+        },
+        |part| {
+            farthest.extend(part);
+            keep_farthest(&mut farthest);
+        },
+    )?;
+    let far_row = |(divergence, row): (f64, usize)| {
+        let values = points.take(&[row])?.into_iter().collect();
+        Ok(FarRow {
+            divergence,
+            cluster: labels[row] as usize,
+            weight: weight_of(weights, row),
+            values,
+        })
+    };
+    farthest.into_iter().map(far_row).collect()
 }
 
 /// Puts each empty cluster's centre on a far row, which leaves its own cluster's sums.

@@ -2,20 +2,26 @@
 //!
 //! The nearest centre under any Bregman divergence is the largest of some affine [`Scores`], so one
 //! kernel serves them all. A fit is a [`Survey`] of the [`Points`], a start such as [`plus_plus`],
-//! and [`lloyd`] over an [`Assignment`].
+//! and [`lloyd`] over an [`Assignment`]. A [`Mixture`] takes a softmax of the same scores.
 
 mod assignment;
 mod dense;
 mod distances;
 mod divergence;
 mod lloyd;
+mod merging;
+mod mixture;
+mod nearest;
 mod padded;
 mod points;
 mod pruning;
+mod quantized;
 mod scores;
 mod screen;
 mod seeding;
+mod shortlist;
 mod sparse;
+mod sums;
 mod survey;
 mod tile;
 
@@ -24,9 +30,11 @@ pub use dense::Dense;
 pub use distances::{inertia, pairwise};
 pub use divergence::{Divergence, Generator, Named};
 pub use lloyd::{FarRow, Rows, Solution, Stop, lloyd};
+pub use merging::merge_down;
+pub use mixture::{Mixture, Statistics};
 pub use points::{Points, Scorer, Survey};
 pub use scores::Scores;
-pub use seeding::plus_plus;
+pub use seeding::{Seeding, plus_plus};
 pub use sparse::Sparse;
 pub use survey::origin;
 

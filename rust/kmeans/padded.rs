@@ -2,7 +2,10 @@
 
 use fearless_simd::prelude::*;
 
-use crate::numeric::simd::{MAX_LANES, Real, Vector, prefetch, transpose};
+use crate::numeric::simd::{MAX_LANES, Real, Vector, prefetch};
+
+/// Columns transposed at once.
+pub const STRIP: usize = 8;
 
 /// A matrix whose rows may each be read past their end, up to the next whole vector.
 pub struct Padded<'a, T> {
@@ -24,33 +27,47 @@ impl<'a, T: Real> Padded<'a, T> {
         }
     }
 
-    /// As many columns as `C` has lanes, from `first` on, each with one of `rows` in every lane.
+    /// `N` columns from `first` on, each with one of `rows` in every lane. `N` is a power of two.
     ///
     /// `origin` is subtracted before the values are rounded to `C`.
     #[inline(always)]
-    pub fn columns<C: Real, S: Simd>(
+    pub fn columns<C: Real, S: Simd, const N: usize>(
         &self,
         simd: S,
         rows: &[usize],
         first: usize,
         origin: &[T],
-    ) -> [Vector<C, S>; MAX_LANES] {
-        let lanes = Vector::<C, S>::LEN;
-        let (values, width, rows, origin) =
-            (self.values, self.width, &rows[..lanes], &origin[..lanes]);
-        let mut square = [Vector::<C, S>::splat(simd, C::default()); MAX_LANES];
-        let n_starts = (values.len() + 1).saturating_sub(lanes);
-        for lane in 0..lanes {
-            let start = rows[lane] * width + first;
+    ) -> [Vector<C, S>; N] {
+        let (lanes, values, width) = (Vector::<C, S>::LEN, self.values, self.width);
+        let origin: [T; N] = *origin.first_chunk().expect("a padded origin");
+        let n_starts = (values.len() + 1).saturating_sub(N);
+        let mut by_row = [[C::default(); N]; MAX_LANES];
+        for (out, &row) in by_row.iter_mut().zip(&rows[..lanes]) {
+            let start = row * width + first;
             let window = if start < n_starts {
-                &values[start..][..lanes]
+                &values[start..start + N]
             } else {
-                &self.tail[start + MAX_LANES - values.len()..][..lanes]
+                &self.tail[start + MAX_LANES - values.len()..][..N]
             };
-            square[lane] =
-                Vector::<C, S>::from_fn(simd, |j| C::round_from((window[j] - origin[j]).into()));
+            for j in 0..N {
+                out[j] = C::round_from((window[j] - origin[j]).into());
+            }
         }
-        transpose(square)
+        let mut columns = [Vector::<C, S>::splat(simd, C::default()); N];
+        for (column, values) in columns
+            .iter_mut()
+            .zip(by_row.as_flattened().chunks_exact(lanes))
+        {
+            *column = Vector::<C, S>::from_slice(simd, values);
+        }
+        // Parting even from odd positions log2(N) times transposes a matrix of N columns.
+        for _ in 0..N.ilog2() {
+            let before = columns;
+            for i in 0..N / 2 {
+                (columns[i], columns[i + N / 2]) = before[2 * i].deinterleave(before[2 * i + 1]);
+            }
+        }
+        columns
     }
 }
 

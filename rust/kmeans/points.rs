@@ -78,6 +78,15 @@ pub trait Points: Sync {
 
     fn scorer(&self, scores: &Scores) -> Result<Box<dyn Scorer + '_>>;
 
+    /// The score of each of `rows` for its one of `centers`, with the bits that a [`Scorer`] gives.
+    fn pair_scores(
+        &self,
+        level: Level,
+        scores: &Scores,
+        rows: &[usize],
+        centers: &[u32],
+    ) -> Vec<f64>;
+
     /// `sums` has a row for each cluster: the weighted sum of `x - origin`, then the weight.
     fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]);
 

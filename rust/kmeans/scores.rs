@@ -55,7 +55,7 @@ impl Scores {
             Divergence::Own(generator) => own_scores(generator, &centers, aview1(origin), anchor)?,
         };
         Ok(Self {
-            slopes,
+            slopes: in_c_order(slopes),
             offsets,
             origin: origin.to_vec(),
         })
@@ -89,6 +89,13 @@ pub(super) fn anchor(
     Ok(divergence
         .inside(middle.view().insert_axis(Axis(0)))?
         .remove_axis(Axis(0)))
+}
+
+fn in_c_order(matrix: Array2<f64>) -> Array2<f64> {
+    if matrix.is_standard_layout() {
+        return matrix;
+    }
+    matrix.as_standard_layout().into_owned()
 }
 
 pub(super) fn overflow() -> Error {

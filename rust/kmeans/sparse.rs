@@ -142,6 +142,21 @@ impl Points for Sparse<'_> {
         }))
     }
 
+    fn pair_scores(&self, _: Level, scores: &Scores, rows: &[usize], centers: &[u32]) -> Vec<f64> {
+        let origin = Origin::new(&scores.origin);
+        let score = |(&row, &center): (&usize, &u32)| {
+            let (slopes, mut score) = (
+                scores.slopes.row(center as usize),
+                scores.offsets[center as usize],
+            );
+            self.centered(row, &origin, |column, value| {
+                score += value * slopes[column]
+            });
+            score
+        };
+        rows.iter().zip(centers).map(score).collect()
+    }
+
     fn add(&self, _: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]) {
         let origin = Origin::new(origin);
         for entry in entries {

@@ -1,6 +1,6 @@
 //! Every kernel against obvious scalar code, at every SIMD level.
 
-use ndarray::{Array2, ArrayView1, Axis};
+use ndarray::{Array2, ArrayView1, Axis, s};
 use proptest::prelude::*;
 
 use super::*;
@@ -35,15 +35,20 @@ fn fit(
     let divergence = Divergence::Named(named);
     let survey = Survey::of(runtime, points, divergence).unwrap();
     let origin = origin(points, divergence, &survey.low).unwrap();
-    let frame = (&origin[..], &survey.high[..]);
+    let seeding = Seeding {
+        origin: &origin,
+        middle: &survey.high,
+        low: &survey.low,
+        high: &survey.high,
+        n_trials: 3,
+    };
     let start = plus_plus(
         runtime,
         points,
         None,
         divergence,
-        frame,
+        seeding,
         k,
-        3,
         &mut Random::new(1, 0),
     )
     .unwrap();
@@ -98,6 +103,33 @@ proptest! {
             for points in [&double as &dyn Points, &single] {
                 let plain = fit(&Runtime::new(level, 1), points, Named::ALL[kind], k, Algorithm::Lloyd);
                 prop_assert_eq!(plain, fit(&Runtime::new(level, 3), points, Named::ALL[kind], k, Algorithm::Pruned));
+            }
+        }
+    }
+}
+
+#[test]
+fn quantized_passes_give_the_labels_of_plain_ones() {
+    for (seed, named) in (0..).zip(Named::ALL) {
+        let (d, k) = (48 + 7 * seed as usize, 70 + 20 * seed as usize);
+        let mut x = sample(seed, (1100, d), 7);
+        // Rows that differ in a few columns alone are full of ties, and converge slowly.
+        x.slice_mut(s![..800, 4..]).fill(0.5);
+        let single = x.mapv(|value| value as f32);
+        let double = Dense::new(x.as_slice().unwrap(), d).unwrap();
+        let single = Dense::new(single.as_slice().unwrap(), d).unwrap();
+        for level in available_levels() {
+            for points in [&double as &dyn Points, &single] {
+                let (runtime, divergence) = (Runtime::new(level, 1), Divergence::Named(named));
+                let plain = fit(&runtime, points, named, k, Algorithm::Lloyd);
+                assert_eq!(
+                    plain,
+                    fit(&Runtime::new(level, 3), points, named, k, Algorithm::Auto)
+                );
+                let low = Survey::of(&runtime, points, divergence).unwrap().low;
+                let origin = origin(points, divergence, &low).unwrap();
+                let scores = Scores::new(level, divergence, plain.0.view(), &origin).unwrap();
+                assert_eq!(plain.1, predict(&runtime, points, &scores).unwrap());
             }
         }
     }

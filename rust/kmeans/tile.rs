@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
-use super::padded::{Ahead, Padded, filled_up};
+use super::padded::{Ahead, Padded, STRIP, filled_up};
 use super::points::Scorer;
 use super::scores::{Scores, overflow};
 use crate::error::{Result, require};
@@ -88,7 +88,7 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         dispatch!(level, simd => find_best::<_, T, C, LEADS>(simd, self, rows, labels, leads))
     }
 
-    /// Fills `tile` with a tile's height of `rows`, less the origin.
+    /// Fills `tile`, which has room for whole strips, with a tile's height of `rows` less the origin.
     #[inline(always)]
     fn fill<S: Simd>(
         &self,
@@ -97,24 +97,29 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         tile: &mut [Column<C, S>],
         ahead: &mut Ahead<T>,
     ) {
-        let (lanes, width) = (Vector::<C, S>::LEN, tile.len());
-        for part in 0..HEIGHT {
-            for first in (0..width).step_by(lanes) {
-                ahead.fetch();
+        let (lanes, matrix) = (Vector::<C, S>::LEN, self.matrix);
+        for (first, strip) in (0..).step_by(STRIP).zip(tile.as_chunks_mut::<STRIP>().0) {
+            ahead.fetch();
+            for part in 0..HEIGHT {
                 let (rows, origin) = (&rows[part * lanes..], &self.origin[first..]);
-                let square = self.matrix.columns::<C, S>(simd, rows, first, origin);
-                for j in 0..lanes {
-                    if first + j < width {
-                        tile[first + j][part] = square[j];
+                if matrix.width - first > STRIP / 2 {
+                    let columns = matrix.columns::<C, S, STRIP>(simd, rows, first, origin);
+                    for j in 0..STRIP {
+                        strip[j][part] = columns[j];
+                    }
+                } else {
+                    let columns = matrix.columns::<C, S, { STRIP / 2 }>(simd, rows, first, origin);
+                    for j in 0..STRIP / 2 {
+                        strip[j][part] = columns[j];
                     }
                 }
             }
         }
     }
 
-    /// What fetches each next tile, evenly over the squares and panels of the one in hand.
+    /// What fetches each next tile, evenly over the strips and panels of the one in hand.
     fn ahead<'r>(&'r self, lanes: usize) -> Ahead<'r, T> {
-        let n_steps = HEIGHT * self.matrix.width.div_ceil(lanes) + self.n_centers.div_ceil(PANEL);
+        let n_steps = self.matrix.width.div_ceil(STRIP) + self.n_centers.div_ceil(PANEL);
         Ahead::new(self.matrix, HEIGHT * lanes, n_steps)
     }
 }
@@ -173,7 +178,8 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
     leads: &mut [f64],
 ) -> bool {
     let (height, zero) = (HEIGHT * Vector::<C, S>::LEN, splat(simd, C::default()));
-    let (mut tile, mut spare) = (vec![zero; scorer.matrix.width], Vec::new());
+    let width = scorer.matrix.width;
+    let (mut tile, mut spare) = (vec![zero; width.next_multiple_of(STRIP)], Vec::new());
     let lowest = splat(simd, C::round_from(f64::NEG_INFINITY));
     let mut ahead = scorer.ahead(height / HEIGHT);
     let mut finite = true;
@@ -186,9 +192,9 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
             &mut ahead,
         );
         let (mut best, mut second, mut label, mut center) = (lowest, lowest, zero, 0);
-        for panel in scorer.panels.chunks(tile.len() + 1) {
+        for panel in scorer.panels.chunks_exact(width + 1) {
             ahead.fetch();
-            for scores in score_panel(simd, &tile, panel) {
+            for scores in score_panel(simd, &tile[..width], panel) {
                 let this = Vector::<C, S>::splat(simd, C::from_index(center));
                 for part in 0..HEIGHT {
                     if LEADS {
@@ -206,7 +212,7 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
         }
         if size_of::<C>() < size_of::<T>() {
             let mut squares = zero;
-            for column in &tile {
+            for column in &tile[..width] {
                 for part in 0..HEIGHT {
                     squares[part] = column[part].mul_add(column[part], squares[part]);
                 }
@@ -230,9 +236,9 @@ fn score_all<S: Simd, T: Real>(
     rows: &[usize],
     out: &mut [f64],
 ) {
-    let height = HEIGHT * Vector::<T, S>::LEN;
+    let (height, width) = (HEIGHT * Vector::<T, S>::LEN, scorer.matrix.width);
     let (mut tile, mut spare) = (
-        vec![splat(simd, T::default()); scorer.matrix.width],
+        vec![splat(simd, T::default()); width.next_multiple_of(STRIP)],
         Vec::new(),
     );
     let mut ahead = scorer.ahead(height / HEIGHT);
@@ -245,9 +251,9 @@ fn score_all<S: Simd, T: Real>(
             &mut ahead,
         );
         let mut center = 0;
-        for panel in scorer.panels.chunks(tile.len() + 1) {
+        for panel in scorer.panels.chunks_exact(width + 1) {
             ahead.fetch();
-            for scores in score_panel(simd, &tile, panel) {
+            for scores in score_panel(simd, &tile[..width], panel) {
                 if center < scorer.n_centers {
                     let out = &mut out[center * rows.len() + index * height..][..own.len()];
                     unpack(scores, out, T::into);

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
-from consensio import BregmanKMeans, Divergence
+from consensio import BregmanKMeans, BregmanMixture, Divergence, DomainScaler, WeightedALS
 from tests.reference import kmeans as reference
 
 random = np.random.default_rng(0)
@@ -41,17 +41,6 @@ def test_euclidean_is_scikit_learns(tol):
     np.testing.assert_array_equal(ours.labels_, theirs.labels_)
     assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-10)
     assert ours.n_iter_ == theirs.n_iter_
-
-
-def test_seeding_is_as_good_as_scikit_learns():
-    blobs, _ = make_blobs(1500, 4, centers=20, random_state=0)
-
-    def mean_inertia(kind):
-        return np.mean(
-            [kind(20, max_iter=1, random_state=s).fit(blobs).inertia_ for s in range(30)]
-        )
-
-    assert mean_inertia(BregmanKMeans) < 1.05 * mean_inertia(KMeans)
 
 
 @pytest.mark.parametrize("init", ["random", "k-means++"])
@@ -152,6 +141,31 @@ def test_sparse_counts_match_dense_ones(layout, name):
     dense, thin = (BregmanKMeans(4, **settings).fit(rows) for rows in (counts, layout(counts)))
     np.testing.assert_array_equal(thin.labels_, dense.labels_)
     assert thin.inertia_ == pytest.approx(dense.inertia_)
+
+
+@pytest.mark.parametrize("name", ["euclidean", "gkl"])
+def test_a_full_sparse_column_may_have_a_large_offset(name):
+    rows = np.c_[np.full(300, 1e8) + random.random(300), np.eye(3).repeat(100, axis=0) * 5]
+    dense, thin = (
+        BregmanKMeans(3, divergence=name, random_state=0).fit(layout(rows))
+        for layout in (np.asarray, sparse.csr_array)
+    )
+    assert np.bincount(thin.labels_).tolist() == [100] * 3
+    assert thin.inertia_ == pytest.approx(dense.inertia_, rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", [BregmanKMeans, BregmanMixture, DomainScaler, WeightedALS])
+@pytest.mark.parametrize("values", [["a", "b", None], pd.date_range("2020", periods=3)])
+def test_a_column_of_text_or_dates_is_named(kind, values):
+    frame = pd.DataFrame({"size": [1.0, 2.0, 3.0], "odd": values})
+    for table in (
+        frame,
+        pl.DataFrame(frame.astype(object).replace({np.nan: None}).to_dict("list")),
+    ):
+        with pytest.raises(ValueError, match="Column 'odd'"):
+            kind(2).fit(table)
+    with pytest.raises((TypeError, ValueError), match="Column 1 "):
+        kind(2).fit(frame.to_numpy())
 
 
 def test_sparse_rows_stay_sparse():

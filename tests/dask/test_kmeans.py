@@ -38,6 +38,14 @@ def test_matches_one_machine(divergence):
     assert_same_fit(spread, consensio.BregmanKMeans(**settings).fit(X, sample_weight=WEIGHTS))
 
 
+def test_counts_are_seeded_as_on_one_machine():
+    random = np.random.default_rng(0)
+    counts = random.poisson(random.gamma(1, 4, (4, 8)).repeat(150, axis=0))
+    settings = {"n_clusters": 4, "divergence": "gkl", "random_state": 0}
+    spread = BregmanKMeans(**settings).fit(da.from_array(counts, chunks=(200, 8)))
+    assert_same_fit(spread, consensio.BregmanKMeans(**settings).fit(counts))
+
+
 def unknown_sizes():
     padded = da.from_array(np.vstack([-X[:200], X]), chunks=(100, 3))
     return padded[padded[:, 0] > 0]

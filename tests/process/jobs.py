@@ -11,6 +11,11 @@ y = np.sin(5 * X[:, 0]) * X[:, 1] + random.normal(0, 0.1, 6000)
 
 JOBS = {
     "kmeans": lambda: consensio.BregmanKMeans(40, max_iter=20, random_state=0).fit_transform(X),
+    "mixture": lambda: (
+        consensio.BregmanMixture(9, divergence="gkl", max_iter=3, tol=0, random_state=0)
+        .fit(X)
+        .predict_proba(X)
+    ),
     "cobra": lambda: combiners.Cobra().fit(X[:1000], y[:1000]).predict(X),
     "als": lambda: consensio.WeightedALS(5, max_iter=3, random_state=0).fit_transform(
         X, confidence=X[::-1]

@@ -1,5 +1,7 @@
 """Bregman divergences and Lloyd's iteration, slowly and obviously."""
 
+import itertools
+
 import numpy as np
 from scipy.special import rel_entr
 
@@ -23,3 +25,23 @@ def lloyd(X, centers, name, weights, n_iter):
         centers = np.array([np.average(X[rows], 0, weights[rows]) for rows in members])
     table = divergences(X, centers, name)
     return centers, table.argmin(axis=1), weights @ table.min(axis=1)
+
+
+def ward(X, name, weights, n_clusters):
+    """The means left by merging, each time, the two clusters that add least to the inertia."""
+
+    def mean(rows):
+        return np.average(X[rows], 0, weights[rows])
+
+    def inertia(rows):
+        return weights[rows] @ divergences(X[rows], mean(rows)[None], name)[:, 0]
+
+    clusters = [[row] for row in range(len(X))]
+    while len(clusters) > n_clusters:
+        kept, gone = min(
+            itertools.combinations(clusters, 2),
+            key=lambda pair: inertia(pair[0] + pair[1]) - inertia(pair[0]) - inertia(pair[1]),
+        )
+        clusters.remove(gone)
+        kept += gone
+    return np.array([mean(rows) for rows in clusters])

@@ -144,11 +144,16 @@ def loose_sparse(draw):
     st.integers(0, 4),
 )
 def test_native_functions_never_panic(problem, origin, centers, labels, count):
+    components = (origin, centers, np.zeros(len(labels)), float(count))
     remote = (lambda centers: centers, lambda centers, count: [], False)
     for function, *arguments in [
         (kmeans.survey, problem, 1),
         (kmeans.origin, problem, origin),
-        (kmeans.plus_plus, problem, origin, origin, count, 0, 1),
+        (kmeans.plus_plus, problem, [origin] * 4, count, 0, 1),
+        (kmeans.merge_down, problem[2], centers, origin, count),
+        (kmeans.mixture_statistics, problem, components, 1),
+        (kmeans.mixture_log_likelihoods, problem, components, 1),
+        (kmeans.mixture_responsibilities, problem, components, 1),
         (kmeans.lloyd, problem, origin, centers, (count, 0.1), count % 2 == 0, 1),
         (kmeans.lloyd_remote, remote, problem[2], origin, centers, (count, 0.1)),
         (kmeans.step, problem, origin, centers, count, 1),

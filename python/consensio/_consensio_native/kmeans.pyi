@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -7,6 +7,10 @@ __all__ = [
     "inertia",
     "lloyd",
     "lloyd_remote",
+    "merge_down",
+    "mixture_log_likelihoods",
+    "mixture_responsibilities",
+    "mixture_statistics",
     "origin",
     "pairwise",
     "plus_plus",
@@ -20,14 +24,14 @@ _Function: TypeAlias = Callable[[np.ndarray], np.ndarray]
 _Points: TypeAlias = np.ndarray | tuple[np.ndarray, np.ndarray, np.ndarray, int]
 _Divergence: TypeAlias = str | tuple[_Function, _Function]
 _Problem: TypeAlias = tuple[_Points, np.ndarray | None, _Divergence]
+_Components: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, float]
 _FarRows: TypeAlias = list[tuple[float, int, float, list[float]]]
 
 def survey(problem: _Problem, threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
 def origin(problem: _Problem, low: np.ndarray) -> np.ndarray: ...
 def plus_plus(
     problem: _Problem,
-    origin: np.ndarray,
-    middle: np.ndarray,
+    frame: Sequence[np.ndarray],
     n_clusters: int,
     seed: int,
     threads: int,
@@ -58,3 +62,15 @@ def predict(
 ) -> np.ndarray: ...
 def inertia(problem: _Problem, centers: np.ndarray, labels: np.ndarray, threads: int) -> float: ...
 def pairwise(problem: _Problem, centers: np.ndarray, inside: bool, threads: int) -> np.ndarray: ...
+def merge_down(
+    divergence: _Divergence, means: np.ndarray, weights: np.ndarray, n_clusters: int
+) -> np.ndarray: ...
+def mixture_statistics(
+    problem: _Problem, components: _Components, threads: int
+) -> tuple[np.ndarray, float, float]: ...
+def mixture_log_likelihoods(
+    problem: _Problem, components: _Components, threads: int
+) -> np.ndarray: ...
+def mixture_responsibilities(
+    problem: _Problem, components: _Components, threads: int
+) -> np.ndarray: ...

@@ -1,12 +1,14 @@
 """Naming a divergence, or defining one."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
 from consensio._core import Estimator, as_native
 
+_Function = Callable[[np.ndarray], np.ndarray]
 _NAMES = {
     "euclidean": "euclidean",
     "gkl": "gkl",
@@ -41,7 +43,9 @@ class Divergence(Estimator):
     """
 
     def __init__(
-        self, generator: Callable[[np.ndarray], Any], gradient: Callable[[np.ndarray], Any]
+        self,
+        generator: Callable[[np.ndarray], ArrayLike],
+        gradient: Callable[[np.ndarray], ArrayLike],
     ) -> None:
         self.generator = generator
         self.gradient = gradient
@@ -86,12 +90,24 @@ class Divergence(Estimator):
         return gradients
 
 
-def native_divergence(divergence: Any) -> Any:
-    """A built-in divergence's full name, or the two functions of a user's."""
-    if isinstance(divergence, Divergence):
-        return divergence._values, divergence._gradients
+def full_name(divergence: object) -> str:
+    """A built-in divergence's name, unabbreviated."""
     if isinstance(divergence, str) and divergence in _NAMES:
         return _NAMES[divergence]
     raise ValueError(
         f"divergence={divergence!r} is unknown. Use one of {list(_NAMES)}, or a Divergence."
     )
+
+
+def native_divergence(divergence: object) -> str | tuple[_Function, _Function]:
+    """A built-in divergence's full name, or the two functions of a user's."""
+    if isinstance(divergence, Divergence):
+        return divergence._values, divergence._gradients
+    return full_name(divergence)
+
+
+def tag_domain(tags: Tags, divergence: object) -> Tags:
+    """An estimator's tags, with the input that its divergence accepts."""
+    tags.input_tags.sparse = divergence in ("euclidean", "gkl")
+    tags.input_tags.positive_only = divergence in ("gkl", "itakura_saito", "is", "logistic")
+    return tags

@@ -1,13 +1,22 @@
 """Bringing columns into the divergences' domains."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._core import Estimator, atomic_fit, check_columns, check_count, read_weights
+from consensio._core import (
+    Estimator,
+    Table,
+    atomic_fit,
+    check_columns,
+    check_count,
+    read_matrix,
+    read_weights,
+)
 from consensio._table import rank_table, to_ranks
 
 
@@ -37,7 +46,7 @@ class DomainScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self.n_quantiles = n_quantiles
 
     @atomic_fit
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Keep a table of each column's quantiles."""
         n_quantiles = check_count("n_quantiles", self.n_quantiles, low=2)
         values = self._read(X, reset=True)
@@ -47,12 +56,12 @@ class DomainScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self.levels_ = 0.05 + 0.9 * ranks
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Table) -> np.ndarray:
         """Values between 0.05 and 0.95."""
         check_is_fitted(self, "levels_")
         return to_ranks(self._read(X, reset=False), (self.quantiles_, self.levels_))
 
-    def _read(self, X: Any, *, reset: bool) -> np.ndarray:
-        values = check_array(X, dtype=np.float64, input_name="X")
+    def _read(self, X: Table, *, reset: bool) -> np.ndarray:
+        values = check_array(read_matrix(X, accept_sparse=False), input_name="X")
         check_columns(self, X if hasattr(X, "shape") else values, reset=reset)
         return values

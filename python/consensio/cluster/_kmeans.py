@@ -1,32 +1,31 @@
 """K-means under a Bregman divergence."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
     Estimator,
+    Seed,
+    Table,
     as_native,
     atomic_fit,
     check_choice,
-    check_columns,
     check_count,
     check_number,
-    check_room,
-    read_weights,
 )
-from consensio.cluster._divergence import Divergence
+from consensio.cluster._divergence import Divergence, tag_domain
+from consensio.cluster._fitting import Rows, Start, fit_kmeans
 from consensio.cluster._pairwise import checked_centers
-from consensio.cluster._points import Points, Survey, read_points
+from consensio.cluster._points import Points, points_for
 
 _PRUNE = {"auto": None, "lloyd": False, "pruned": True}
-# Old and new centres, their scores and their sums are alive together in an iteration.
-_COPIES_OF_CENTERS = 14
 
 
 class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -43,6 +42,8 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         `DomainScaler` brings any column into all of their domains. Sparse input works under
         "euclidean" and "gkl".
     init : {"k-means++", "random"} or array-like of shape (n_clusters, columns)
+        Under any divergence but "euclidean", seeds are kept off the domain's boundary, and
+        "k-means++" draws spare ones, whose clusters it then merges.
     n_init : "auto" or int, default="auto"
         Restarts, of which the least inertia wins. "auto" is 10 for "random" and otherwise 1.
     max_iter : int, default=300
@@ -78,12 +79,12 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         n_clusters: int = 8,
         *,
         divergence: str | Divergence = "euclidean",
-        init: Any = "k-means++",
+        init: str | ArrayLike = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         algorithm: str = "auto",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.divergence = divergence
@@ -95,45 +96,24 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         self.random_state = random_state
 
     @atomic_fit
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of `X`."""
-        return self._fit(self._read(X, sample_weight, reset=True))
+        return self._fit(points_for(self, X, sample_weight, reset=True))
 
-    def _read(self, X: Any, sample_weight: Any = None, *, reset: bool) -> Points:
-        rows = read_points(X)
-        check_columns(self, X if hasattr(X, "shape") else rows, reset=reset)
-        return Points(rows, self.divergence, read_weights(sample_weight, rows.shape[0]))
-
-    def _fit(self, points: Any) -> Self:
-        """`points` is a `Points`, or its twin whose rows are on a Dask cluster."""
+    def _fit(self, points: Rows) -> Self:
         n_clusters = check_count("n_clusters", self.n_clusters)
-        max_iter = check_count("max_iter", self.max_iter)
-        tol = check_number("tol", self.tol)
         check_choice("algorithm", self.algorithm, _PRUNE)
-        n_starts, random = self._count_starts(), check_random_state(self.random_state)
-        survey = points.survey()
-        if points.count_weighted() < n_clusters:
-            raise ValueError(
-                f"n_samples={points.count_weighted()} should be >= n_clusters={n_clusters}, not "
-                "counting rows of weight zero. Ask for fewer clusters."
-            )
-        check_room(
-            _COPIES_OF_CENTERS * n_clusters * points.shape[1],
-            f"{n_clusters} dense centres of {points.shape[1]} columns",
-            "Ask for fewer clusters, or drop columns.",
+        best = fit_kmeans(
+            points,
+            n_clusters,
+            self._start(points),
+            self.random_state,
+            n_starts=self._count_starts(),
+            max_iter=check_count("max_iter", self.max_iter),
+            tol=check_number("tol", self.tol),
+            prune=_PRUNE[self.algorithm],
         )
-        if self.divergence == "euclidean":
-            _check_squares_survive(survey, points.dtype)
-        self._origin = points.origin(survey)
-        stop = max_iter, tol and tol * _spread(points, self._origin, survey) / points.shape[1]
-        solutions = (
-            points.lloyd(
-                self._origin, self._start(points, survey, random), stop, _PRUNE[self.algorithm]
-            )
-            for _ in range(n_starts)
-        )
-        best = min(solutions, key=lambda solution: solution.inertia)
-        self.cluster_centers_ = best.centers.astype(points.dtype)
+        self._origin, self.cluster_centers_ = best.origin, best.centers.astype(points.dtype)
         self.labels_, self.inertia_, self.n_iter_ = best.labels, best.inertia, best.n_iter
         if best.n_used < n_clusters:
             warnings.warn(
@@ -149,34 +129,33 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         count = 1 if automatic else check_count("n_init", self.n_init)
         if not isinstance(self.init, str):
             return 1
-        check_choice("init", self.init, ("k-means++", "random"))
         return 10 if automatic and self.init == "random" else count
 
-    def _start(self, points: Any, survey: Survey, random: np.random.RandomState) -> np.ndarray:
-        if not isinstance(self.init, str):
-            given = checked_centers(self.init, self.divergence, "init")
-            if given.shape != (self.n_clusters, points.shape[1]):
-                raise ValueError(
-                    f"init has shape {given.shape}, but (n_clusters, columns) is "
-                    f"{(self.n_clusters, points.shape[1])}."
-                )
-            return as_native(given.take(slice(None)).astype(points.dtype))
-        if self.init == "random":
-            return points.draw(self.n_clusters, random)
-        middle = (survey.total / points.shape[0]).clip(survey.low, survey.high)
-        return points.plus_plus(self._origin, middle, self.n_clusters, random)
+    def _start(self, points: Rows) -> Start:
+        if isinstance(self.init, str):
+            check_choice("init", self.init, ("k-means++", "random"))
+            if self.init == "random":
+                return "random"
+            return "k-means++" if self.divergence == "euclidean" else "merged"
+        given = checked_centers(self.init, self.divergence, "init")
+        if given.shape != (self.n_clusters, points.shape[1]):
+            raise ValueError(
+                f"init has shape {given.shape}, but (n_clusters, columns) is "
+                f"{(self.n_clusters, points.shape[1])}."
+            )
+        return as_native(given.take(slice(None)).astype(points.dtype))
 
-    def _read_query(self, X: Any, sample_weight: Any = None) -> Points:
+    def _read_query(self, X: Table, sample_weight: ArrayLike | None = None) -> Points:
         check_is_fitted(self, "cluster_centers_")
-        points = self._read(X, sample_weight, reset=False)
+        points = points_for(self, X, sample_weight, reset=False)
         points.survey()
         return points
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """The cluster of least divergence for each row."""
         return self._read_query(X).predict(self._origin, self.cluster_centers_)
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Table) -> np.ndarray:
         """Each row's divergence from each centre, which under "euclidean" is the squared distance.
 
         A centre on the domain's boundary is evaluated just inside it, so the result is finite.
@@ -190,7 +169,7 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
             raise ValueError("The divergences overflow. Rescale the columns, or use float64.")
         return table
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """The inertia of `X`, negated."""
         points = self._read_query(X, sample_weight)
         labels = points.predict(self._origin, self.cluster_centers_)
@@ -201,31 +180,6 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         return len(self.cluster_centers_)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.divergence in ("euclidean", "gkl")
-        tags.input_tags.positive_only = self.divergence in (
-            "gkl",
-            "itakura_saito",
-            "is",
-            "logistic",
-        )
+        tags = tag_domain(super().__sklearn_tags__(), self.divergence)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _spread(points: Any, origin: np.ndarray, survey: Survey) -> float:
-    """The weighted mean divergence from the weighted mean."""
-    mean, weight = survey.total / points.shape[0], float(points.shape[0])
-    if points.weighted:
-        (sums,) = points.sums(origin, mean.clip(survey.low, survey.high)[None])
-        mean, weight = origin + sums[:-1] / sums[-1], sums[-1]
-    return points.scatter(mean.clip(survey.low, survey.high)) / weight
-
-
-def _check_squares_survive(survey: Survey, dtype: np.dtype) -> None:
-    widest = (survey.high / 2 - survey.low / 2).max()
-    if 0 < widest < 1e3 * np.sqrt(np.finfo(dtype).tiny):
-        raise ValueError(
-            f"The values differ by at most {2 * widest:g}, whose square vanishes in {dtype}. "
-            "Rescale the columns, for example with DomainScaler."
-        )

@@ -1,15 +1,14 @@
 """The divergence of every row from every other."""
 
-from typing import Any
-
 import numpy as np
 
+from consensio._core import Table
 from consensio.cluster._divergence import Divergence
 from consensio.cluster._points import Points, read_points
 
 
 def pairwise_divergences(
-    X: Any, Y: Any = None, divergence: str | Divergence = "euclidean"
+    X: Table, Y: Table = None, divergence: str | Divergence = "euclidean"
 ) -> np.ndarray:
     """The divergence from each row of `X` to each row of `Y`, summed over the columns.
 
@@ -42,7 +41,7 @@ def pairwise_divergences(
     return points.pairwise(centers.take(slice(None)), inside=False)
 
 
-def checked_centers(centers: Any, divergence: str | Divergence, name: str) -> Points:
+def checked_centers(centers: Table, divergence: str | Divergence, name: str) -> Points:
     try:
         points = Points(read_points(centers), divergence)
         points.survey()

@@ -1,36 +1,59 @@
 """Rows in memory under a divergence: each native k-means step, with its arguments prepared."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.base import BaseEstimator
 
 from consensio._consensio_native import kmeans as native
-from consensio._core import as_native, draw_seed, rows_counted_from, thread_count
+from consensio._core import (
+    Table,
+    as_native,
+    check_columns,
+    read_matrix,
+    read_weights,
+    rows_counted_from,
+    thread_count,
+)
 from consensio.cluster._divergence import Divergence, native_divergence
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+#: A row's divergence from its centre, its cluster, its weight and its values.
+FarRow: TypeAlias = tuple[float, int, float, list[float]]
+_FLOATS = (np.float64, np.float32)
 
 
 class Survey(NamedTuple):
-    """Each column's least value, greatest value and sum."""
+    """Each column's least value, greatest value and sum, and the number of rows."""
 
     low: np.ndarray
     high: np.ndarray
     total: np.ndarray
+    n_rows: int
+
+    @property
+    def mean(self) -> np.ndarray:
+        return (self.total / self.n_rows).clip(self.low, self.high)
 
 
 class Solution(NamedTuple):
+    #: The point that rows were measured from. `Points.predict` needs it to give the same labels.
+    origin: np.ndarray
     centers: np.ndarray
-    labels: Any
+    #: Empty when the rows are on a Dask cluster.
+    labels: np.ndarray
     inertia: float
     n_iter: int
     #: How many clusters have a row.
     n_used: int
 
 
-def read_points(X: Any) -> Any:
-    """float32 or float64 in C order, or canonical CSR. `Points.survey` checks the values."""
-    X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False)
+def read_points(X: Table, dtypes: Sequence[type] = _FLOATS) -> Matrix:
+    """One of `dtypes` in C order, or canonical CSR. `Points.survey` checks the values."""
+    X = read_matrix(X, dtypes)
     if not sparse.issparse(X):
         return as_native(X, X.dtype)
     if X.shape[1] >= 2**31:
@@ -42,61 +65,65 @@ def read_points(X: Any) -> Any:
 
 
 class Points:
-    def __init__(self, X: Any, divergence: Any, weights: np.ndarray | None = None) -> None:
-        """`X` comes from `read_points`."""
-        self.X, self.divergence, self.weights = X, divergence, weights
+    """Rows from `read_points`, with their divergence and their weights."""
+
+    def __init__(
+        self, X: Matrix, divergence: str | Divergence, weights: np.ndarray | None = None
+    ) -> None:
+        self.X: Table = X
+        self.divergence, self.weights = divergence, weights
         self.shape, self.dtype, self.weighted = X.shape, X.dtype, weights is not None
         measure = native_divergence(divergence)
-        if sparse.issparse(X):
+        rows: Table = X
+        if sparse.issparse(rows):
             if measure not in ("euclidean", "gkl"):
                 raise ValueError(
                     f"Sparse input works under 'euclidean' and 'gkl', not under {divergence!r}. "
                     "Pass X.toarray()."
                 )
-            structure = as_native(X.indices, np.int32), as_native(X.indptr, np.int64)
-            X = (as_native(X.data), *structure, X.shape[1])
-        self._problem = (X, weights, measure)
+            structure = as_native(rows.indices, np.int32), as_native(rows.indptr, np.int64)
+            rows = (as_native(rows.data), *structure, rows.shape[1])
+        #: As the native functions take them.
+        self.problem = (rows, weights, measure)
 
     def survey(self, first_row: int = 0) -> Survey:
         """Refuses the first value outside the domain, counting rows from `first_row`."""
         with rows_counted_from(first_row):
-            survey = Survey(*native.survey(self._problem, thread_count()))
+            survey = Survey(*native.survey(self.problem, thread_count()), self.shape[0])
             if isinstance(self.divergence, Divergence):
                 size = max(1, 2**20 // self.shape[1])
                 for start in range(0, self.shape[0], size):
                     self.divergence._check_domain(self.take(slice(start, start + size)), start)
         return survey
 
-    def take(self, rows: Any) -> np.ndarray:
+    def take(self, rows: slice | np.ndarray) -> np.ndarray:
         taken = self.X[rows]
         return np.array(taken.toarray() if sparse.issparse(taken) else taken, dtype=np.float64)
 
     def count_weighted(self) -> int:
         return self.shape[0] if self.weights is None else int(np.count_nonzero(self.weights))
 
+    def total_weight(self) -> float:
+        return float(self.shape[0] if self.weights is None else self.weights.sum())
+
     def origin(self, survey: Survey) -> np.ndarray:
-        return native.origin(self._problem, survey.low)
+        return native.origin(self.problem, survey.low)
 
-    def plus_plus(
-        self, origin: np.ndarray, middle: np.ndarray, count: int, random: Any
-    ) -> np.ndarray:
-        return native.plus_plus(
-            self._problem, origin, middle, count, draw_seed(random), thread_count()
-        )
+    def seeding_rows(self, n_clusters: int, random: np.random.RandomState) -> "Points":
+        """In memory, seeding can look at every row."""
+        return self
 
-    def draw(self, count: int, random: Any) -> np.ndarray:
-        """Rows drawn by weight, none twice."""
-        chances = None if self.weights is None else self.weights / self.weights.sum()
-        generator = np.random.default_rng(draw_seed(random))
-        return self.take(generator.choice(self.shape[0], count, replace=False, p=chances))
+    def plus_plus(self, frame: Sequence[np.ndarray], count: int, seed: int) -> np.ndarray:
+        """`frame` is the origin, the mean, and the least and greatest values for a seed."""
+        return native.plus_plus(self.problem, frame, count, seed, thread_count())
 
     def sums(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
         """For each cluster the weighted sum of `x - origin`, then the weight."""
-        return native.step(self._problem, origin, centers, 0, thread_count())[0]
+        return native.step(self.problem, origin, centers, 0, thread_count())[0]
 
-    def farthest(self, origin: np.ndarray, centers: np.ndarray, count: int) -> list[Any]:
-        """The rows that are farthest from their centres, each with that divergence first."""
-        return native.step(self._problem, origin, centers, count, thread_count())[1]
+    def farthest(self, origin: np.ndarray, centers: np.ndarray, count: int) -> list[FarRow]:
+        """The rows that are farthest from their centres, farthest first."""
+        return native.step(self.problem, origin, centers, count, thread_count())[1]
 
     def scatter(self, center: np.ndarray) -> float:
         """The inertia about a single centre."""
@@ -106,23 +133,37 @@ class Points:
         self, origin: np.ndarray, start: np.ndarray, stop: tuple[int, float], prune: bool | None
     ) -> Solution:
         centers, labels, n_iter = native.lloyd(
-            self._problem, origin, start, stop, prune, thread_count()
+            self.problem, origin, start, stop, prune, thread_count()
         )
         inertia, n_used = self.inertia(centers, labels), _count_used(labels, len(centers))
-        return Solution(centers, labels.view(np.int32), inertia, n_iter, n_used)
+        return Solution(origin, centers, labels.view(np.int32), inertia, n_iter, n_used)
 
     def predict(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
-        return native.predict(self._problem, origin, as_native(centers), thread_count()).view(
+        return native.predict(self.problem, origin, as_native(centers), thread_count()).view(
             np.int32
         )
 
     def inertia(self, centers: np.ndarray, labels: np.ndarray) -> float:
         return native.inertia(
-            self._problem, as_native(centers), labels.view(np.uint32), thread_count()
+            self.problem, as_native(centers), labels.view(np.uint32), thread_count()
         )
 
     def pairwise(self, centers: np.ndarray, *, inside: bool) -> np.ndarray:
-        return native.pairwise(self._problem, as_native(centers), inside, thread_count())
+        return native.pairwise(self.problem, as_native(centers), inside, thread_count())
+
+
+def points_for(
+    estimator: BaseEstimator,
+    X: Table,
+    sample_weight: ArrayLike | None,
+    dtypes: Sequence[type] = _FLOATS,
+    *,
+    reset: bool,
+) -> Points:
+    """A user's rows under the estimator's divergence, with their columns recorded or checked."""
+    rows = read_points(X, dtypes)
+    check_columns(estimator, X if hasattr(X, "shape") else rows, reset=reset)
+    return Points(rows, estimator.divergence, read_weights(sample_weight, rows.shape[0]))
 
 
 def _count_used(labels: np.ndarray, n_clusters: int) -> int:

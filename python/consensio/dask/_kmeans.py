@@ -72,14 +72,14 @@ class BregmanKMeans(cluster.BregmanKMeans):
 
 
 class RemotePoints:
-    """What `BregmanKMeans._fit` asks of `Points`, each step a pass over the partitions.
+    """What `fit_kmeans` asks of `Points`, each step a pass over the partitions.
 
     `read` turns a block's X into points, where the block lives.
     """
 
     def __init__(self, partitions: Partitions, divergence: Any, read: Any = read_points) -> None:
         native_divergence(divergence)
-        self._partitions, self._divergence, self._read = partitions, divergence, read
+        self._partitions, self.divergence, self._read = partitions, divergence, read
         n_rows = partitions.n_rows
         self.few_rows = partitions.take(np.arange(0, n_rows, -(-n_rows // _ORIGIN_ROWS))).X
         self._few = Points(read(self.few_rows), divergence)
@@ -88,15 +88,15 @@ class RemotePoints:
 
     def _reduce(self, work: Any, *arguments: Any, **merging: Any) -> Any:
         return self._partitions.reduce(
-            _on_points, self._read, self._divergence, work, *arguments, **merging
+            _on_points, self._read, self.divergence, work, *arguments, **merging
         )
 
-    def _sample(self, count: int, random: Any) -> Points:
-        size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * count)
+    def seeding_rows(self, n_clusters: int, random: np.random.RandomState) -> Points:
+        size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * n_clusters)
         # With every row in the sample, a seed gives the start that it gives on one machine.
         seed = draw_seed(random) if self.count_weighted() > size else 0
         sample = self._partitions.sample(size, seed)
-        return Points(self._read(sample.X), self._divergence, sample.weights)
+        return Points(self._read(sample.X), self.divergence, sample.weights)
 
     def survey(self) -> Survey:
         return self._reduce(Points.survey, merge=_merge_surveys)
@@ -106,14 +106,6 @@ class RemotePoints:
 
     def origin(self, survey: Survey) -> np.ndarray:
         return self._few.origin(survey)
-
-    def plus_plus(
-        self, origin: np.ndarray, middle: np.ndarray, count: int, random: Any
-    ) -> np.ndarray:
-        return self._sample(count, random).plus_plus(origin, middle, count, random)
-
-    def draw(self, count: int, random: Any) -> np.ndarray:
-        return self._sample(count, random).draw(count, random)
 
     def sums(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
         return self._reduce(Points.sums, origin, centers)
@@ -133,10 +125,12 @@ class RemotePoints:
             return self._reduce(Points.farthest, origin, centers, count, merge=merge)
 
         rows = partial(self.sums, origin), farthest, self.dtype == np.float32
-        divergence = native_divergence(self._divergence)
+        divergence = native_divergence(self.divergence)
         centers, n_iter = native.lloyd_remote(rows, divergence, origin, start, stop)
         inertia, sizes = self.assess(origin, centers)
-        return Solution(centers, None, inertia, n_iter, int(np.count_nonzero(sizes)))
+        return Solution(
+            origin, centers, np.empty(0, np.int32), inertia, n_iter, int(np.count_nonzero(sizes))
+        )
 
 
 def _on_points(block: Block, read: Any, divergence: Any, work: Any, *arguments: Any) -> Any:
@@ -144,7 +138,9 @@ def _on_points(block: Block, read: Any, divergence: Any, work: Any, *arguments: 
 
 
 def _merge_surveys(a: Survey, b: Survey) -> Survey:
-    return Survey(np.minimum(a.low, b.low), np.maximum(a.high, b.high), a.total + b.total)
+    return Survey(
+        np.minimum(a.low, b.low), np.maximum(a.high, b.high), a.total + b.total, a.n_rows + b.n_rows
+    )
 
 
 def _merge_farthest(count: int, a: list[Any], b: list[Any]) -> list[Any]:

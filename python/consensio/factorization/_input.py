@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from consensio._core import as_native
+from consensio._core import as_native, read_matrix
 from consensio.factorization._cells import Cells, SparseCells
 
 
 def read_cells(X: Any, confidence: Any) -> Cells | SparseCells:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
-    X = check_array(X, "csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
+    X = read_matrix(X)
     stored = X.data if sparse.issparse(X) else X
     if np.isinf(
         [np.fmin.reduce(stored, None, initial=0), np.fmax.reduce(stored, None, initial=0)]

@@ -1,15 +1,13 @@
 """The K step: drawing views, clustering them, and finding a row's clusters."""
 
 import itertools
-import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from consensio._core import as_native, check_choice, check_count, draw_seed
-from consensio.cluster import BregmanKMeans, Divergence, Points, native_divergence
+from consensio.cluster import Divergence, Points, fit_kmeans, full_name
 
 #: One clustering, as plain saved state: `divergence`, `columns`, `centers`, the `origin` that
 #: k-means measures from, and the `temperature` of soft assignment.
@@ -37,7 +35,7 @@ def read_divergences(divergences: Any) -> list[str | Divergence]:
         raise ValueError(
             f"divergences is empty. Give some of {list(DIVERGENCES)}, or a Divergence."
         )
-    return [one if isinstance(one, Divergence) else native_divergence(one) for one in given]
+    return [one if isinstance(one, Divergence) else full_name(one) for one in given]
 
 
 def list_views(divergences: Any, n_clusters: Any, n_draws: Any, n_rows: int) -> list[Wanted]:
@@ -102,30 +100,27 @@ def cluster(
 ) -> View:
     """Cluster some `columns` of the points roughly, or all of them with care."""
     divergence, n_clusters = wanted
-    effort = {"n_init": 3, "max_iter": 100} if columns is None else {"max_iter": 10, "tol": 0.0}
+    careful = columns is None
     columns = np.arange(points.shape[1]) if columns is None else np.sort(columns)
     points = points.take(columns, axis=1)
-    model = BregmanKMeans(
-        min(n_clusters, len(points)),
-        divergence=divergence,
-        random_state=draw_seed(random),
-        **effort,
-    )
-    with warnings.catch_warnings():
-        # Columns with few values make fewer clusters, and that is all right.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(points, sample_weight=weights)
-    centers = model.cluster_centers_[np.bincount(model.labels_).nonzero()]
+    rows, seed = Points(points, divergence, weights), draw_seed(random)
+    n_clusters = min(n_clusters, rows.count_weighted())
+    if careful:
+        found = fit_kmeans(rows, n_clusters, "merged", seed, n_starts=3, max_iter=100, tol=1e-4)
+    else:
+        found = fit_kmeans(rows, n_clusters, "k-means++", seed, max_iter=10)
+    # Columns with few values leave some clusters empty.
+    centers = found.centers[np.bincount(found.labels).nonzero()]
     temperature = 0.0
     if softness and len(centers) > 1:
-        second = np.partition(_gaps(Points(points, divergence), centers), 1, axis=1)[:, 1]
+        second = np.partition(_gaps(rows, centers), 1, axis=1)[:, 1]
         shares = np.ones(len(points)) if weights is None else weights
         temperature = softness * float(np.einsum("n,n", shares / shares.sum(), second))
     return {
         "divergence": divergence,
         "columns": columns,
         "centers": centers,
-        "origin": model._origin,
+        "origin": found.origin,
         "temperature": float(temperature),
     }
 

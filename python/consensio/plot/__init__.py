@@ -9,10 +9,12 @@ from consensio._core import needs_extra
 with needs_extra("plot"):
     from consensio.plot._clusters import ClusterDisplay
     from consensio.plot._experts import ConfidenceDisplay, ExpertDisplay
+    from consensio.plot._mixtures import BICDisplay
     from consensio.plot._predictions import ExplanationDisplay, IntervalDisplay
     from consensio.plot._tuning import BandwidthDisplay, LossCurveDisplay
 
 __all__ = [
+    "BICDisplay",
     "BandwidthDisplay",
     "ClusterDisplay",
     "ConfidenceDisplay",

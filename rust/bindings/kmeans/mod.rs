@@ -1,6 +1,7 @@
 //! Bregman k-means: whole fits, and the steps that Dask runs on partitions.
 
 mod arguments;
+mod mixture;
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -8,7 +9,7 @@ use pyo3::prelude::*;
 use self::arguments::{Far, Problem, PyDivergence, Remote};
 use super::arrays::{slice, view};
 use super::call::run;
-use crate::kmeans::{self, Algorithm, Assignment, FarRow, Rows, Scores, Stop, Survey};
+use crate::kmeans::{self, Algorithm, Assignment, FarRow, Rows, Scores, Seeding, Stop, Survey};
 use crate::runtime::Random;
 
 type Vector<'py, T = f64> = Bound<'py, PyArray1<T>>;
@@ -18,13 +19,15 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(survey, module)?)?;
     module.add_function(wrap_pyfunction!(origin, module)?)?;
     module.add_function(wrap_pyfunction!(plus_plus, module)?)?;
+    module.add_function(wrap_pyfunction!(merge_down, module)?)?;
     module.add_function(wrap_pyfunction!(lloyd, module)?)?;
     module.add_function(wrap_pyfunction!(lloyd_remote, module)?)?;
     module.add_function(wrap_pyfunction!(step, module)?)?;
     module.add_function(wrap_pyfunction!(scores, module)?)?;
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(inertia, module)?)?;
-    module.add_function(wrap_pyfunction!(pairwise, module)?)
+    module.add_function(wrap_pyfunction!(pairwise, module)?)?;
+    mixture::register(module)
 }
 
 #[pyfunction]
@@ -53,31 +56,51 @@ fn origin<'py>(
     Ok(kmeans::origin(&*problem.0.borrow()?, problem.2.borrow()?, slice(&low)?)?.into_pyarray(py))
 }
 
+/// `frame` is the origin, a point amid the data, and each column's least and greatest value for a seed.
 #[pyfunction]
 fn plus_plus<'py>(
     py: Python<'py>,
     problem: Problem,
-    origin: PyReadonlyArray1<f64>,
-    middle: PyReadonlyArray1<f64>,
+    frame: [PyReadonlyArray1<f64>; 4],
     n_clusters: usize,
     seed: u64,
     threads: usize,
 ) -> PyResult<Matrix<'py>> {
-    let frame = (slice(&origin)?, slice(&middle)?);
-    let n_trials = 2 + (n_clusters as f64).ln() as usize;
+    let seeding = Seeding {
+        origin: slice(&frame[0])?,
+        middle: slice(&frame[1])?,
+        low: slice(&frame[2])?,
+        high: slice(&frame[3])?,
+        n_trials: 2 + (n_clusters as f64).ln() as usize,
+    };
     let centers = problem.run(py, threads, |runtime, points, weights, divergence| {
         kmeans::plus_plus(
             runtime,
             points,
             weights,
             divergence,
-            frame,
+            seeding,
             n_clusters,
-            n_trials,
             &mut Random::new(seed, 0),
         )
     })?;
     Ok(centers.into_pyarray(py))
+}
+
+#[pyfunction]
+fn merge_down<'py>(
+    py: Python<'py>,
+    divergence: PyDivergence,
+    means: PyReadonlyArray2<f64>,
+    weights: PyReadonlyArray1<f64>,
+    n_clusters: usize,
+) -> PyResult<Matrix<'py>> {
+    let divergence = divergence.borrow()?;
+    let (means, weights) = (view(&means)?.to_owned(), slice(&weights)?.to_vec());
+    let means = run(py, 1, |runtime| {
+        kmeans::merge_down(runtime, divergence, means, weights, n_clusters)
+    })?;
+    Ok(means.into_pyarray(py))
 }
 
 /// Returns the centres, the labels and the number of iterations.
