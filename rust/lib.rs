@@ -9,6 +9,7 @@ pub mod error;
 pub mod kmeans;
 pub mod numeric;
 pub mod runtime;
+pub mod trees;
 
 #[cfg(feature = "python")]
 mod bindings;

@@ -7,6 +7,7 @@ mod clusterwise;
 mod cobra;
 mod kmeans;
 mod ranks;
+mod trees;
 
 use pyo3::prelude::*;
 
@@ -17,7 +18,8 @@ fn _consensio_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_family(module, "clusterwise", clusterwise::register)?;
     add_family(module, "cobra", cobra::register)?;
     add_family(module, "kmeans", kmeans::register)?;
-    add_family(module, "ranks", ranks::register)
+    add_family(module, "ranks", ranks::register)?;
+    add_family(module, "trees", trees::register)
 }
 
 fn add_family(

@@ -3,7 +3,8 @@ from . import clusterwise as clusterwise
 from . import cobra as cobra
 from . import kmeans as kmeans
 from . import ranks as ranks
+from . import trees as trees
 
-__all__ = ["__version__", "als", "clusterwise", "cobra", "kmeans", "ranks"]
+__all__ = ["__version__", "als", "clusterwise", "cobra", "kmeans", "ranks", "trees"]
 
 __version__: str
