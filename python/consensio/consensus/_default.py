@@ -1,14 +1,30 @@
 """The default pool of experts."""
 
+from collections.abc import Callable
+from functools import partial
+
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
+from consensio import experts, kfc
 from consensio._core import check_choice
 from consensio._table import TableEncoder
 from consensio.combiners import CLASSIFICATION, REGRESSION
 from consensio.consensus._pool import PoolClassifier, PoolRegressor
-from consensio.consensus._recipes import RECIPES
-from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor
+
+
+def _nystroem(kind: type) -> Pipeline:
+    return Pipeline([("table", TableEncoder()), ("model", kind("kernel"))])
+
+
+_POOL: dict[str, tuple[Callable[[], BaseEstimator], ...]] = {
+    "linear": (experts.LinearRegressor, experts.LinearClassifier),
+    "neighbors": (experts.NeighborsRegressor, experts.NeighborsClassifier),
+    "forest": (experts.ForestRegressor, experts.ForestClassifier),
+    "boosting": (experts.BoostingRegressor, experts.BoostingClassifier),
+    "kernel": (partial(_nystroem, PoolRegressor), partial(_nystroem, PoolClassifier)),
+    "kfc_boost": (kfc.KFCBoostRegressor, kfc.KFCBoostClassifier),
+}
 
 
 def default_experts(task: str) -> list[tuple[str, BaseEstimator]]:
@@ -32,10 +48,4 @@ def default_experts(task: str) -> list[tuple[str, BaseEstimator]]:
     ['linear', 'neighbors', 'forest', 'boosting', 'kernel', 'kfc_boost', 'lasso']
     """
     check_choice("task", task, (REGRESSION, CLASSIFICATION))
-    expert, boost = (
-        (PoolClassifier, KFCBoostClassifier)
-        if task == CLASSIFICATION
-        else (PoolRegressor, KFCBoostRegressor)
-    )
-    pool = [(n, Pipeline([("table", TableEncoder()), ("model", expert(n))])) for n in RECIPES]
-    return [*pool, ("kfc_boost", boost())]
+    return [(name, kinds[task == CLASSIFICATION]()) for name, kinds in _POOL.items()]
