@@ -2,6 +2,7 @@
 
 mod als;
 mod arrays;
+mod boost;
 mod call;
 mod clusterwise;
 mod cobra;
@@ -15,6 +16,7 @@ use pyo3::prelude::*;
 fn _consensio_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     add_family(module, "als", als::register)?;
+    add_family(module, "boost", boost::register)?;
     add_family(module, "clusterwise", clusterwise::register)?;
     add_family(module, "cobra", cobra::register)?;
     add_family(module, "kmeans", kmeans::register)?;

@@ -8,39 +8,69 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import LeaveOneOut, TimeSeriesSplit
 
 from consensio import Divergence, KFCBoostRegressor
+from consensio._loss import Huber, LogLoss, Pinball, SquaredError, Tweedie, regression_loss
 from tests.kfc.problems import VALUES, WEIGHTS, X, boost, target
 from tests.reference import clusterwise as reference
 
 
-@pytest.mark.parametrize(("n_classes", "n_folds"), [(0, 3), (0, 11), (2, 3), (3, 3)])
-def test_the_rounds_match_the_twin(n_classes, n_folds):
-    y, weights = target(n_classes), WEIGHTS / WEIGHTS.mean()
+@pytest.mark.parametrize(
+    ("loss", "n_folds"),
+    [
+        *((SquaredError(), n_folds) for n_folds in (3, 11)),
+        *((loss, 3) for loss in (LogLoss(2), LogLoss(3), Pinball(0.8), Huber())),
+        *((Tweedie(power), 3) for power in (1.0, 1.3, 2.0)),
+    ],
+    ids=str,
+)
+def test_the_rounds_match_the_twin(loss, n_folds, monkeypatch):
+    monkeypatch.setattr(Huber, "scaled_to", lambda *_: loss)
+    y = np.exp(VALUES) if isinstance(loss, Tweedie) else target(loss.n_classes)
     learns = np.arange(400) % n_folds != np.arange(n_folds)[:, None]
     cv = [(np.flatnonzero(rows), np.flatnonzero(~rows)) for rows in learns]
-    model = boost(n_classes, max_iter=6, cv=cv).fit(X, y, WEIGHTS)
-    features = model._rounds["scaling"].standardize(X).astype(np.float32)
-    rounds = [
+    model = boost(loss.n_classes, max_iter=6, cv=cv)
+    if not loss.n_classes:
+        model.set_params(loss=loss.name, quantile=0.8, power=1.3)
+    rounds = model.fit(X, y, WEIGHTS)._rounds
+    features = rounds.scaling.standardize(X).astype(np.float32)
+    drawn = [
         (np.c_[np.ones(400), features[:, read[4:]]], labels)
-        for read, labels in zip(
-            model._rounds["stages"]["features"], model.explain(X).clusters.T, strict=True
-        )
+        for read, labels in zip(rounds.stages.features, model.explain(X).clusters.T, strict=True)
     ]
-    if n_classes:
-        targets, found = np.eye(n_classes)[y], model.decision_function(X)
-        start = np.log(0.5 + learns * weights @ targets)
-        start -= start[:, :1] if n_classes == 2 else start.mean(axis=1, keepdims=True)
-        targets, start = (part[:, int(n_classes == 2) :] for part in (targets, start))
-    else:
-        mean = np.average(y, weights=weights)
-        spread = np.sqrt(np.average((y - mean) ** 2, weights=weights))
-        targets, found = (y[:, None] - mean) / spread, (model.predict(X) - mean) / spread
-        start = learns * weights @ targets / (learns @ weights)[:, None]
+    standard = y if loss.n_classes else model._target.to_scores(y)
+    weights = WEIGHTS / WEIGHTS.mean()
     scores, losses = reference.boost(
-        rounds, targets, weights, learns, start, n_classes=n_classes, learning_rate=0.3, penalty=2
+        drawn, standard, weights, learns, loss, learning_rate=0.3, penalty=2
     )
-    np.testing.assert_allclose(found, scores.squeeze(), atol=1e-9)
-    losses = losses if n_classes else np.sqrt(losses) * spread
-    np.testing.assert_allclose(model.loss_curve_[: len(losses)], losses, rtol=1e-9)
+    np.testing.assert_allclose(rounds.scores(X), scores, atol=1e-9)
+    losses = np.sqrt(losses) if loss == SquaredError() else losses
+    curve = model.loss_curve_[: len(losses)]
+    np.testing.assert_allclose(curve / curve[0], losses / losses[0], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "loss", ["squared_error", "absolute_error", "quantile", "poisson", "gamma"]
+)
+def test_the_curve_is_in_the_metrics_unit_and_explanations_add_up(loss):
+    y = 50 * np.exp(VALUES)
+    model = boost(loss=loss, quantile=0.8, max_iter=10, clip=False)
+    held_out = model._learn(model._read_training(X, y, None, None))
+    expected = regression_loss(loss, 0.8).summary(y, held_out)
+    assert model.loss_curve_.min() == pytest.approx(expected)
+    why = model.explain(X)
+    np.testing.assert_allclose(why.baseline + why.contributions.sum(axis=1), model.predict(X))
+
+
+def test_a_time_series_is_learned_to_its_end():
+    y = VALUES + 10 * (np.arange(400) > 350)
+    rows = np.c_[X, np.arange(400)]
+    model = boost(cv=TimeSeriesSplit(5), max_iter=200).fit(rows, y)
+    assert np.mean(y[360:] - model.predict(rows[360:])) < 1
+
+
+def test_a_time_limit_ends_the_rounds_with_a_model():
+    model = boost(max_iter=10**9, n_iter_no_change=10**9, time_limit=0.3).fit(X, VALUES)
+    assert model.n_iter_ == 1 + model.loss_curve_[1:].argmin()
+    assert model.loss_curve_.min() < model.loss_curve_[0]
 
 
 @pytest.mark.parametrize("n_columns", [10, 150])
@@ -99,6 +129,9 @@ def test_max_clusters_bounds_every_round():
         {"regularization": 0},
         {"divergences": [Divergence(np.exp, np.exp)]},
         {"clip": "no"},
+        {"loss": "hinge"},
+        {"loss": "poisson"},
+        {"time_limit": 0},
         {"cv": LeaveOneOut()},
     ],
     ids=lambda parameters: next(iter(parameters)),

@@ -1,7 +1,11 @@
 """Clusterwise models, one cluster and one fold at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import optimize, special
+
+from consensio._loss import Pinball, Tweedie
 
 
 def penalised_fit(design, y, weights, penalty, *, offset=0.0, logistic=False):
@@ -31,22 +35,6 @@ def view_scores(layout, y, weights, penalties, *, logistic=False):
     return scores
 
 
-def _fitted(scores, n_classes):
-    if n_classes > 2:
-        return special.softmax(scores, axis=-1)
-    return special.expit(scores) if n_classes else scores
-
-
-def _held_out_loss(fitted, targets, weights, n_classes):
-    if not n_classes:
-        losses = (fitted - targets)[..., 0] ** 2
-    elif n_classes == 2:
-        losses = -np.log(np.abs(1 - targets - fitted))[..., 0]
-    else:
-        losses = -np.log((fitted * targets).sum(axis=-1))
-    return (weights * losses).sum() / weights.sum()
-
-
 def _effects(terms, residuals, curvatures, penalty):
     """The Cholesky factor, each term's effect apart from the earlier ones', and its freedom."""
     means = np.append(1, curvatures @ terms[:, 1:] / max(curvatures.sum(), 1e-300))
@@ -56,31 +44,56 @@ def _effects(terms, residuals, curvatures, penalty):
     return root, np.linalg.solve(root, terms.T @ residuals), freedom
 
 
-def boost(rounds, targets, weights, learns, start, *, n_classes, learning_rate, penalty):
+def _expansion(loss, y, scores, error_scale):
+    """Each row's loss, negative gradient and curvature, for one fold's scores."""
+    fitted = loss.inverse_link(scores)
+    gradient, curvature = loss.derivatives(y, scores)
+    if isinstance(loss, Pinball):
+        gradient = replace(loss, width=0.1 * error_scale).derivatives(y, scores)[0]
+        curvature = replace(loss, width=0.3 * error_scale).derivatives(y, scores)[1]
+    if isinstance(loss, Tweedie):
+        curvature = (fitted ** (1 - loss.power) * (fitted + y) / 2)[:, None]
+    return loss.row_losses(y, fitted), -gradient, curvature
+
+
+def boost(rounds, y, weights, learns, loss, *, learning_rate, penalty):
     """The fold models' mean scores and their held-out losses, given each round's terms and labels.
 
-    `targets` is (rows, outputs), `learns` is (folds, rows) and `start` is (folds, outputs).
+    `learns` is (folds, rows).
     """
-    scores, usual, losses = np.repeat(start[:, None], len(targets), axis=1), 1.0, []
+    start = np.array([loss.baseline(y[rows], weights[rows]) for rows in learns])
+    scores, tested = np.repeat(start[:, None], len(y), axis=1), weights * ~learns
+    recent_signal, error_scale, losses = 1.0, 1.0, []
     for index, (terms, labels) in enumerate(rounds):
-        fitted = _fitted(scores, n_classes)
-        losses.append(_held_out_loss(fitted, targets, weights * ~learns, n_classes))
-        noise, totals = 1.0 if n_classes else losses[-1], np.zeros(2)
-        cells = [(labels == k, o) for k in np.unique(labels) for o in range(targets.shape[1])]
-        for fold, own in enumerate(fitted):
-            mass = (weights * learns[fold])[:, None]
-            residuals = mass * (targets - own)
-            curvatures = mass * (own * (1 - own) if n_classes else np.ones_like(own))
+        expansions = (_expansion(loss, y, own, error_scale) for own in scores)
+        values, residuals, curvatures = map(np.array, zip(*expansions, strict=True))
+        losses.append(np.average(values, weights=tested))
+        ridge, dispersion = penalty, 1.0 if loss.n_classes else losses[-1]
+        if loss.name not in ("squared_error", "log_loss"):
+            total = (tested * curvatures[..., 0]).sum()
+            ridge *= total / tested.sum()
+            dispersion = ((tested * residuals[..., 0]) ** 2).sum() / total
+            errors = np.minimum(np.abs(y - scores[..., 0]), 10 * error_scale)
+            error_scale = np.average(errors, weights=tested)
+        cells = [(labels == k, o) for k in np.unique(labels) for o in range(loss.n_outputs)]
+        totals = np.zeros(2)
+        for fold, mass in enumerate(weights * learns):
             found = [
-                _effects(terms[r], residuals[r, o], curvatures[r, o], penalty) for r, o in cells
+                _effects(
+                    terms[r],
+                    (mass * residuals[fold, :, o])[r],
+                    (mass * curvatures[fold, :, o])[r],
+                    ridge,
+                )
+                for r, o in cells
             ]
-            squares = sum(effects**2 for _, effects, _ in found) / noise
+            squares = sum(effects**2 for _, effects, _ in found) / dispersion
             freedom = sum(freedom for *_, freedom in found)
-            level = squares / (freedom + 1) / usual
+            signal = squares / (freedom + 1) / recent_signal
             totals += squares.sum(), freedom.sum()
             for (rows, output), (root, effects, _) in zip(cells, found, strict=True):
-                trust = level**2 / (level**2 + 1) * effects**2 / (effects**2 + noise)
-                step = terms[rows] @ np.linalg.solve(root.T, trust * effects)
+                factor = signal**2 / (signal**2 + 1) * effects**2 / (effects**2 + dispersion)
+                step = terms[rows] @ np.linalg.solve(root.T, factor * effects)
                 scores[fold, rows, output] += learning_rate * (1 + index / 700) * step
-        usual = 0.95 * usual + 0.05 * min(totals[0] / totals[1], 1)
-    return scores.mean(axis=0), losses
+        recent_signal = 0.95 * recent_signal + 0.05 * min(totals[0] / totals[1], 1)
+    return scores.mean(axis=0), np.array(losses)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from consensio._consensio_native import boost as boosting
 from consensio._consensio_native import clusterwise, ranks
 from consensio.combiners import AnchoredStack
 from tests.kfc.problems import X, answers, boost, kfc, target
@@ -134,9 +136,10 @@ def test_anchored_stack(data, seed, n_rows, n_experts):
 
 
 KERNELS = [
-    (clusterwise, name)
-    for name in dir(clusterwise)
-    if callable(getattr(clusterwise, name)) and not name.startswith("_")
+    (module, name)
+    for module in (clusterwise, boosting)
+    for name in dir(module)
+    if callable(getattr(module, name)) and not name.startswith("_")
 ] + [(ranks, "transform")]
 
 
@@ -165,6 +168,8 @@ def spoil(value, draw):
         return draw(st.sampled_from([0, 1, 2, 7]))
     if isinstance(value, float):
         return draw(st.sampled_from([0.0, -1.0, np.nan, np.inf, 1e300]))
+    if isinstance(value, tuple):
+        return value[0], spoil(value[1], draw)
     if isinstance(value, list):
         value = np.array(value)
         return (spoil(value, draw) if value.dtype.kind == "f" else value[:0]).tolist()
@@ -183,11 +188,12 @@ def spoil(value, draw):
 @given(st.data())
 def test_a_kernel_given_one_spoiled_argument_never_panics(module, name, data):
     arguments = copy.deepcopy(sound_calls()[name])
+    fields = [vars(one) if dataclasses.is_dataclass(one) else one for one in arguments]
     slots = [
         (holder, key)
-        for holder in (arguments, *(one for one in arguments if isinstance(one, dict)))
+        for holder in (arguments, *(one for one in fields if isinstance(one, dict)))
         for key in (holder if isinstance(holder, dict) else range(len(holder)))
-        if not isinstance(holder[key], dict)
+        if not isinstance(holder[key], dict) and not dataclasses.is_dataclass(holder[key])
     ]
     holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
     holder[key] = spoil(holder[key], data.draw)

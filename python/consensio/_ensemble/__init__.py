@@ -6,4 +6,4 @@ from consensio._ensemble._experts import FittedExpert, HeldOut, fit_experts, sha
 from consensio._ensemble._model import TableClassifier, TableModel, TableRegressor
 from consensio._ensemble._summary import Summary
 from consensio._ensemble._tasks import EnsembleClassifier, EnsembleRegressor
-from consensio._ensemble._training import Training
+from consensio._ensemble._training import ClassWeight, Training

@@ -13,14 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 from consensio._core import Deadline, Estimator, Table, as_rows, atomic_fit, is_fold_count
 from consensio._ensemble._training import Training
 from consensio._intervals import fit_intervals, interval_half_width
+from consensio._loss import regression_loss
 from consensio._table import PreparedTable, TableEncoder
 
 
 class TableModel(Estimator, ABC):
     """A subclass writes `_fit_prepared` and `_predict_prepared`.
 
-    It has a `random_state` parameter, and may have `cv` and `time_limit`. An ensemble prepares the
-    table once, and calls `_learn` and `_predict_prepared` on each of its experts.
+    It has a `random_state` parameter, and may have `cv`, `time_limit`, `class_weight`, and `loss`
+    with `quantile` and `power`. An ensemble prepares the table once,
+    and calls `_learn` and `_predict_prepared` on each of its experts.
     """
 
     #: The number of folds that `cv=None`, or no such parameter, means.
@@ -80,7 +82,16 @@ class TableModel(Estimator, ABC):
             classify=is_classifier(self),
             random_state=self.random_state,
         )
-        return self._prepare_training(replace(training, deadline=deadline))
+        return self._prepare_training(self._configure(replace(training, deadline=deadline)))
+
+    def _configure(self, training: Training) -> Training:
+        """Apply the model's own `loss` or `class_weight`. Their defaults follow the ensemble."""
+        if (class_weight := getattr(self, "class_weight", None)) is not None:
+            return training.with_class_weight(class_weight)
+        name = getattr(self, "loss", "squared_error")
+        if isinstance(name, str) and name == "squared_error":
+            return training
+        return training.with_loss(regression_loss(name, self.quantile, self.power))
 
     def _prepare_training(self, training: Training) -> Training:
         encoder = TableEncoder()

@@ -15,6 +15,8 @@ from consensio._core import (
     Split,
     Table,
     as_rows,
+    check_choice,
+    check_number,
     count_rows,
     is_fold_count,
     make_folds,
@@ -26,6 +28,8 @@ from consensio._core import (
 )
 from consensio._loss import LogLoss, Loss, SquaredError
 from consensio._table import PreparedTable, Scaling, TrainingTable, unit_weights
+
+ClassWeight = dict[object, float] | str | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,9 @@ class Training:
     #: Splits that are fixed already. Without them, `splits` draws `n_folds` folds.
     fixed_splits: list[Split] | None = None
     prepared: TrainingTable | None = None
+    #: For each encoded column, 1 if predictions may not fall as it rises, -1 if they may not rise,
+    #: and otherwise 0. None without constraints.
+    monotonic: np.ndarray | None = None
 
     @classmethod
     def read(
@@ -71,6 +78,30 @@ class Training:
         loss = SquaredError() if classes is None else LogLoss(len(classes))
         weights, groups = read_weights(sample_weight, n_rows), read_groups(groups, n_rows)
         return cls(X, target, classes, loss, weights, groups, check_random_state(random_state))
+
+    def with_loss(self, loss: Loss) -> Self:
+        loss.check_target(self.y, self.weights)
+        return replace(self, loss=loss)
+
+    def with_class_weight(self, class_weight: ClassWeight) -> Self:
+        """Each row's weight multiplied by its class's, as scikit-learn reads `class_weight`."""
+        assert self.classes is not None
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights
+        if isinstance(class_weight, dict):
+            labels = self.classes.tolist()
+            # A part of the rows, as in cross-validation, may lack a class that has a weight.
+            if class_weight.keys() - labels and labels - class_weight.keys():
+                raise ValueError(
+                    f"class_weight names {list(class_weight)}, but the classes are {labels}."
+                )
+            factors = np.array(
+                [check_number("A class_weight", class_weight.get(label, 1)) for label in labels]
+            )
+        else:
+            check_choice("class_weight, if not a dict,", class_weight, ("balanced",))
+            totals = np.bincount(self.y, weights, len(self.classes))
+            factors = totals.mean() / np.where(totals > 0, totals, np.inf)
+        return replace(self, weights=read_weights(weights * factors[self.y], len(self.y)))
 
     def with_splits(self, cv: object) -> Self:
         """A number means shuffled folds that keep groups whole and classes balanced."""

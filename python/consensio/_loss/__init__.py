@@ -3,4 +3,4 @@
 from consensio._loss._base import Loss
 from consensio._loss._likelihoods import LEAST_PROBABILITY, LogLoss, SquaredError, Tweedie
 from consensio._loss._names import LOSSES, regression_loss
-from consensio._loss._robust import AbsoluteError, Huber, Pinball, weighted_quantile
+from consensio._loss._robust import AbsoluteError, Huber, Pinball, typical_error, weighted_quantile

@@ -28,6 +28,11 @@ class Loss(ABC):
         return 0
 
     @property
+    def degree(self) -> float:
+        """Multiplying the target by c multiplies a regression's `summary` by c to this power."""
+        return 1.0
+
+    @property
     def n_outputs(self) -> int:
         return self.n_classes if self.n_classes > 2 else 1
 

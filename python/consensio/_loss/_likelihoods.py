@@ -53,6 +53,10 @@ class Tweedie(Loss):
     def name(self) -> str:
         return {1.0: "poisson", 2.0: "gamma"}.get(self.power, "tweedie")
 
+    @property
+    def degree(self) -> float:
+        return 2 - self.power
+
     def row_losses(self, y: NDArray, predictions: NDArray) -> NDArray:
         a, b = 1 - self.power, 2 - self.power
         with np.errstate(all="ignore"):

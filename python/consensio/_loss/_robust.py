@@ -25,7 +25,7 @@ def weighted_quantile(values: NDArray, level: float, weights: NDArray | None = N
     return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
 
 
-def _typical_error(residuals: NDArray, weights: NDArray | None) -> float:
+def typical_error(residuals: NDArray, weights: NDArray | None) -> float:
     """The median absolute residual, or the mean where most are zero. It is always positive."""
     sizes = np.abs(residuals)
     return weighted_quantile(sizes, 0.5, weights) or float(np.average(sizes, weights=weights)) or 1
@@ -68,7 +68,7 @@ class Pinball(Loss):
         return np.array([weighted_quantile(y, self.quantile, weights)])
 
     def scaled_to(self, residuals: NDArray, weights: NDArray | None = None) -> Self:
-        return replace(self, width=_ROUNDING * _typical_error(residuals, weights))
+        return replace(self, width=_ROUNDING * typical_error(residuals, weights))
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,10 @@ class Huber(Loss):
     def name(self) -> str:
         return "huber"
 
+    @property
+    def degree(self) -> float:
+        return 2.0
+
     def row_losses(self, y: NDArray, predictions: NDArray) -> NDArray:
         return self.threshold * _rounded_abs(y - predictions, self.threshold)
 
@@ -111,5 +115,5 @@ class Huber(Loss):
         return median - np.average(gradient, 0, weights) / np.average(curvature, 0, weights)
 
     def scaled_to(self, residuals: NDArray, weights: NDArray | None = None) -> Self:
-        deviation = _typical_error(residuals, weights) / _NORMAL_MAD
+        deviation = typical_error(residuals, weights) / _NORMAL_MAD
         return replace(self, threshold=_HUBER_THRESHOLD * deviation)

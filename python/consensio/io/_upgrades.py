@@ -16,7 +16,14 @@ from consensio.consensus import (
     PoolClassifier,
     PoolRegressor,
 )
-from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, KFCClassifier, KFCRegressor
+from consensio.kfc import (
+    KFCBoostClassifier,
+    KFCBoostRegressor,
+    KFCClassifier,
+    KFCRegressor,
+    Rounds,
+    Stages,
+)
 
 #: An estimator's attributes by name, as they were saved.
 State = dict[str, Any]
@@ -38,8 +45,12 @@ def _kfc(state: State) -> None:
 
 
 def _kfc_boost(state: State) -> None:
-    _scales(state["_rounds"])
+    rounds = state["_rounds"]
+    _scales(rounds)
     _scales(state, target="_target")
+    rounds["stages"]["discriminants"] = rounds["stages"].pop("cuts")
+    state["_rounds"] = Rounds(**rounds | {"stages": Stages(**rounds["stages"])})
+    state["_log_link"] = False
 
 
 def _consensus(state: State) -> None:

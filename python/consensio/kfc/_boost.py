@@ -1,22 +1,32 @@
-"""Stagewise KFC."""
+"""KFCBoost: gradient boosting whose steps are clusterwise linear models."""
 
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils import Bunch
 
-from consensio._core import average_held_out, check_count, check_flag, check_number, draw_seed
-from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
-from consensio._loss import LogLoss
+from consensio._core import (
+    Seed,
+    Table,
+    average_held_out,
+    check_count,
+    check_flag,
+    check_number,
+    draw_seed,
+)
+from consensio._ensemble import ClassWeight, TableClassifier, TableModel, TableRegressor, Training
+from consensio._loss import Huber, LogLoss, Loss, Pinball, SquaredError, Tweedie, typical_error
 from consensio._table import PreparedTable, TableEncoder, TargetScale
-from consensio.kfc import _rounds
-from consensio.kfc._explanation import explanation, in_target_units
+from consensio.kfc._boosting import Plan, boost, fold_masks
+from consensio.kfc._explanation import explanation, in_target_units, through
 from consensio.kfc._views import DIVERGENCES, read_divergences
 
 # As many as the widest vectors have lanes: fewer would be no faster.
 _FOLDS = 8
-_MOST_FOLDS = 256
+# The rest of a time limit is kept for the held-out predictions and the intervals.
+_BOOSTING_SHARE = 0.95
 
 _SHARED_DOC = """
     Each round clusters one to four drawn columns, and fits a small ridge model in every cluster to
@@ -42,23 +52,132 @@ _SHARED_DOC = """
         Whether to winsorise the inputs, and keep a regression inside the training targets' range.
         Without it trends go on beyond the training data, the false with the true.
     cv : int or splitter, default=8
-        The folds. A number keeps groups whole and classes balanced.
+        The folds. A number keeps groups whole and classes balanced. Splits that use the rows
+        unevenly, as `TimeSeriesSplit` does, only choose the rounds of a model of all the rows.
     random_state : int or RandomState, optional
     verbose : bool, default=False
         Whether to show a progress bar.
+    time_limit : float, optional
+        Seconds of wall time for `fit`, which keeps the best rounds so far. Results can then vary.
+    columns : dict, optional
+        How to read some columns, by name or position. The others are inferred.
+    {}
 
     Attributes
     ----------
     n_iter_ : int
         The rounds kept.
     loss_curve_ : ndarray
-        The fold models' held-out RMSE or log loss at the start, and after each round tried.
+        The fold models' held-out loss at the start, and after each round tried. Squared error is
+        given as the RMSE.
 """
+_LOSS_DOC = """loss : str, default="squared_error"
+        Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
+    quantile : float, default=0.5
+        The level of `loss="quantile"`.
+    power : float, default=1.5
+        That of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma)."""
+_CLASS_WEIGHT_DOC = """class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows."""
 
 
 class _KFCBoost(TableModel):
     _default_folds = _FOLDS
     _encoder: TableEncoder
+
+    learning_rate: float | None
+    max_iter: int
+    n_iter_no_change: int
+    max_clusters: int
+    divergences: Sequence[str]
+    regularization: float
+    clip: bool
+    verbose: bool
+
+    def _fit_prepared(self, training: Training) -> np.ndarray:
+        weighted = training.unit_weights > 0
+        masks, rows = fold_masks(training.splits, weighted), np.flatnonzero(weighted)
+        used = training if weighted.all() else training.encoded().take(rows)
+        return average_held_out(len(training.y), [(rows, self._fit(used, masks))])
+
+    @abstractmethod
+    def _fit(self, training: Training, masks: np.ndarray) -> np.ndarray:
+        """As `_fit_prepared`, for rows that all have weight."""
+
+    def _boost(self, training: Training, y: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Fit the rounds to `y`, and return the held-out scores."""
+        plan = self._plan(len(y), draw_seed(training.random))
+        deadline = training.deadline.share(_BOOSTING_SHARE)
+        self._rounds, self.loss_curve_, held_out = boost(
+            training, y, masks, plan, deadline, verbose=bool(self.verbose)
+        )
+        self.n_iter_ = len(self._rounds.stages.sizes)
+        return held_out
+
+    def _plan(self, n_rows: int, seed: int) -> Plan:
+        rate = self.learning_rate
+        if rate is None:
+            rate = float(np.clip(0.08 * (n_rows / 3000) ** 0.3, 0.08, 0.3))
+        divergences = read_divergences(self.divergences)
+        names = [divergence for divergence in divergences if isinstance(divergence, str)]
+        if names != divergences:
+            raise ValueError(f"KFCBoost takes only the named divergences, {list(DIVERGENCES)}.")
+        return Plan(
+            learning_rate=check_number("learning_rate", rate, 0, 1, above=True),
+            max_rounds=check_count("max_iter", self.max_iter),
+            patience=check_count("n_iter_no_change", self.n_iter_no_change),
+            max_clusters=check_count("max_clusters", self.max_clusters, high=4096),
+            penalty=check_number("regularization", self.regularization, 1e-6, 1e12),
+            divergences=names,
+            ranked_inputs=check_flag("clip", self.clip),
+            seed=seed,
+        )
+
+    def explain(self, X: Table) -> Bunch:
+        """Each row's clusters, and its prediction split among the columns.
+
+        Returns
+        -------
+        Bunch
+            `clusters` is (rows, rounds). `baseline` plus the sum of `contributions`, which is
+            (rows, columns) or (rows, columns, classes) for three classes or more, gives `predict`
+            for regression and `decision_function` for classes. `columns` has the names.
+        """
+        values = self._prepare(X).values
+        clusters, contributions = self._rounds.split(values)
+        baseline, contributions = self._in_output_units(self._rounds.start, contributions)
+        return explanation(self._encoder, clusters, baseline, contributions)
+
+    def _in_output_units(
+        self, baseline: np.ndarray, contributions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return baseline, contributions
+
+
+def _target_scale(loss: Loss, y: np.ndarray, weights: np.ndarray, clip: bool) -> TargetScale:
+    """Gives the target a mean of 1 under the log link, and otherwise typical errors of about 1."""
+    scale = TargetScale.fit(y, weights, (y.min(), y.max()), clip=clip)
+    if isinstance(loss, Tweedie):
+        return replace(scale, center=0.0, spread=scale.center)
+    if isinstance(loss, Pinball | Huber):
+        median = float(Pinball().baseline(y, weights)[0] / scale.unit)
+        spread = max(typical_error(y / scale.unit - median, weights), 1e-100)
+        return replace(scale, center=median, spread=spread)
+    return scale
+
+
+class KFCBoostRegressor(_KFCBoost, TableRegressor):
+    __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for regression.
+    {_SHARED_DOC.format(_LOSS_DOC)}
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from consensio import KFCBoostRegressor
+    >>> X, y = make_friedman1(1000, random_state=0)
+    >>> model = KFCBoostRegressor(random_state=0).fit(X[:800], y[:800])
+    >>> model.score(X[800:], y[800:]) > 0.95
+    True
+    """
 
     def __init__(
         self,
@@ -67,12 +186,17 @@ class _KFCBoost(TableModel):
         max_iter: int = 2000,
         n_iter_no_change: int = 70,
         max_clusters: int = 256,
-        divergences: Any = DIVERGENCES,
+        divergences: Sequence[str] = DIVERGENCES,
         regularization: float = 2.0,
         clip: bool = True,
-        cv: Any = _FOLDS,
-        random_state: Any = None,
+        cv: object = _FOLDS,
+        random_state: Seed = None,
         verbose: bool = False,
+        time_limit: float | None = None,
+        columns: dict[str | int, str] | None = None,
+        loss: str = "squared_error",
+        quantile: float = 0.5,
+        power: float = 1.5,
     ) -> None:
         self.learning_rate = learning_rate
         self.max_iter = max_iter
@@ -84,109 +208,40 @@ class _KFCBoost(TableModel):
         self.cv = cv
         self.random_state = random_state
         self.verbose = verbose
+        self.time_limit = time_limit
+        self.columns = columns
+        self.loss = loss
+        self.quantile = quantile
+        self.power = power
 
-    def _fit_prepared(self, training: Training) -> np.ndarray:
-        check_flag("clip", self.clip)
-        rows, roles = _rows_with_roles(training)
-        used = training if len(rows) == len(training.y) else training.encoded().take(rows)
-        return average_held_out(len(training.y), [(rows, self._fit(used, roles))])
+    def _fit(self, training: Training, masks: np.ndarray) -> np.ndarray:
+        loss, y, clip = training.loss, training.y, check_flag("clip", self.clip)
+        self._log_link = isinstance(loss, Tweedie)
+        self._target = target = _target_scale(loss, y, training.unit_weights, clip)
+        held_out = self._boost(training, target.to_scores(y), masks)
+        if isinstance(loss, SquaredError):
+            self.loss_curve_ = np.sqrt(self.loss_curve_)
+        with np.errstate(over="ignore"):
+            self.loss_curve_ *= np.power(target.spread * target.unit, loss.degree)
+        return target.to_values(self._inverse_link(held_out[:, 0]))
 
-    def _fit(self, training: Training, roles: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def _boost(self, training: Training, y: np.ndarray, roles: np.ndarray) -> np.ndarray:
-        """Fit the rounds to `y`, and return the held-out scores."""
-        self._rounds, self.loss_curve_, held_out = _rounds.fit_rounds(
-            training,
-            y,
-            roles,
-            self._plan(len(y)) | {"seed": draw_seed(training.random)},
-            clip=self.clip,
-            verbose=bool(self.verbose),
-        )
-        self.n_iter_ = len(self._rounds["stages"]["sizes"])
-        return held_out
-
-    def _plan(self, n_rows: int) -> dict[str, Any]:
-        rate = self.learning_rate
-        if rate is None:
-            rate = float(np.clip(0.08 * (n_rows / 3000) ** 0.3, 0.08, 0.3))
-        divergences = read_divergences(self.divergences)
-        if not all(isinstance(divergence, str) for divergence in divergences):
-            raise ValueError(f"KFCBoost takes only the named divergences, {list(DIVERGENCES)}.")
-        return {
-            "learning_rate": check_number("learning_rate", rate, 0, 1, above=True),
-            "max_rounds": check_count("max_iter", self.max_iter),
-            "patience": check_count("n_iter_no_change", self.n_iter_no_change),
-            "max_clusters": check_count("max_clusters", self.max_clusters, high=4096),
-            "penalty": check_number("regularization", self.regularization, 1e-6, 1e12),
-            "divergences": divergences,
-        }
-
-    def explain(self, X: Any) -> Bunch:
-        """Each row's clusters, and its prediction split among the columns.
-
-        Returns
-        -------
-        Bunch
-            `clusters` is (rows, rounds). `baseline` plus the sum of `contributions`, which is
-            (rows, columns) or (rows, columns, classes) for three classes or more, gives `predict`
-            for regression and `decision_function` for classes. `columns` has the names.
-        """
-        encoded = self._prepare(X).values
-        clusters, contributions = _rounds.split_scores(self._rounds, encoded)
-        baseline = self._rounds["start"]
-        if isinstance(self, RegressorMixin):
-            baseline, contributions = in_target_units(self._target, baseline, contributions)
-        return explanation(self._encoder, clusters, baseline, contributions)
-
-
-def _rows_with_roles(training: Training) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have weight and a part in some fold, and their parts."""
-    splits = training.splits
-    if len(splits) > _MOST_FOLDS:
-        raise ValueError(
-            f"cv gives {len(splits)} splits, and KFCBoost boosts a model for each. Use at most "
-            f"{_MOST_FOLDS}."
-        )
-    roles = _rounds.fold_roles(splits, len(training.y))
-    if training.weights is not None:
-        roles[training.weights == 0] = False
-    if not (roles[:, :, 0].any(axis=0).all() and roles[:, :, 1].any()):
-        raise ValueError(
-            "A split of cv has no row of positive weight on one side. Use other folds."
-        )
-    rows = np.flatnonzero(roles.any(axis=(1, 2)))
-    return rows, roles[rows]
-
-
-class KFCBoostRegressor(_KFCBoost, TableRegressor):
-    __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for regression.
-    {_SHARED_DOC}
-    Examples
-    --------
-    >>> from sklearn.datasets import make_friedman1
-    >>> from consensio import KFCBoostRegressor
-    >>> X, y = make_friedman1(1000, random_state=0)
-    >>> model = KFCBoostRegressor(random_state=0).fit(X[:800], y[:800])
-    >>> model.score(X[800:], y[800:]) > 0.95
-    True
-    """
-
-    def _fit(self, training: Training, roles: np.ndarray) -> np.ndarray:
-        y, weights = training.y, training.unit_weights
-        self._target = target = TargetScale.fit(y, weights, (y.min(), y.max()), clip=self.clip)
-        held_out = self._boost(training, target.to_scores(y), roles)
-        self.loss_curve_ = np.sqrt(self.loss_curve_) * target.spread * target.unit
-        return target.to_values(held_out[:, 0])
+    def _inverse_link(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(scores.clip(-100, 100)) if self._log_link else scores
 
     def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
-        return self._target.to_values(_rounds.predict_scores(self._rounds, table.values)[:, 0])
+        return self._target.to_values(self._inverse_link(self._rounds.scores(table.values)[:, 0]))
+
+    def _in_output_units(
+        self, baseline: np.ndarray, contributions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self._log_link:
+            contributions = through(self._inverse_link, baseline, contributions)
+        return in_target_units(self._target, self._inverse_link(baseline), contributions)
 
 
 class KFCBoostClassifier(_KFCBoost, TableClassifier):
     __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for classes.
-    {_SHARED_DOC}
+    {_SHARED_DOC.format(_CLASS_WEIGHT_DOC)}
     Examples
     --------
     >>> from sklearn.datasets import make_moons
@@ -197,15 +252,45 @@ class KFCBoostClassifier(_KFCBoost, TableClassifier):
     True
     """
 
-    def _fit(self, training: Training, roles: np.ndarray) -> np.ndarray:
-        return training.loss.inverse_link(self._boost(training, training.y, roles))
+    def __init__(
+        self,
+        *,
+        learning_rate: float | None = None,
+        max_iter: int = 2000,
+        n_iter_no_change: int = 70,
+        max_clusters: int = 256,
+        divergences: Sequence[str] = DIVERGENCES,
+        regularization: float = 2.0,
+        clip: bool = True,
+        cv: object = _FOLDS,
+        random_state: Seed = None,
+        verbose: bool = False,
+        time_limit: float | None = None,
+        columns: dict[str | int, str] | None = None,
+        class_weight: ClassWeight = None,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.n_iter_no_change = n_iter_no_change
+        self.max_clusters = max_clusters
+        self.divergences = divergences
+        self.regularization = regularization
+        self.clip = clip
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+        self.time_limit = time_limit
+        self.columns = columns
+        self.class_weight = class_weight
+
+    def _fit(self, training: Training, masks: np.ndarray) -> np.ndarray:
+        return training.loss.inverse_link(self._boost(training, training.y, masks))
 
     def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
-        scores = _rounds.predict_scores(self._rounds, table.values)
-        return LogLoss(len(self.classes_)).inverse_link(scores)
+        return LogLoss(len(self.classes_)).inverse_link(self._rounds.scores(table.values))
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Table) -> np.ndarray:
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
         values = self._prepare(X).values
-        scores = _rounds.predict_scores(self._rounds, values)
+        scores = self._rounds.scores(values)
         return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -2,22 +2,22 @@
 
 use ndarray::Array2;
 
-use super::chances::Chances;
-use super::round::{Cut, N_CLUSTERED, Round};
+use super::columns::ColumnSampler;
+use super::round::{Discriminant, N_CLUSTERED, Round};
 use super::sample::Sample;
 use crate::error::{Result, require};
 use crate::kmeans::{self, Algorithm, Assignment, Dense, Divergence, Named, Scores, Stop};
 use crate::runtime::{Random, Runtime};
 
-/// A round's k-means sees this many drawn rows for each cluster: any rough tiling serves.
+/// A round's k-means runs on this many sampled rows for each cluster: a rough partition is enough.
 const ROWS_PER_CENTER: usize = 8;
 /// The fewest training rows for each local model, on average. A cluster has one for each output.
 const ROWS_PER_MODEL: usize = 12;
 /// Clusters are counted in 16 bits.
 const MOST_CLUSTERS: usize = 1 << 15;
 
-pub struct Draws<'a> {
-    pub(super) chances: Chances,
+pub struct RoundSampler<'a> {
+    pub(super) columns: ColumnSampler,
     /// For each column, the offset and the factor that take its rank feature into (0, 1).
     domain: &'a [[f64; 2]],
     divergences: &'a [Named],
@@ -27,8 +27,8 @@ pub struct Draws<'a> {
     seed: u64,
 }
 
-impl<'a> Draws<'a> {
-    /// `prior` has each column's positive chance of being drawn, before any round.
+impl<'a> RoundSampler<'a> {
+    /// `prior` has each column's positive sampling weight before the first round.
     pub fn new(
         prior: &[f64],
         domain: &'a [[f64; 2]],
@@ -47,7 +47,7 @@ impl<'a> Draws<'a> {
             "max_clusters is out of range",
         )?;
         Ok(Self {
-            chances: Chances::new(prior),
+            columns: ColumnSampler::new(prior),
             domain,
             divergences,
             max_clusters,
@@ -62,7 +62,7 @@ impl<'a> Draws<'a> {
 
     pub(super) fn round(&self, runtime: &Runtime, sample: &Sample, index: usize) -> Result<Round> {
         let mut random = Random::new(self.seed, index as u64);
-        let columns = self.chances.draw(&mut random);
+        let columns = self.columns.draw(&mut random);
         let clustered = &columns[..1 + random.below(columns.len().min(N_CLUSTERED))];
         // Inputs are all ranks or all values, until a narrow table runs out of them.
         let first_kind = random.below(2);
@@ -70,7 +70,7 @@ impl<'a> Draws<'a> {
             let as_rank = self.ranked_inputs && (first_kind + i / columns.len()).is_multiple_of(2);
             (usize::from(!as_rank) * self.n_columns() + columns[i % columns.len()]) as u32
         };
-        // Only a fit that goes on improving reaches fine clusterings.
+        // The number of clusters grows with the rounds, so early stopping also limits it.
         let finest = (16 + index / 8)
             .min(sample.n_rows() / (ROWS_PER_MODEL * sample.n_outputs()))
             .min(self.max_clusters);
@@ -81,7 +81,7 @@ impl<'a> Draws<'a> {
         Ok(Round {
             clustered: std::array::from_fn(|i| clustered[i.min(clustered.len() - 1)] as u32),
             inputs: std::array::from_fn(input),
-            cuts: self.cuts(&scores, clustered),
+            discriminants: self.discriminants(&scores, clustered),
         })
     }
 
@@ -100,23 +100,24 @@ impl<'a> Draws<'a> {
         })
     }
 
-    /// The same scores, as functions of the table's features.
-    fn cuts(&self, scores: &Scores, columns: &[usize]) -> Vec<Cut> {
-        let cut = |center: usize| {
-            let (mut cut, mut level) = (Cut::default(), scores.offsets[center]);
+    /// The k-means scores, rewritten as functions of the table's features.
+    fn discriminants(&self, scores: &Scores, columns: &[usize]) -> Vec<Discriminant> {
+        let discriminant = |center: usize| {
+            let (mut discriminant, mut intercept) =
+                (Discriminant::default(), scores.offsets[center]);
             for (j, &column) in columns.iter().enumerate() {
                 let ([offset, factor], slope) = (self.domain[column], scores.slopes[[center, j]]);
-                level += slope * (offset - scores.origin[j]);
-                cut[1 + j] = (slope * factor) as f32;
+                intercept += slope * (offset - scores.origin[j]);
+                discriminant[1 + j] = (slope * factor) as f32;
             }
-            cut[0] = level as f32;
-            cut
+            discriminant[0] = intercept as f32;
+            discriminant
         };
-        (0..scores.n_centers()).map(cut).collect()
+        (0..scores.n_centers()).map(discriminant).collect()
     }
 }
 
-/// One Lloyd step from the first different points, of which there may be too few.
+/// One Lloyd step from the first `n_clusters` distinct points, or from all if there are fewer.
 ///
 /// A k-means++ start costs more than the rest of a small round, and boosts no better.
 fn cluster(
@@ -127,14 +128,14 @@ fn cluster(
 ) -> Result<Scores> {
     let (middle, width) = (vec![0.5; points.ncols()], points.ncols());
     let values = points.as_slice().unwrap_or_default();
-    let mut different: Vec<&[f64]> = Vec::new();
+    let mut distinct: Vec<&[f64]> = Vec::new();
     for point in values.chunks(width) {
-        if different.len() < n_clusters && !different.contains(&point) {
-            different.push(point);
+        if distinct.len() < n_clusters && !distinct.contains(&point) {
+            distinct.push(point);
         }
     }
-    let (points, n_clusters) = (Dense::new(values, width)?, different.len());
-    let start = Array2::from_shape_fn((n_clusters, width), |(i, j)| different[i][j]);
+    let (points, n_clusters) = (Dense::new(values, width)?, distinct.len());
+    let start = Array2::from_shape_fn((n_clusters, width), |(i, j)| distinct[i][j]);
     let mut rows = Assignment::new(
         &points,
         None,

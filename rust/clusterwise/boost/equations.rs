@@ -10,46 +10,48 @@ use super::round::N_TERMS;
 use crate::numeric::cholesky::{self, triangle};
 
 /// The rounding error of a standardised target, squared.
-const LEAST_NOISE: f64 = f64::EPSILON * f64::EPSILON;
+const LEAST_DISPERSION: f64 = f64::EPSILON * f64::EPSILON;
 
 pub type Coefficients<S> = [<S as Simd>::f64s; N_TERMS];
 
 #[derive(Clone, Copy)]
 pub struct Equations<S: Simd> {
     hessian: [S::f64s; triangle(N_TERMS)],
-    descent: Coefficients<S>,
+    /// The negative gradient.
+    gradient: Coefficients<S>,
 }
 
-/// What holds a step back.
+/// How a Newton step is regularised.
 #[derive(Clone, Copy)]
-pub struct Restraint {
+pub struct Shrinkage {
     pub learning_rate: f64,
     /// The ridge penalty, on inputs centred in the cluster.
     pub penalty: f64,
-    /// The variance of a residual, over its curvature.
-    pub noise: f64,
-    /// What [`Evidence::level`] has lately been.
-    pub usual_level: f64,
+    /// The variance of a residual over its curvature: σ² under squared error, and 1 for classes.
+    pub dispersion: f64,
+    /// The moving average of [`StepStatistics::signal`].
+    pub recent_signal: f64,
 }
 
-/// What a round found, averaged over the folds.
+/// How much a round's step explains, averaged over the folds.
 #[derive(Default)]
-pub struct Evidence {
-    /// The fall in loss that a full step promises.
+pub struct StepStatistics {
+    /// Twice the fall in loss that the quadratic model predicts, at a learning rate of 1.
     pub gain: f64,
-    /// For each term, the sum over clusters of its squared effects in units of the noise, and the
+    /// For each term, the sum over clusters of its squared effects in units of the dispersion, and the
     /// degrees of freedom of that sum.
     chi_squares: [[f64; 2]; N_TERMS],
 }
 
-impl Evidence {
-    /// The mean squared effect, up to the noise. It falls as the training rows get fitted.
-    pub fn level(&self) -> f64 {
+impl StepStatistics {
+    /// The chi-square for each degree of freedom, capped at 1. It falls below 1 as the training
+    /// residuals become smaller than the held-out ones.
+    pub fn signal(&self) -> f64 {
         let total = |part: usize| self.chi_squares.iter().map(|pair| pair[part]).sum::<f64>();
         (total(0) / total(1)).min(1.0)
     }
 
-    /// How far a term's effects exceed what chance gives, and one standard deviation more.
+    /// A term's chi-square, less its mean and one standard deviation under the null hypothesis.
     pub fn excess(&self, term: usize) -> f64 {
         let [sum, freedom] = self.chi_squares[term];
         sum - freedom - (2.0 * freedom).sqrt()
@@ -62,7 +64,7 @@ impl<S: Simd> Equations<S> {
         let zero = S::f64s::splat(simd, 0.0);
         Self {
             hessian: [zero; triangle(N_TERMS)],
-            descent: [zero; N_TERMS],
+            gradient: [zero; N_TERMS],
         }
     }
 
@@ -79,7 +81,7 @@ impl<S: Simd> Equations<S> {
                     *entry = scaled.mul_add(terms[j], *entry);
                 }
             }
-            self.descent[i] = residual.mul_add(term, self.descent[i]);
+            self.gradient[i] = residual.mul_add(term, self.gradient[i]);
         }
     }
 
@@ -90,74 +92,77 @@ impl<S: Simd> Equations<S> {
                 total.hessian[i] += part.hessian[i];
             }
             for i in 0..N_TERMS {
-                total.descent[i] += part.descent[i];
+                total.gradient[i] += part.gradient[i];
             }
         }
     }
 
-    /// Adds a damped ridge step for each of a round's `models` to `steps`, and this group of lanes'
-    /// `share` to the `evidence`.
+    /// Appends a shrunken Newton step for each of a round's local `models` to `steps`, and adds
+    /// each lane's statistics, times `share`, to `statistics`.
     ///
-    /// Effects no larger than the noise are shrunk the most, and so is a whole term if it is no
-    /// larger than usual over all the clusters.
+    /// An effect e is multiplied by e² / (e² + dispersion), and by m² / (m² + 1), where m is its
+    /// term's chi-square over all the clusters, for each degree of freedom, over the recent signal.
     #[simd]
     pub fn step(
         simd: S,
         models: &mut [Self],
-        restraint: Restraint,
+        shrinkage: Shrinkage,
         steps: &mut Vec<Coefficients<S>>,
-        (evidence, share): (&mut Evidence, f64),
+        (statistics, share): (&mut StepStatistics, f64),
     ) {
-        let (zero, noise) = (S::f64s::splat(simd, 0.0), restraint.noise.max(LEAST_NOISE));
+        let (zero, dispersion) = (
+            S::f64s::splat(simd, 0.0),
+            shrinkage.dispersion.max(LEAST_DISPERSION),
+        );
         let (mut squares, mut freedom) = ([zero; N_TERMS], [zero; N_TERMS]);
         for model in models.iter_mut() {
-            model.separate_effects(simd, restraint.penalty);
+            model.orthogonalize(simd, shrinkage.penalty);
             for i in 0..N_TERMS {
                 let inverse_root = model.hessian[triangle(i) + i];
-                squares[i] += model.descent[i] * model.descent[i] / noise;
-                freedom[i] += (-inverse_root * inverse_root * restraint.penalty + 1.0).max(0.0);
+                squares[i] += model.gradient[i] * model.gradient[i] / dispersion;
+                freedom[i] += (-inverse_root * inverse_root * shrinkage.penalty + 1.0).max(0.0);
             }
         }
-        let mut worth = [zero; N_TERMS];
+        let mut term_factors = [zero; N_TERMS];
         for i in 0..N_TERMS {
-            evidence.chi_squares[i][0] += share * squares[i].reduce_sum();
-            evidence.chi_squares[i][1] += share * freedom[i].reduce_sum();
-            let level = squares[i] / (freedom[i] + 1.0) / restraint.usual_level;
-            worth[i] = level * level / (level * level + 1.0);
+            statistics.chi_squares[i][0] += share * squares[i].reduce_sum();
+            statistics.chi_squares[i][1] += share * freedom[i].reduce_sum();
+            let signal = squares[i] / (freedom[i] + 1.0) / shrinkage.recent_signal;
+            term_factors[i] = signal * signal / (signal * signal + 1.0);
         }
         let mut gain = zero;
         for model in models {
-            let mut step = model.descent;
+            let mut step = model.gradient;
             for i in 0..N_TERMS {
                 let square = step[i] * step[i];
-                let trust = worth[i] * square / (square + noise);
-                gain += square * trust;
-                step[i] *= trust * restraint.learning_rate;
+                let factor = term_factors[i] * square / (square + dispersion);
+                gain += square * factor;
+                step[i] *= factor * shrinkage.learning_rate;
             }
             cholesky::backward::<S>(&model.hessian, &mut step);
             steps.push(step);
         }
-        evidence.gain += share * gain.reduce_sum();
+        statistics.gain += share * gain.reduce_sum();
     }
 
-    /// The first half of the solve. It leaves the Cholesky factor, and in `descent` each term's
-    /// effect apart from the earlier ones', whose variance by chance is the noise.
+    /// Adds the ridge, and overwrites `hessian` with its Cholesky factor C and `gradient` with the
+    /// *effects* C⁻¹ gradient. With no signal they are uncorrelated, with the dispersion as variance.
     #[inline(always)]
-    fn separate_effects(&mut self, simd: S, penalty: f64) {
+    fn orthogonalize(&mut self, simd: S, penalty: f64) {
         let hessian = &mut self.hessian;
-        let mass = hessian[0].max(f64::MIN_POSITIVE);
+        let total_curvature = hessian[0].max(f64::MIN_POSITIVE);
         let mut means = [S::f64s::splat(simd, 1.0); N_TERMS];
         for i in 1..N_TERMS {
-            means[i] = hessian[triangle(i)] / mass;
+            means[i] = hessian[triangle(i)] / total_curvature;
             hessian[triangle(i) + i] += penalty;
         }
-        // The intercept is penalised where it is read: at the cluster's mean.
+        // Penalise the prediction at the cluster's mean, which is the intercept of centred inputs.
         for i in 0..N_TERMS {
             for j in 0..=i {
                 hessian[triangle(i) + j] += means[i] * means[j] * penalty;
             }
         }
         cholesky::factor(simd, hessian, N_TERMS);
-        cholesky::forward::<S>(hessian, &mut self.descent);
+        cholesky::forward::<S>(hessian, &mut self.gradient);
     }
 }

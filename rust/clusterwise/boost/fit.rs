@@ -1,20 +1,24 @@
 //! The loop over rounds, with early stopping.
 
+use std::time::Instant;
+
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
-use super::draw::Draws;
-use super::equations::{Equations, Evidence, Restraint};
-use super::folds::{Findings, Step, Tile};
+use super::draw::RoundSampler;
+use super::equations::{Equations, Shrinkage, StepStatistics};
+use super::folds::{PassSums, Step, Tile};
+use super::gradients::HeldOutSums;
 use super::round::{N_TERMS, Round};
 use super::sample::Sample;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::runtime::{Runtime, memory};
 
-/// A fit that still improves is far from done, so its steps grow: by the first one's size in this
-/// many rounds, up to `LARGEST_RATE`.
+/// The learning rate grows linearly, to double in this many rounds, and up to `LARGEST_RATE`.
 const GROWTH_ROUNDS: f64 = 700.0;
 const LARGEST_RATE: f64 = 0.5;
+/// The fewest rounds between two copies of the held-out scores, since each costs a pass.
+const RECORD_INTERVAL: usize = 8;
 
 pub struct Settings {
     /// That of the first round.
@@ -22,6 +26,10 @@ pub struct Settings {
     pub penalty: f64,
     pub max_rounds: usize,
     pub patience: usize,
+    /// The time limit, which may be infinite.
+    pub seconds: f64,
+    /// The model is the mean of this many folds' models, from the first on.
+    pub n_averaged: usize,
 }
 
 impl Settings {
@@ -36,23 +44,33 @@ impl Settings {
 pub struct Fitted {
     pub features: Vec<u32>,
     pub sizes: Vec<u32>,
-    pub cuts: Vec<f32>,
+    pub discriminants: Vec<f32>,
     pub coefficients: Vec<f64>,
     /// The mean held-out loss before any round, and after each.
     pub losses: Vec<f64>,
-    /// (rows, outputs): the last scores, summed over the folds that hold the row out.
+    /// (rows, outputs): the scores within a few rounds of the best, summed over the folds that
+    /// hold the row out.
     pub held_out: Vec<f64>,
 }
 
 impl Fitted {
+    fn record_held_out<S: Simd>(&mut self, tiles: &[Tile<S>], sample: &Sample) -> Result<()> {
+        self.held_out = memory::filled(&[sample.n_rows(), sample.n_outputs()], 0.0)?;
+        for tile in tiles {
+            tile.add_held_out(sample.n_outputs(), &mut self.held_out);
+        }
+        Ok(())
+    }
+
     /// Keeps the mean of the fold models, which is again one linear model in each cluster.
-    fn push<S: Simd>(&mut self, step: &Step<S>, sample: &Sample) -> Result<()> {
-        let (round, n_folds) = (&step.round, sample.n_folds());
+    fn push<S: Simd>(&mut self, step: &Step<S>, n_outputs: usize, n_folds: usize) -> Result<()> {
+        let round = &step.round;
         self.features
             .extend(round.clustered.iter().chain(&round.inputs));
-        self.sizes.push(round.cuts.len() as u32);
-        self.cuts.extend(round.cuts.as_flattened());
-        let n_models = round.cuts.len() * sample.n_outputs();
+        self.sizes.push(round.n_clusters() as u32);
+        self.discriminants
+            .extend(round.discriminants.as_flattened());
+        let n_models = round.n_clusters() * n_outputs;
         self.coefficients
             .try_reserve(n_models * N_TERMS)
             .map_err(|_| Error::Memory(vec![self.coefficients.len()]))?;
@@ -70,98 +88,107 @@ impl Fitted {
     }
 }
 
-/// Adds rounds until the held-out loss has not fallen for `patience` of them.
+/// Adds rounds until the held-out loss has not fallen for `patience` of them, or time runs out.
 ///
-/// `report` hears of each finished round, on the calling thread.
+/// `report` is called after each round, on the calling thread.
 pub fn fit(
     runtime: &Runtime,
     sample: &Sample,
-    draws: Draws,
+    sampler: RoundSampler,
     settings: &Settings,
     report: &dyn Fn() -> Result<()>,
 ) -> Result<Fitted> {
-    sample.check(draws.n_columns())?;
-    dispatch!(runtime.level, simd => fit_with(simd, runtime, sample, draws, settings, report))
+    sample.check(sampler.n_columns())?;
+    let averaged = (1..=sample.n_folds()).contains(&settings.n_averaged);
+    require(averaged, "n_averaged must count some of the folds")?;
+    dispatch!(runtime.level, simd => fit_with(simd, runtime, sample, sampler, settings, report))
 }
 
 fn fit_with<S: Simd>(
     simd: S,
     runtime: &Runtime,
     sample: &Sample,
-    mut draws: Draws,
+    mut sampler: RoundSampler,
     settings: &Settings,
     report: &dyn Fn() -> Result<()>,
 ) -> Result<Fitted> {
+    let started = Instant::now();
     let (mut tiles, held_out_weight) = (Tile::cover(simd, sample)?, sample.held_out_weight());
     let (mut fitted, mut last, mut best) = (Fitted::default(), None, 0);
-    let mut usual_level = 1.0;
+    let (mut recent_signal, mut error_scale, mut next_record) = (1.0, 1.0, 0);
     for index in 0.. {
-        let round = draws.round(runtime, sample, index)?;
-        let mut found = visit_all(simd, runtime, &mut tiles, sample, last.as_ref(), &round)?;
-        let loss = found.loss / held_out_weight;
-        fitted.losses.push(loss);
-        if loss < fitted.losses[best] {
+        let round = sampler.round(runtime, sample, index)?;
+        let rounds = (last.as_ref(), &round);
+        let mut sums = visit_all(simd, runtime, &mut tiles, sample, rounds, error_scale)?;
+        let means = sums.held_out.means(sample.loss, held_out_weight);
+        fitted.losses.push(means.loss);
+        // The model keeps at least one round.
+        if index == 1 || means.loss < fitted.losses[best] {
             best = index;
         }
-        if index == settings.max_rounds || index - best >= settings.patience {
+        let late = index > 0 && started.elapsed().as_secs_f64() >= settings.seconds;
+        let done = late || index == settings.max_rounds || index - best >= settings.patience;
+        if (done && index == best) || (index > best && best >= next_record) {
+            fitted.record_held_out(&tiles, sample)?;
+            next_record = index + RECORD_INTERVAL;
+        }
+        if done {
             break;
         }
-        let restraint = Restraint {
+        let shrinkage = Shrinkage {
             learning_rate: settings.rate_at(index),
-            penalty: settings.penalty,
-            noise: if sample.n_classes == 0 { loss } else { 1.0 },
-            usual_level,
+            penalty: settings.penalty * means.curvature,
+            dispersion: means.dispersion,
+            recent_signal,
         };
-        let (mut coefficients, mut evidence) = (Vec::new(), Evidence::default());
-        for models in found
+        let (mut coefficients, mut statistics) = (Vec::new(), StepStatistics::default());
+        for models in sums
             .equations
-            .chunks_mut(round.cuts.len() * sample.n_outputs())
+            .chunks_mut(round.n_clusters() * sample.n_outputs())
         {
-            let findings = (&mut evidence, 1.0 / sample.n_folds() as f64);
-            Equations::step(simd, models, restraint, &mut coefficients, findings);
+            let totals = (&mut statistics, 1.0 / sample.n_folds() as f64);
+            Equations::step(simd, models, shrinkage, &mut coefficients, totals);
         }
-        usual_level = f64::max(0.95 * usual_level + 0.05 * evidence.level(), 1e-6);
-        draws.chances.learn(&round, &evidence);
-        fitted.push(
-            last.insert(Step {
-                round,
-                coefficients,
-            }),
-            sample,
-        )?;
+        recent_signal = f64::max(0.95 * recent_signal + 0.05 * statistics.signal(), 1e-6);
+        error_scale = means.error_scale;
+        sampler.columns.update(&round, &statistics);
+        let step = last.insert(Step {
+            round,
+            coefficients,
+        });
+        fitted.push(step, sample.n_outputs(), settings.n_averaged)?;
         report()?;
-    }
-    fitted.held_out = memory::filled(&[sample.n_rows(), sample.n_outputs()], 0.0)?;
-    for tile in &tiles {
-        tile.add_held_out(sample.n_outputs(), &mut fitted.held_out);
     }
     Ok(fitted)
 }
 
-/// One pass over the rows, which ends the `last` round and begins the `next`.
+/// One pass over the rows, which takes the last round's step and prepares the next round's.
 fn visit_all<S: Simd>(
     simd: S,
     runtime: &Runtime,
     tiles: &mut [Tile<S>],
     sample: &Sample,
-    last: Option<&Step<S>>,
-    next: &Round,
-) -> Result<Findings<S>> {
-    // Every task brings a set of equations to clear and merge, so there are few.
+    rounds: (Option<&Step<S>>, &Round),
+    error_scale: f64,
+) -> Result<PassSums<S>> {
+    // Each task has its own equations to clear and merge, so tasks are kept few.
     let tiles_per_task = tiles.len().div_ceil(8).clamp(3, 64);
-    let (mut equations, mut loss) = (Vec::new(), 0.0);
+    let (mut equations, mut held_out) = (Vec::new(), HeldOutSums::default());
     runtime.reduce(
         tiles.chunks_mut(tiles_per_task),
         300 * sample.n_rows() * sample.n_outputs(),
-        |runtime, tiles| Tile::visit(simd, runtime, tiles, sample, last, next),
-        |found| {
-            loss += found.loss;
+        |runtime, tiles| Tile::visit(simd, runtime, tiles, sample, rounds, error_scale),
+        |part| {
+            held_out += part.held_out;
             if equations.is_empty() {
-                equations = found.equations;
+                equations = part.equations;
             } else {
-                Equations::merge(simd, &mut equations, &found.equations);
+                Equations::merge(simd, &mut equations, &part.equations);
             }
         },
     )?;
-    Ok(Findings { equations, loss })
+    Ok(PassSums {
+        equations,
+        held_out,
+    })
 }

@@ -1,21 +1,25 @@
-//! Stagewise KFC: each round clusters a few columns, and fits in each cluster what is left.
+//! KFCBoost: each round clusters a few columns, and fits a ridge model to the negative gradient in
+//! each cluster. The manual's page on KFCBoost gives the formulas.
 //!
-//! Rounds read a *table* with one row for each feature and one column for each point. Its features
-//! are the standardised ranks of every input column, then their standardised values.
+//! Data arrive transposed, as a (features, rows) *table*. Its features are the standardised ranks
+//! of every input column, then their standardised values.
 
-mod chances;
+mod columns;
 mod draw;
 mod equations;
 mod fit;
 mod folds;
+mod gradients;
+mod loss;
 mod round;
 mod sample;
 mod stages;
 #[cfg(test)]
 mod tests;
 
-pub use draw::Draws;
+pub use draw::RoundSampler;
 pub use fit::{Fitted, Settings, fit};
+pub use loss::Loss;
 pub use round::{N_CLUSTERED, N_TERMS};
 pub use sample::Sample;
 pub use stages::Stages;

@@ -1,4 +1,4 @@
-//! The shape of one round: which features it reads, and how it cuts the points into clusters.
+//! The shape of one round: which features it reads, and how it assigns rows to clusters.
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
@@ -10,14 +10,21 @@ pub const N_CLUSTERED: usize = 4;
 /// The coefficients of a local model: an intercept, then one for each input.
 pub const N_TERMS: usize = 8;
 
-/// A cluster's affine score: an offset, then a slope for each clustered feature.
-pub type Cut = [f32; 1 + N_CLUSTERED];
+/// A cluster's linear discriminant: an offset, then a slope for each clustered feature. A row
+/// belongs to the cluster whose discriminant is highest.
+pub type Discriminant = [f32; 1 + N_CLUSTERED];
 
 pub struct Round {
-    /// A round that clusters fewer repeats its last, with a slope of zero.
+    /// Padded by repeating the last feature, with a slope of zero.
     pub clustered: [u32; N_CLUSTERED],
     pub inputs: [u32; N_TERMS - 1],
-    pub cuts: Vec<Cut>,
+    pub discriminants: Vec<Discriminant>,
+}
+
+impl Round {
+    pub fn n_clusters(&self) -> usize {
+        self.discriminants.len()
+    }
 }
 
 /// The `clustered` features without the padding.
@@ -27,22 +34,20 @@ pub fn distinct(clustered: &[u32]) -> &[u32] {
     &clustered[..clustered.len() - repeats.count()]
 }
 
-/// Gives each point the cluster of highest score; ties go to the first.
-///
-/// The table is already one feature to a row, so unlike k-means this transposes nothing.
+/// Gives each row the cluster of highest discriminant; ties go to the first.
 #[inline(always)]
 pub fn assign<'a, S: Simd>(
     simd: S,
-    cuts: &[Cut],
+    discriminants: &[Discriminant],
     clustered: &[u32],
     feature: impl Fn(u32) -> &'a [f32],
     labels: &mut [u32],
 ) {
     match *distinct(clustered) {
-        [a] => assign_by(simd, cuts, [a].map(feature), labels),
-        [a, b] => assign_by(simd, cuts, [a, b].map(feature), labels),
-        [a, b, c] => assign_by(simd, cuts, [a, b, c].map(feature), labels),
-        [a, b, c, d] => assign_by(simd, cuts, [a, b, c, d].map(feature), labels),
+        [a] => assign_by(simd, discriminants, [a].map(feature), labels),
+        [a, b] => assign_by(simd, discriminants, [a, b].map(feature), labels),
+        [a, b, c] => assign_by(simd, discriminants, [a, b, c].map(feature), labels),
+        [a, b, c, d] => assign_by(simd, discriminants, [a, b, c, d].map(feature), labels),
         _ => labels.fill(0),
     }
 }
@@ -51,7 +56,7 @@ pub fn assign<'a, S: Simd>(
 #[allow(clippy::needless_range_loop)]
 fn assign_by<S: Simd, const N: usize>(
     simd: S,
-    cuts: &[Cut],
+    discriminants: &[Discriminant],
     features: [&[f32]; N],
     labels: &mut [u32],
 ) {
@@ -67,11 +72,11 @@ fn assign_by<S: Simd, const N: usize>(
                 points[half][i] = load(simd, &features[i][2 * lanes * index + half * middle..]);
             }
         }
-        for (cluster, cut) in (0_u32..).zip(cuts) {
+        for (cluster, discriminant) in (0_u32..).zip(discriminants) {
             for half in 0..2 {
-                let mut score = S::f32s::splat(simd, cut[0]);
+                let mut score = S::f32s::splat(simd, discriminant[0]);
                 for i in 0..N {
-                    score = points[half][i].mul_add(cut[1 + i], score);
+                    score = points[half][i].mul_add(discriminant[1 + i], score);
                 }
                 let wins = score.simd_gt(best[half]);
                 nearest[half] = wins.select(S::u32s::splat(simd, cluster), nearest[half]);

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 
-use super::round::{Cut, N_CLUSTERED, N_TERMS, assign};
+use super::round::{Discriminant, N_CLUSTERED, N_TERMS, assign};
 use crate::clusterwise::spans;
 use crate::error::{Result, require};
 use crate::numeric::simd::{MAX_LANES, transpose};
@@ -24,7 +24,7 @@ pub struct Stages<'a> {
     features: &'a [Features],
     /// For each round, its number of clusters.
     sizes: &'a [u32],
-    cuts: &'a [Cut],
+    discriminants: &'a [Discriminant],
     /// (clusters, outputs).
     models: &'a [Model],
     n_outputs: usize,
@@ -34,25 +34,25 @@ impl<'a> Stages<'a> {
     pub fn new(
         features: &'a [u32],
         sizes: &'a [u32],
-        cuts: &'a [f32],
+        discriminants: &'a [f32],
         coefficients: &'a [f64],
         n_outputs: usize,
     ) -> Result<Self> {
-        let (features, cuts, models) = (
+        let (features, discriminants, models) = (
             features.as_chunks().0,
-            cuts.as_chunks().0,
+            discriminants.as_chunks().0,
             coefficients.as_chunks().0,
         );
         let whole = features.len() == sizes.len()
             && !sizes.contains(&0)
-            && sizes.iter().map(|&size| size as usize).sum::<usize>() == cuts.len()
+            && sizes.iter().map(|&size| size as usize).sum::<usize>() == discriminants.len()
             && n_outputs > 0
-            && cuts.len().checked_mul(n_outputs) == Some(models.len());
+            && discriminants.len().checked_mul(n_outputs) == Some(models.len());
         require(whole, "the arrays of the boosted model do not match")?;
         Ok(Self {
             features,
             sizes,
-            cuts,
+            discriminants,
             models,
             n_outputs,
         })
@@ -75,8 +75,8 @@ impl<'a> Stages<'a> {
         self.tile_by_tile(runtime, table, self.sizes.len(), |tile, mut out| {
             let mut labels = [0; TILE];
             for ((features, clusters), mut out) in self.rounds().zip(out.columns_mut()) {
-                let cuts = &self.cuts[clusters];
-                dispatch!(level, simd => tile.assign(simd, features, cuts, &mut labels));
+                let discriminants = &self.discriminants[clusters];
+                dispatch!(level, simd => tile.assign(simd, features, discriminants, &mut labels));
                 out.assign(&ArrayView1::from(&labels[..tile.n_rows]));
             }
             Ok(())
@@ -113,7 +113,7 @@ impl<'a> Stages<'a> {
 
 /// The features of some rows, padded with zeros.
 struct Tile {
-    /// For the cuts, which were made in single precision.
+    /// For the discriminants, which are in single precision.
     single: Vec<[f32; TILE]>,
     double: Vec<[f64; TILE]>,
     n_rows: usize,
@@ -139,12 +139,18 @@ impl Tile {
         &self,
         simd: S,
         features: &Features,
-        cuts: &[Cut],
+        discriminants: &[Discriminant],
         labels: &mut [u32; TILE],
     ) {
         let labels = &mut labels[..self.n_rows.next_multiple_of(2 * S::f32s::LEN)];
         let feature = |feature| &self.single[feature as usize][..];
-        assign(simd, cuts, &features[..N_CLUSTERED], feature, labels);
+        assign(
+            simd,
+            discriminants,
+            &features[..N_CLUSTERED],
+            feature,
+            labels,
+        );
     }
 }
 
@@ -161,7 +167,12 @@ fn sum_rounds<S: Simd>(
     let mut sums = memory::filled(&[n_outputs, n_vectors], zero)?;
     let mut labels = [0; TILE];
     for (features, clusters) in stages.rounds() {
-        tile.assign(simd, features, &stages.cuts[clusters.clone()], &mut labels);
+        tile.assign(
+            simd,
+            features,
+            &stages.discriminants[clusters.clone()],
+            &mut labels,
+        );
         let mut terms = [&[1.0; TILE]; N_TERMS];
         for i in 1..N_TERMS {
             terms[i] = &tile.double[features[N_CLUSTERED + i - 1] as usize];
