@@ -2,6 +2,7 @@
 
 from consensio import combiners, io
 from consensio._consensio_native import __version__
+from consensio._table import TableWarning
 from consensio.cluster import (
     BregmanKMeans,
     BregmanMixture,
@@ -26,6 +27,7 @@ __all__ = [
     "KFCBoostRegressor",
     "KFCClassifier",
     "KFCRegressor",
+    "TableWarning",
     "WeightedALS",
     "__version__",
     "combiners",

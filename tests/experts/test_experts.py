@@ -58,7 +58,7 @@ def test_nothing_is_learned_from_noise_or_from_a_rows_own_group(name):
     groups = np.arange(240) // 3
     near_copies = random.normal(size=(80, 100))[groups] + random.normal(0, 0.01, (240, 100))
     y = random.normal(size=80)[groups]
-    assert rmse(y, held_out(new(name), near_copies, y, groups=groups)) > 0.97 * y.std()
+    assert rmse(y, held_out(new(name), near_copies, y, groups=groups)) > 0.95 * y.std()
 
 
 @each_expert

@@ -18,7 +18,9 @@ from tests.kfc.problems import X, answers, boost, kfc, target
 from tests.stress.refusals import clear_refusal
 from tests.stress.strategies import MAGNITUDES, row_weights
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*support a coverage")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:.*support a coverage", "ignore:.*it has no values"
+)
 
 SEEDS = st.integers(0, 999)
 #: What our messages advise. A library's own error, such as LinAlgError, has none of it.

@@ -33,6 +33,7 @@ from consensio._core._validation import (
     distinct_labels,
     draw_seed,
     find_missing,
+    is_missing,
     read_groups,
     read_labels,
     read_row_weights,

@@ -172,6 +172,12 @@ def _read_column(name: str, values: ArrayLike | None, n_rows: int) -> np.ndarray
     if values is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     column = np.asarray(values)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        column = np.where(np.ma.getmaskarray(values), np.array(None), column)
+    elif column.dtype.kind == "U" and isinstance(values, list | tuple):
+        # NumPy has spelled any NaN among the strings as "nan".
+        objects = np.array(values, object)
+        column = objects if find_missing(objects).any() else column
     if column.ndim == 2 and column.shape[1] == 1:
         column = column_or_1d(column, warn=name == "y")
     if column.ndim != 1:

@@ -4,6 +4,7 @@ from consensio._ensemble._adapter import blamed_on, classes_for, fit_expert, pre
 from consensio._ensemble._base import Ensemble
 from consensio._ensemble._experts import FittedExpert, HeldOut, fit_experts, shares_table
 from consensio._ensemble._model import TableClassifier, TableModel, TableRegressor
+from consensio._ensemble._reading import group_copies, prepare
 from consensio._ensemble._summary import Summary
 from consensio._ensemble._tasks import EnsembleClassifier, EnsembleRegressor
 from consensio._ensemble._training import ClassWeight, Training

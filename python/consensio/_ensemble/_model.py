@@ -7,28 +7,30 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils import Tags
+from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import Deadline, Estimator, Table, as_rows, atomic_fit, is_fold_count
+from consensio._ensemble._reading import prepare
 from consensio._ensemble._training import Training
 from consensio._intervals import fit_intervals, interval_half_width
 from consensio._loss import regression_loss
-from consensio._table import PreparedTable, TableEncoder
+from consensio._table import Kinds, PreparedTable, TableEncoder
 
 
 class TableModel(Estimator, ABC):
     """A subclass writes `_fit_prepared` and `_predict_prepared`.
 
-    It has a `random_state` parameter, and may have `cv`, `time_limit`, `class_weight`, and `loss`
-    with `quantile` and `power`. An ensemble prepares the table once,
-    and calls `_learn` and `_predict_prepared` on each of its experts.
+    It has the parameters `columns` and `random_state`, and may have `cv`, `time_limit`,
+    `class_weight`, and `loss` with `quantile` and `power`. An ensemble prepares the table once, and
+    calls `_learn` and `_predict_prepared` on each of its experts.
     """
 
     #: The number of folds that `cv=None`, or no such parameter, means.
     _default_folds: ClassVar[int] = 5
     #: The time that a fit takes beside other experts', by which an ensemble shares a time limit.
     _relative_cost: ClassVar[float] = 1.0
+    columns: Kinds | None
     #: None if the experts read something other than a table, such as images.
     _encoder: TableEncoder | None
 
@@ -94,9 +96,8 @@ class TableModel(Estimator, ABC):
         return training.with_loss(regression_loss(name, self.quantile, self.power))
 
     def _prepare_training(self, training: Training) -> Training:
-        encoder = TableEncoder()
-        table = PreparedTable(training.X, encoder, encoder.fit_transform(training.X))
-        return self._split(training).with_table(table)
+        encoder = TableEncoder(self.columns)
+        return prepare(training, encoder, encoder.read(training.X), self._split)
 
     def _split(self, training: Training) -> Training:
         cv = getattr(self, "cv", None)
@@ -120,7 +121,15 @@ class TableModel(Estimator, ABC):
         """Whether an ensemble may give this expert its own table and folds."""
         # A user's subclass may have changed what `fit` or `predict` does.
         ours = type(self).__module__.startswith("consensio.")
-        return ours and is_fold_count(getattr(self, "cv", None))
+        return ours and self.columns is None and is_fold_count(getattr(self, "cv", None))
+
+    @property
+    def columns_(self) -> Bunch:
+        """How each input column was read: its `name`, `kind` and a `note`, for a data frame."""
+        check_is_fitted(self, "_encoder")
+        if self._encoder is None:
+            raise AttributeError("This model has no columns_, since only its own experts read X.")
+        return self._encoder.columns_
 
     def _prepare(self, X: Table) -> PreparedTable:
         check_is_fitted(self, "_encoder")

@@ -30,6 +30,9 @@ from consensio._loss import LogLoss, Loss, SquaredError
 from consensio._table import PreparedTable, Scaling, TrainingTable, unit_weights
 
 ClassWeight = dict[object, float] | str | None
+_PER_ROW = "y", "weights", "groups", "given_groups", "originals"
+# The user's own splits are left as they are while fewer rows than this meet their copy in them.
+_HARMLESS_COPIES = 0.02
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class Training:
     #: For each encoded column, 1 if predictions may not fall as it rises, -1 if they may not rise,
     #: and otherwise 0. None without constraints.
     monotonic: np.ndarray | None = None
+    #: `groups` as the user gave them, before copies of a row were joined.
+    given_groups: np.ndarray | None = None
+    #: If there are copies: each row's first copy, by its position in the whole table.
+    originals: np.ndarray | None = None
 
     @classmethod
     def read(
@@ -77,7 +84,8 @@ class Training:
             classes, target = None, read_target(y, n_rows)
         loss = SquaredError() if classes is None else LogLoss(len(classes))
         weights, groups = read_weights(sample_weight, n_rows), read_groups(groups, n_rows)
-        return cls(X, target, classes, loss, weights, groups, check_random_state(random_state))
+        random = check_random_state(random_state)
+        return cls(X, target, classes, loss, weights, groups, random, given_groups=groups)
 
     def with_loss(self, loss: Loss) -> Self:
         loss.check_target(self.y, self.weights)
@@ -120,27 +128,34 @@ class Training:
 
     def take(self, rows: np.ndarray) -> Self:
         """Those rows, with folds, scales and relevance of their own."""
-        part = replace(
-            self,
-            y=self.y[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            groups=None if self.groups is None else self.groups[rows],
-            fixed_splits=None,
-        )
+        arrays = {name: getattr(self, name) for name in _PER_ROW}
+        taken = {name: array[rows] for name, array in arrays.items() if array is not None}
+        part = replace(self, fixed_splits=None, **taken)
         if self.prepared is None:
             return replace(part, X=take_rows(self.X, rows))
         return part.with_table(self.prepared.take(rows))
 
     def _make_folds(self, cv: object) -> list[Split]:
-        return make_folds(
+        splits = make_folds(
             cv,
             self.X,
             self.y,
             weights=self.weights,
-            groups=self.groups,
+            groups=self.groups if is_fold_count(cv) else self.given_groups,
             stratify=self.classes is not None,
             random=self.random,
         )
+        if self.originals is None or is_fold_count(cv):
+            return splits
+        return [self._with_copies_together(*split) for split in splits]
+
+    def _with_copies_together(self, train: np.ndarray, test: np.ndarray) -> Split:
+        """One of the user's splits, with each copy moved to the side of its original."""
+        originals = np.asarray(self.originals)
+        if np.isin(originals[test], originals[train]).mean() < _HARMLESS_COPIES:
+            return train, test
+        moved = np.flatnonzero(np.isin(originals, train)), np.flatnonzero(np.isin(originals, test))
+        return moved if all(map(len, moved)) else (train, test)
 
     @cached_property
     def splits(self) -> list[Split]:

@@ -1,6 +1,14 @@
 """Raw tables, with strings, dates and gaps, as matrices of numbers."""
 
-from consensio._table._encoder import Encoded, TableEncoder
+from consensio._table._columns import (
+    Column,
+    TableWarning,
+    is_records,
+    native_columns,
+    record_columns,
+)
+from consensio._table._copies import find_copies
+from consensio._table._encoding import Encoded, Kinds, TableEncoder
 from consensio._table._prepared import (
     SAMPLE_ROWS,
     PreparedTable,
@@ -13,3 +21,4 @@ from consensio._table._prepared import (
 from consensio._table._ranks import rank_table, to_ranks
 from consensio._table._relevance import relevance
 from consensio._table._scaling import Scaling, TargetScale, center_and_spread
+from consensio._table._target import Target

@@ -1,108 +1,201 @@
-"""Reading a table's columns as numbers, times or text, whichever library holds them."""
+"""A table's columns in one form, whichever library holds them."""
 
 import datetime
 import numbers
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Self, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from consensio._core import find_missing
+from consensio._core import Table, is_missing
 
-# Missing text is a category of its own. No real string starts with NUL.
-MISSING_TEXT = "\0missing"
+NUMBERS, DURATIONS, DATES, STRINGS = "numbers", "durations", "dates", "strings"
+_LARGEST_EXACT_INTEGER = 2**53
+_Name = TypeVar("_Name", bound=Hashable)
 
 
-def read_table(X: Any) -> np.ndarray | nw.DataFrame[Any]:
-    """A narwhals frame, or a two-axis array of any type."""
+class TableWarning(UserWarning):
+    """A column was discarded, read in a surprising way, or no longer looks as it did in `fit`.
+
+    The `columns` parameter of a table model overrules a reading, and `columns_` reports them all.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from consensio import TableWarning
+    >>> with warnings.catch_warnings(action="error", category=TableWarning):
+    ...     pass  # A fit or a prediction here raises where it would have warned.
+    """
+
+
+@dataclass(frozen=True)
+class Column:
+    name: Hashable
+    #: A number, datetime64 or timedelta64 for each row; or the distinct objects, None for a gap.
+    values: np.ndarray
+    #: With objects, each row's position among them.
+    codes: np.ndarray | None = None
+    #: Whether the user's frame calls it categorical.
+    categorical: bool = False
+
+    @classmethod
+    def of_objects(cls, name: Hashable, objects: Sequence[object]) -> Self:
+        try:
+            given = dict.fromkeys(objects, 0)
+        except TypeError:
+            odd = next((one for one in objects if not isinstance(one, Hashable)), ())
+            raise TypeError(
+                f"Cannot read column {name!r}: each argument must be a string, a date or a number, "
+                f"not a {type(odd).__name__}. Drop it or flatten it."
+            ) from None
+        distinct: dict[object, int] = {}
+        for value in given:
+            gap = not value.strip() if isinstance(value, str) else is_missing(value)
+            given[value] = distinct.setdefault(None if gap else value, len(distinct))
+        codes = np.fromiter(map(given.__getitem__, objects), np.int32, len(objects))
+        return cls(name, np.fromiter(distinct, object, len(distinct)), codes)
+
+    def __len__(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
+
+    def per_row(self, per_value: np.ndarray) -> np.ndarray:
+        return per_value if self.codes is None else per_value[self.codes]
+
+    def take(self, rows: np.ndarray) -> Self:
+        if self.codes is None:
+            return replace(self, values=self.values[rows])
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return replace(self, values=self.values[used], codes=codes)
+
+    def as_objects(self) -> Self:
+        if self.codes is not None:
+            return self
+        distinct, codes = np.unique(self.values, return_inverse=True)
+        objects = (None if value != value else value for value in distinct)
+        return replace(self, values=np.fromiter(objects, object, len(distinct)), codes=codes)
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """Which of `values` are missing."""
+        if self.codes is None:
+            return self.values != self.values
+        return np.array([value is None for value in self.values])
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many rows hold each of `values`; zero for a gap."""
+        return (1 if self.codes is None else np.bincount(self.codes)) * ~self.gaps
+
+    @property
+    def holds(self) -> set[str]:
+        """The sorts of value in it, gaps aside."""
+        if self.codes is not None:
+            return {sort_of(value) for value in self.values if value is not None}
+        sort = {"m": DURATIONS, "M": DATES}.get(self.values.dtype.kind, NUMBERS)
+        return set() if self.gaps.all() else {sort}
+
+
+def sort_of(value: object) -> str:
+    if isinstance(value, str):
+        return STRINGS
+    if isinstance(value, datetime.timedelta | datetime.time | np.timedelta64):
+        return DURATIONS
+    if isinstance(value, numbers.Real | Decimal | np.bool_):
+        return NUMBERS
+    # The last is pandas' Period.
+    is_date = isinstance(value, datetime.date | np.datetime64) or hasattr(value, "to_timestamp")
+    return DATES if is_date else STRINGS
+
+
+def as_text(value: object) -> str:
+    """Alike for 1, 1.0 and True, since a gap or a file turns one into another."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, numbers.Integral | np.bool_) and sort_of(value) == NUMBERS:
+        return str(int(value))
+    if isinstance(value, float | np.floating | Decimal):
+        return str(int(value)) if float(value).is_integer() else repr(float(str(value)))
+    return str(value)
+
+
+def is_records(X: Table) -> bool:
+    """Whether X is a list of dicts."""
+    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+
+
+def record_columns(records: Table, names: Iterable[_Name]) -> dict[_Name, list[object]]:
+    try:
+        return {name: [record[name] for record in records] for name in names}
+    except KeyError as error:
+        row = next(row for row, record in enumerate(records) if error.args[0] not in record)
+        raise ValueError(f"The key {error} is missing in row {row}. Give None for a gap.") from None
+    except TypeError:
+        raise TypeError("X mixes dicts with other rows. Make every row a dict.") from None
+
+
+def native_columns(X: Table, keys: Sequence[Hashable] | None = None) -> dict[Hashable, Table]:
+    """The columns as X holds them, by name or by position. Dicts are asked for `keys`, or all."""
     if sparse.issparse(X):
         raise TypeError(
             "Sparse input is not supported here. Pass X.toarray(), or give a Consensus estimator "
             "experts of your own that take sparse data."
         )
+    if is_records(X):
+        return record_columns(X, keys or dict.fromkeys(key for record in X for key in record))
+    if isinstance(X, Mapping):
+        raise TypeError("X is one dict. Pass a list with a dict for each row, or a data frame.")
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Collect it first.")
     if isinstance(frame, nw.DataFrame):
         if 0 in frame.shape:
             raise ValueError(f"X has shape {frame.shape}, and needs a row and a column at least.")
-        return frame
+        return {column.name: column for column in frame.iter_columns()}
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(object), np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers of mixed rows into text.
-    return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return dict(enumerate(check_array(X, dtype=None, ensure_all_finite=False, input_name="X").T))
 
 
-def columns_of(table: np.ndarray | nw.DataFrame[Any]) -> list[tuple[Any, Any]]:
-    """Each column with its name, or its number."""
-    if isinstance(table, np.ndarray):
-        return list(enumerate(table.T))
-    return [(column.name, column) for column in table.iter_columns()]
+def read_column(name: Hashable, native: Table) -> Column:
+    """One of `native_columns`."""
+    if isinstance(native, nw.Series):
+        column = read_column(name, _unwrap(native))
+        categorical = isinstance(native.dtype, nw.Categorical | nw.Enum)
+        return replace(column, categorical=True) if categorical else column
+    if isinstance(native, list):
+        return Column.of_objects(name, native)
+    if native.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: column {name!r} must be real.")
+    if native.dtype.kind in "biufmM":
+        return Column(name, np.ascontiguousarray(native))
+    return Column.of_objects(name, native.tolist())
 
 
-def read_column(column: Any) -> np.ndarray:
-    """float64 with NaN, datetime64[s] with NaT, or objects that are each text."""
-    if isinstance(column, nw.Series):
-        if column.dtype in (nw.String, nw.Categorical, nw.Enum):
-            return as_text(np.asarray(column.to_numpy(), dtype=object))
-        if column.dtype.is_nested():
-            raise TypeError("it holds lists or records")
-        if isinstance(column.dtype, nw.Datetime) and column.dtype.time_zone:
-            column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        column = column.to_numpy()
-    match column.dtype.kind:
-        case "b" | "i" | "u" | "f":
-            return column.astype(np.float64)
-        case "m":
-            return column / np.timedelta64(1, "s")
-        case "M":
-            return column.astype("datetime64[s]")
-        case "c":
-            raise ValueError("Complex data not supported")
-    return _read_objects(column.astype(object))
-
-
-def _read_objects(values: np.ndarray) -> np.ndarray:
-    missing = find_missing(values)
-    kinds = set(map(type, values[~missing]))
-
-    def all_are(*classes: type) -> bool:
-        return all(issubclass(kind, classes) for kind in kinds)
-
-    if all_are(numbers.Real, Decimal, np.bool_):
-        return np.where(missing, np.nan, values).astype(np.float64)
-    for classes, convert in (
-        ((datetime.timedelta,), datetime.timedelta.total_seconds),
-        ((datetime.time,), lambda time: 3600 * time.hour + 60 * time.minute + time.second),
+def _unwrap(series: nw.Series[Table]) -> np.ndarray | list[object]:
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise TypeError(
+            f"Cannot read column {series.name!r}: it holds lists or records. Drop it or flatten it."
+        )
+    if isinstance(dtype, nw.Int128 | nw.UInt128):
+        return series.to_list()
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    values = series.to_numpy()
+    # A gap turns integers into floats, which would merge long codes.
+    if (
+        dtype.is_integer()
+        and values.dtype.kind == "f"
+        and (abs(values) >= _LARGEST_EXACT_INTEGER).any()
     ):
-        if all_are(*classes):
-            seconds = np.full(len(values), np.nan)
-            seconds[~missing] = [convert(value) for value in values[~missing]]
-            return seconds
-    if all_are(datetime.date, np.datetime64):
-        return np.where(missing, np.array(None), values).astype("datetime64[s]")
-    if odd := [kind.__name__ for kind in kinds if issubclass(kind, list | dict | set | np.ndarray)]:
-        raise TypeError(f"each argument must be a string, a date or a number, not a {odd[0]}")
-    return as_text(values)
-
-
-def as_text(values: np.ndarray) -> np.ndarray:
-    """Text for each value, alike for 1, 1.0 and "1", since a gap turns integers into floats."""
-    objects = np.where(find_missing(values), MISSING_TEXT, values.astype(object))
-    texts = {
-        value: str(int(value) if isinstance(value, float) and value.is_integer() else value)
-        for value in set(objects)
-    }
-    return np.array([texts[value] for value in objects], dtype=object)
-
-
-def calendar(times: np.ndarray) -> np.ndarray:
-    """Days since 1970, day of the year, day of the week and hour; NaN where there is no time."""
-    day = np.timedelta64(1, "D")
-    days = (times - np.datetime64(0, "s")) / day
-    in_year = (times - times.astype("datetime64[Y]")) / day
-    return np.column_stack([days, np.floor(in_year), np.floor(days + 3) % 7, days % 1 * 24])
+        return series.to_list()
+    return values

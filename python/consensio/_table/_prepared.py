@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from consensio._core import Table, count_rows, take_rows
-from consensio._table._encoder import TableEncoder
+from consensio._table._encoding import TableEncoder
 from consensio._table._ranks import rank_table, to_ranks
 from consensio._table._relevance import relevance
 from consensio._table._scaling import Scaling
@@ -50,6 +50,11 @@ class PreparedTable:
     def values(self) -> np.ndarray:
         """The encoded columns, as a finite float64 matrix."""
         return np.empty((len(self), 0)) if self.encoder is None else self.encoder.transform(self.X)
+
+    @cached_property
+    def with_gaps(self) -> np.ndarray:
+        """`values` with NaN in the gaps of columns that had gaps in `fit`, for trees."""
+        return self.values if self.encoder is None else self.encoder.with_gaps(self.values)
 
     def features(self, scaling: Scaling) -> np.ndarray:
         """The standardised ranks and then values, which experts share and must not change."""
@@ -122,7 +127,7 @@ def encoder_if_table(X: Table) -> TableEncoder | None:
     if isinstance(X, PreparedTable):
         return X.encoder
     try:
-        return None if X is None else TableEncoder().fit(X)
+        return None if X is None else TableEncoder(lenient=True).fit(X)
     except (TypeError, ValueError):
         return None
 

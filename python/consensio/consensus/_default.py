@@ -14,7 +14,7 @@ from consensio.consensus._pool import PoolClassifier, PoolRegressor
 
 
 def _nystroem(kind: type) -> Pipeline:
-    return Pipeline([("table", TableEncoder()), ("model", kind("kernel"))])
+    return Pipeline([("table", TableEncoder(lenient=True)), ("model", kind("kernel"))])
 
 
 _POOL: dict[str, tuple[Callable[[], BaseEstimator], ...]] = {

@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -21,9 +22,11 @@ from consensio._ensemble import (
     TableModel,
     Training,
     fit_experts,
+    group_copies,
+    prepare,
     shares_table,
 )
-from consensio._table import Encoded, PreparedTable, encoder_if_table
+from consensio._table import Encoded, Kinds, PreparedTable, TableEncoder, is_records, record_columns
 from consensio.consensus._default import default_experts
 
 # Released programs may have given an expert one of these names.
@@ -52,6 +55,7 @@ class _Consensus(Ensemble):
         random_state: Seed = None,
         verbose: bool = False,
         time_limit: float | None = None,
+        columns: Kinds | None = None,
     ) -> None:
         self.estimators = estimators
         self.combiner = combiner
@@ -61,14 +65,26 @@ class _Consensus(Ensemble):
         self.random_state = random_state
         self.verbose = verbose
         self.time_limit = time_limit
+        self.columns = columns
 
     def _prepare_training(self, training: Training) -> Training:
         if any(shares_table(expert) for _, expert in self._checked_experts()):
             return super()._prepare_training(training)
-        # Only a regressor's intervals and local corrections read the table, if X is one.
         self._check_columns(training.X, reset=True)
-        encoder = encoder_if_table(training.X) if is_regressor(self) else None
-        return self._split(training).with_table(PreparedTable(training.X, encoder))
+        encoder = TableEncoder(self.columns, lenient=True)
+        try:
+            columns = encoder.read(training.X)
+        except (TypeError, ValueError):
+            if self.columns is not None:
+                raise
+            # The experts read something else, such as documents or images.
+            return self._split(training).with_table(PreparedTable(training.X, None))
+        if is_regressor(self) or self.columns is not None:
+            return prepare(training, encoder, columns, self._split)
+        # A classifier has no intervals, which are what would use the encoded columns.
+        return self._split(group_copies(training, columns)).with_table(
+            PreparedTable(training.X, None)
+        )
 
     def _split(self, training: Training) -> Training:
         frozen = all(isinstance(expert, FrozenEstimator) for _, expert in self._checked_experts())
@@ -91,10 +107,16 @@ class _Consensus(Ensemble):
         )
         self.expert_names_ = [expert.name for expert in self._experts]
         self._default_pool = self.estimators is None
+        frame = nw.from_native(training.X, eager_only=True, pass_through=True)
+        self._frame_library = None if frame is training.X else frame.implementation.value
         return held_out
 
     def _prepare(self, X: Table) -> PreparedTable:
         check_is_fitted(self, "combiner_")
+        if is_records(X) and self._frame_library and not all(e.shares_table for e in self._experts):
+            # The user's experts were fitted on a frame, and may not know dicts.
+            names: Any = getattr(self, "feature_names_in_", range(self.n_features_in_))
+            X = nw.from_dict(record_columns(X, names), backend=self._frame_library).to_native()
         if any(expert.shares_table for expert in self._experts):
             return super()._prepare(X)
         X = as_rows(X)
@@ -103,7 +125,7 @@ class _Consensus(Ensemble):
 
     def _check_columns(self, X: Table, *, reset: bool) -> None:
         # One axis is a column of documents, or a mistake that the experts explain better.
-        if getattr(X, "ndim", 2) != 1:
+        if getattr(X, "ndim", 2) != 1 and not is_records(X):
             check_columns(self, X, reset=reset)
 
     def _predict_experts(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
@@ -244,9 +266,14 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
     time_limit : float, optional
         Seconds of wall time for `fit`. Cheap experts go first, and each of ours stops with what it
         has. A fit of your own expert is never interrupted. With a limit, results can vary by run.
+    columns : dict, optional
+        Kinds for some columns, by name or position: "number", "category", "text", "date", a
+        `strftime` format, or "drop". The others are inferred.
 
     Attributes
     ----------
+    columns_ : Bunch
+        The `name` and `kind` of each input column, with a `note` on how it was read.
     named_estimators_ : Bunch
         The fitted experts. Without `refit` and with several splits, each is a list of models.
     expert_names_ : list of str

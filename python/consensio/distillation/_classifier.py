@@ -142,7 +142,9 @@ class DistilledClassifier(ClassifierMixin, Estimator):
         else:
             groups = _with_own_groups(training.groups, len(weights))
             groups = None if groups is None else groups[counted]
-            self._teach(replace(training, X=every_row, classes=self.classes_, groups=groups), loss)
+            self._teach(
+                replace(training, X=every_row, classes=self.classes_, given_groups=groups), loss
+            )
         return self
 
     def _ask_teacher(
@@ -175,8 +177,8 @@ class DistilledClassifier(ClassifierMixin, Estimator):
         """Fit the user's student on weighted copies of the rows."""
         shares = (loss.weights * loss.best_probabilities()).T
         rows, codes = np.nonzero(shares > _NEGLIGIBLE * loss.weights[:, None])
-        groups = None if training.groups is None else training.groups[rows]
-        copies = replace(training, y=codes, weights=shares[rows, codes], groups=groups)
+        groups = None if training.given_groups is None else training.given_groups[rows]
+        copies = replace(training, y=codes, weights=shares[rows, codes], given_groups=groups)
         student = seeded_clone(self.student, training.random)
         self._student_classes = classes = classes_for(student, copies)
         try:

@@ -56,6 +56,7 @@ def _kfc_boost(state: State) -> None:
 def _consensus(state: State) -> None:
     """The default pool read the encoder's output, and any other experts X as it came."""
     encoder, state["_experts"], state["_default_pool"] = state["_encoder"], [], False
+    state["_frame_library"] = None
     for name, expert in state.pop("_panel").items():
         models = expert["models"]
         if encoder is not None:

@@ -21,7 +21,7 @@ from consensio._core import (
     seeded_clone,
 )
 from consensio._ensemble import Ensemble, HeldOut, Training, classes_for
-from consensio._table import PreparedTable, TableEncoder, TargetScale, sample_rows
+from consensio._table import Kinds, PreparedTable, TableEncoder, TargetScale, sample_rows
 from consensio.combiners import AnchoredStack
 from consensio.kfc import _built_in, _linear, _own_models, _views
 from consensio.kfc._views import Wanted
@@ -51,6 +51,7 @@ class BaseKFC(Ensemble):
         refit: bool = True,
         random_state: Any = None,
         verbose: bool = False,
+        columns: Kinds | None = None,
     ) -> None:
         self.divergences = divergences
         self.n_clusters = n_clusters
@@ -66,6 +67,7 @@ class BaseKFC(Ensemble):
         self.refit = refit
         self.random_state = random_state
         self.verbose = verbose
+        self.columns = columns
 
     def _split(self, training: Training) -> Training:
         # Leave-one-out needs no folds, and anything else draws them when it asks.
@@ -89,7 +91,7 @@ class BaseKFC(Ensemble):
         rows = _weighty(training, np.arange(len(training.y)))
         wanted = _views.list_views(self.divergences, self.n_clusters, self.n_draws, len(rows))
         self.expert_names_ = ["global"] * bool(self.include_global) + _views.name_views(wanted)
-        closed_form = self.local_model is None and self.cv is None and training.groups is None
+        closed_form = self.local_model is None and self.cv is None and training.given_groups is None
         if closed_form and self.refit:
             held_out = self._fit_in_closed_form(training, rows, wanted)
         else:
@@ -102,6 +104,13 @@ class BaseKFC(Ensemble):
     def _fit_in_closed_form(
         self, training: Training, rows: np.ndarray, wanted: list[Wanted]
     ) -> tuple[np.ndarray, np.ndarray]:
+        every, first_copies = rows, np.arange(len(rows))
+        if training.originals is not None:
+            # Copies leave together, so each set of them is one row with all of their weight.
+            _, firsts, copies = np.unique(training.originals[rows], True, True)
+            first_copies, weights = firsts[copies], np.zeros(len(training.y))
+            np.add.at(weights, rows[first_copies], training.unit_weights[rows])
+            training, rows = replace(training, weights=weights), np.flatnonzero(weights)
         self._cluster(training, rows, wanted)
         coefficients, predictions = _built_in.fit(
             self._model,
@@ -111,7 +120,9 @@ class BaseKFC(Ensemble):
             verbose=self.verbose,
         )
         self._model["fits"] = [coefficients]
-        return rows[sample_rows(len(rows))], predictions
+        sample, stand_ins = rows[sample_rows(len(rows))], every[first_copies]
+        held = np.isin(stand_ins, sample)
+        return every[held], predictions[np.searchsorted(sample, stand_ins[held])]
 
     def _remote_total(self) -> _linear.Total | None:
         """On a cluster `fit` holds only a sample. This and the next two reach the other rows."""
@@ -194,7 +205,7 @@ class BaseKFC(Ensemble):
     ) -> np.ndarray:
         model = self._model
         if model["built_in"] and rows.weights is not None:
-            rows = replace(rows, weights=rows.weights / model["usual_weight"])
+            rows = replace(rows, weights=rows.unit_weights)
         combined = super()._fit_combiner(unfitted, held_out, rows, X_unlabeled)
         own_fits = [] if model["built_in"] else model["fits"]
         self.n_fallbacks_ = sum(map(_own_models.count_fallbacks, own_fits))

@@ -18,7 +18,7 @@ from consensio._core import (
 )
 from consensio._ensemble import ClassWeight, TableClassifier, TableModel, TableRegressor, Training
 from consensio._loss import Huber, LogLoss, Loss, Pinball, SquaredError, Tweedie, typical_error
-from consensio._table import PreparedTable, TableEncoder, TargetScale
+from consensio._table import Kinds, PreparedTable, TableEncoder, TargetScale
 from consensio.kfc._boosting import Plan, boost, fold_masks
 from consensio.kfc._explanation import explanation, in_target_units, through
 from consensio.kfc._views import DIVERGENCES, read_divergences
@@ -60,11 +60,14 @@ _SHARED_DOC = """
     time_limit : float, optional
         Seconds of wall time for `fit`, which keeps the best rounds so far. Results can then vary.
     columns : dict, optional
-        How to read some columns, by name or position. The others are inferred.
+        Kinds for some columns, by name or position: "number", "category", "text", "date", a
+        `strftime` format, or "drop". The others are inferred.
     {}
 
     Attributes
     ----------
+    columns_ : Bunch
+        The `name` and `kind` of each input column, with a `note` on how it was read.
     n_iter_ : int
         The rounds kept.
     loss_curve_ : ndarray
@@ -193,7 +196,7 @@ class KFCBoostRegressor(_KFCBoost, TableRegressor):
         random_state: Seed = None,
         verbose: bool = False,
         time_limit: float | None = None,
-        columns: dict[str | int, str] | None = None,
+        columns: Kinds | None = None,
         loss: str = "squared_error",
         quantile: float = 0.5,
         power: float = 1.5,
@@ -266,7 +269,7 @@ class KFCBoostClassifier(_KFCBoost, TableClassifier):
         random_state: Seed = None,
         verbose: bool = False,
         time_limit: float | None = None,
-        columns: dict[str | int, str] | None = None,
+        columns: Kinds | None = None,
         class_weight: ClassWeight = None,
     ) -> None:
         self.learning_rate = learning_rate

@@ -50,15 +50,15 @@ def in_target_units(
 def explanation(
     encoder: TableEncoder, clusters: np.ndarray, baseline: np.ndarray, contributions: np.ndarray
 ) -> Bunch:
-    """Join the encoded columns that have one source. A single output loses its axis."""
+    """Sum by input column, halving a pair's part. A single output loses its axis."""
     joined = np.zeros((encoder.n_features_in_, *contributions.shape[1:]))
-    for source, contribution in zip(encoder.sources_, contributions, strict=True):
-        joined[source] += contribution
+    for sources, contribution in zip(encoder.sources, contributions, strict=True):
+        for source in set(sources):
+            joined[source] += contribution / len(set(sources))
     joined, single = joined.transpose(1, 0, 2), len(baseline) == 1
-    unnamed = [f"x{index}" for index in range(encoder.n_features_in_)]
     return Bunch(
         clusters=clusters.astype(np.intp),
         baseline=float(baseline[0]) if single else baseline.copy(),
         contributions=joined[:, :, 0] if single else joined,
-        columns=list(getattr(encoder, "feature_names_in_", unnamed)),
+        columns=encoder.column_names,
     )

@@ -47,9 +47,14 @@ _SHARED_DOC = """
     random_state : int or RandomState, optional
     verbose : bool, default=False
         Whether to show progress bars.
+    columns : dict, optional
+        Kinds for some columns, by name or position: "number", "category", "text", "date", a
+        `strftime` format, or "drop". The others are inferred.
 
     Attributes
     ----------
+    columns_ : Bunch
+        The `name` and `kind` of each input column, with a `note` on how it was read.
     combiner_ : combiner
     expert_names_ : list of str
     held_out_rows_ : ndarray

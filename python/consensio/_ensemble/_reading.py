@@ -1,0 +1,70 @@
+"""Reading the training table once: its columns, its copies, its splits and its encoding."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from consensio._core import Split
+from consensio._ensemble._training import Training
+from consensio._table import Column, PreparedTable, TableEncoder, Target, find_copies
+
+
+def prepare(
+    training: Training,
+    encoder: TableEncoder,
+    columns: dict[int, Column],
+    split: Callable[[Training], Training],
+) -> Training:
+    """`columns` are what `encoder` has read, and `split` fixes the model's splits."""
+    training = split(group_copies(training, columns))
+    counted = np.flatnonzero(training.unit_weights)
+    target = distinct = None
+    if training.originals is not None:
+        distinct = np.flatnonzero(training.originals[counted] == counted)
+    if not encoder.lenient:
+        target = Target(
+            training.y[counted],
+            training.loss.n_classes,
+            training.unit_weights[counted],
+            None if training.groups is None else training.groups[counted],
+            lambda: _among(counted, training.splits),
+        )
+    values = encoder.learn(training.X, columns, training.unit_weights, target, distinct)
+    # Splits that the encoder drew are the model's too.
+    drawn = vars(training).get("splits", training.fixed_splits)
+    return replace(training, fixed_splits=drawn).with_table(
+        PreparedTable(training.X, encoder, values)
+    )
+
+
+def _among(rows: np.ndarray, splits: list[Split]) -> list[Split]:
+    """The splits, cut down to those rising `rows` and numbered among them."""
+    return [
+        (np.flatnonzero(np.isin(rows, train)), np.flatnonzero(np.isin(rows, test)))
+        for train, test in splits
+    ]
+
+
+def group_copies(training: Training, columns: dict[int, Column]) -> Training:
+    """Make each row's copies a group, joined with any group that the user put them in."""
+    originals, counted = np.arange(len(training.y)), np.flatnonzero(training.unit_weights)
+    whole = len(counted) == len(originals)
+    found = find_copies(
+        [c if whole else c.take(counted) for c in columns.values()], training.y[counted]
+    )
+    if found is None:
+        return training
+    originals[counted] = counted[found]
+    given = originals if training.groups is None else training.groups
+    size = given.max() + 1
+    links = sparse.coo_array((np.ones(len(given)), (given, given[originals])), shape=(size, size))
+    groups = np.unique(connected_components(links, directed=False)[1][given], return_inverse=True)[
+        1
+    ]
+    # Copies can chain most of the user's groups into one, which would leave nothing to hold out.
+    if np.bincount(groups).max() > max(len(groups) / 2, np.bincount(given).max()):
+        return training
+    return replace(training, groups=groups, originals=originals)

@@ -1,0 +1,42 @@
+"""What the parts of an encoder share. Each part gives a block of the encoded columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from consensio._table._columns import Column
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that are being encoded."""
+
+    #: By position. Dropped columns are never read.
+    columns: dict[int, Column]
+    #: None to say nothing, and to take infinity for a gap.
+    warn: Callable[[str], None] | None
+    #: In `fit`, if the rows have any. They are positive, with a mean of 1.
+    weights: np.ndarray | None = None
+    #: For each category, every row's level number. A new level has the last.
+    levels: dict[int, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Block(ABC):
+    #: The positions of the one or two input columns that it reads.
+    sources: tuple[int, ...]
+
+    @property
+    @abstractmethod
+    def roles(self) -> list[str]:
+        """What each of its encoded columns is."""
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> np.ndarray:
+        """Finite values of shape (rows, roles)."""
+
+
+#: A block and its encoding of the training rows, which is cross-fitted if it uses the target.
+FittedBlock = tuple[Block, np.ndarray]

@@ -1,0 +1,120 @@
+"""The levels of a category, and indicators of the common ones."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from consensio._table._blocks import Batch, Block
+from consensio._table._columns import STRINGS, Column, as_text
+from consensio._table._parsing import parse_number
+
+#: The name of the level that gaps make. An empty string is itself a gap.
+_GAP = ""
+_AMBIGUOUS = -1
+# A batch is suspect if it has this many rows, and this share of them have new levels.
+_SIZEABLE_BATCH, _NEARLY_ALL = 20, 0.8
+
+
+def _as_number_text(text: str) -> str:
+    """ "1" for "01", "1.0" and "true": what a reader of files would make of them."""
+    if text.isdecimal():
+        return text.lstrip("0") or "0"
+    return text if math.isnan(number := parse_number(text)) else as_text(number)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    #: Each level's number, commonest first.
+    numbers: dict[str, int]
+    #: The same for levels, such as "01", that may arrive as numbers.
+    aliases: dict[str, int]
+    #: Whether the training values were strings.
+    spelled: bool
+    #: The share of new rows that should have new levels (the Good-Turing estimate).
+    novelty: float
+
+    @classmethod
+    def fit(cls, column: Column, weights: np.ndarray | None) -> tuple[Self, np.ndarray]:
+        """The levels, and each row's level number."""
+        column = column.as_objects()
+        texts = [_GAP if value is None else as_text(value) for value in column.values]
+        names, positions = np.unique(np.array(texts, object), return_inverse=True)
+        rows = column.per_row(positions)
+        order = np.argsort(-np.bincount(rows, weights), kind="stable")
+        numbers = {name: number for number, name in enumerate(names[order])}
+        aliases: dict[str, int] = {}
+        for name, number in numbers.items():
+            if (alias := _as_number_text(name)) != name:
+                aliases[alias] = _AMBIGUOUS if alias in aliases or alias in numbers else number
+        novelty = float((np.bincount(rows) == 1).sum() / len(rows))
+        levels = cls(numbers, aliases, STRINGS in column.holds, novelty)
+        return levels, np.argsort(order).astype(np.int32)[rows]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether the levels differ in more than their digits."""
+        return len({re.sub(r"\d", "", name) for name in self.numbers}) > len(self) / 4
+
+    def look_up(self, column: Column, warn: Callable[[str], None] | None) -> np.ndarray:
+        """Each row's level number, or `len(self)` for a new level."""
+        column = column.as_objects()
+        found = np.array([self._number(value) for value in column.values])
+        if warn is None:
+            return column.per_row(np.where(found == _AMBIGUOUS, len(self), found))
+        if found.min() == _AMBIGUOUS:
+            raise ValueError(
+                f"Column {column.name!r} now holds the number {column.values[found.argmin()]}, "
+                "which several of its levels spell. Read the column as strings, as in fit."
+            )
+        if len(column) >= _SIZEABLE_BATCH and self.novelty < _NEARLY_ALL / 2:
+            new = column.counts * (found == len(self))
+            if new.sum() >= max(_NEARLY_ALL * column.counts.sum(), _NEARLY_ALL * _SIZEABLE_BATCH):
+                warn(
+                    f"In column {column.name!r}, {new.sum()} of {len(column)} rows have levels "
+                    f"that fit never saw, such as {as_text(column.values[new.argmax()])[:30]!r}. "
+                    "Check that they are spelled as they were then."
+                )
+        return column.per_row(found)
+
+    def _number(self, value: object) -> int:
+        text = _GAP if value is None else as_text(value)
+        if not isinstance(value, str) and text in self.aliases:
+            return self.aliases[text]
+        return self.numbers.get(text if self.spelled else _as_number_text(text), len(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Indicators(Block):
+    #: The level numbers that have an indicator.
+    shown: np.ndarray
+    n_levels: int
+    #: What the indicators are for a new level.
+    unseen: np.ndarray
+
+    @classmethod
+    def fit(cls, source: int, batch: Batch, most: int, fewest_rows: int) -> Self:
+        """Indicators for at most `most` levels, each with at least `fewest_rows`."""
+        levels = batch.levels[source]
+        mass = np.bincount(levels, batch.weights)
+        shown = np.flatnonzero(np.bincount(levels) >= fewest_rows)[:most]
+        # A new level is like the rare ones or, if all are common, like the average row.
+        unseen = mass[shown] / mass.sum() * (len(shown) == len(mass))
+        # The second of two indicators says all that the first does.
+        kept = slice(1 if len(shown) == len(mass) == 2 else None)
+        return cls((source,), shown[kept], len(mass), unseen[kept])
+
+    @property
+    def roles(self) -> list[str]:
+        return ["indicator"] * len(self.shown)
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        levels = batch.levels[self.sources[0]][:, None]
+        indicators, new = levels == self.shown, levels == self.n_levels
+        return np.where(new, self.unseen, indicators) if new.any() else indicators

@@ -1,0 +1,236 @@
+"""The one step that takes a raw table to a finite matrix."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import Self
+
+import numpy as np
+from sklearn.utils import Bunch
+from sklearn.utils.validation import validate_data
+
+from consensio._core import (
+    Estimator,
+    Table,
+    as_native,
+    as_rows,
+    check_columns,
+    check_room,
+    count_rows,
+    serial_blas,
+)
+from consensio._table import _kinds as kinds
+from consensio._table._blocks import Batch, Block
+from consensio._table._columns import Column, TableWarning, is_records, native_columns, read_column
+from consensio._table._numbers import Numbers
+from consensio._table._plan import Planner
+from consensio._table._target import Target
+
+#: The kind, or the date format, of some columns, by name or position.
+Kinds = Mapping[Hashable, str]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TableWarning, stacklevel=3)
+
+
+class TableEncoder(Estimator):
+    """Decides each column's kind in `fit`, and reads every later batch as those kinds.
+
+    `fit` uses no target. A table model calls `read` and `learn`, which does.
+
+    Parameters
+    ----------
+    columns : dict, optional
+        As for the table models.
+    lenient : bool, default=False
+        Whether whatever cannot be read is a gap, with no warning. This is for tables that the
+        user's own experts judge.
+    """
+
+    #: For each encoded column, the input column that it comes from, twice, or the two of a pair.
+    sources: np.ndarray
+    #: For each encoded column: "number", "gap", "calendar", "indicator", "statistic", "count" or
+    #: "text".
+    roles: np.ndarray
+
+    def __init__(self, columns: Kinds | None = None, lenient: bool = False) -> None:
+        self.columns = columns
+        self.lenient = lenient
+
+    def fit(self, X: Table, y: object = None) -> Self:
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Table, y: object = None) -> np.ndarray:
+        X = as_rows(X)
+        return self.learn(X, self.read(X))
+
+    def read(self, X: Table) -> dict[int, Column]:
+        """Record the names of the columns, and return those that may be of use, by position."""
+        natives = native_columns(X)
+        self._names, self.n_features_in_ = list(natives), len(natives)
+        if not is_records(X):
+            check_columns(self, X, reset=True)
+        elif all(isinstance(name, str) for name in natives):
+            self.feature_names_in_ = np.array(self._names, dtype=object)
+        self._asked, columns = kinds.asked_kinds(self.columns, self._names), {}
+        for position, (name, native) in enumerate(natives.items()):
+            if self._asked.get(position) != kinds.DROP:
+                columns[position] = self._read_column(name, native)
+        return columns
+
+    def _read_column(self, name: Hashable, native: Table) -> Column:
+        try:
+            return read_column(name, native)
+        except (TypeError, ValueError):
+            if not self.lenient:
+                raise
+            return Column(name, np.full(len(native), np.nan))
+
+    @serial_blas
+    def learn(
+        self,
+        X: Table,
+        columns: dict[int, Column],
+        weights: np.ndarray | None = None,
+        target: Target | None = None,
+        distinct: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Fit to the `columns` of X, and encode them. Rows of no weight are as if absent.
+
+        `target` has only the rows with weight, and `distinct` says which of those are no copies.
+        """
+        counted = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
+        batch = Batch(
+            columns if isinstance(counted, slice) else _take(columns, counted),
+            None if self.lenient else _warn,
+            None if weights is None or not np.ptp(weights[counted]) else weights[counted],
+        )
+        planner = Planner(self._decide(batch.columns, target, distinct), batch, target)
+        fitted = planner.fit_blocks()
+        self._readings, self._levels = planner.readings, planner.levels
+        self._adopt([block for block, _ in fitted])
+        self._report()
+        if self._is_clean(X):
+            return as_native(X)
+        values = self._join([encoded for _, encoded in fitted], count_rows(X), counted)
+        if weights is not None and not weights.all():
+            absent = np.flatnonzero(weights == 0)
+            values[absent] = self._encode(Batch(_take(columns, absent), None), len(absent))
+        return values
+
+    def _decide(
+        self, columns: dict[int, Column], target: Target | None, distinct: np.ndarray | None
+    ) -> list[kinds.Reading]:
+        readings = [kinds.Reading(kinds.DROP, "as asked")] * len(self._names)
+        for position, column in columns.items():
+            if position in self._asked:
+                readings[position] = kinds.read_as_asked(column, self._asked[position])
+            elif column.codes is None:
+                readings[position] = kinds.infer(column, None)
+            else:
+                # Copies would make every value look like a level that repeats.
+                rows = np.arange(len(column)) if distinct is None else distinct
+                outputs = None if target is None else target.outputs[rows]
+                readings[position] = kinds.infer(
+                    column if distinct is None else column.take(rows), outputs
+                )
+        return readings
+
+    def _adopt(self, blocks: list[Block]) -> None:
+        self._blocks = blocks
+        pairs = [(b.sources[0], b.sources[-1]) for b in self._blocks for _ in b.roles]
+        # With nothing to read, models get one column of zeros and predict a constant.
+        self.sources = np.array(pairs or [(0, 0)])
+        self.roles = np.array([role for block in blocks for role in block.roles] or ["indicator"])
+        plain = [isinstance(b, Numbers) and b.is_plain for b in self._blocks]
+        self._plain = len(plain) == len(self._names) and all(plain)
+
+    def _report(self) -> None:
+        for name, reading in zip(self._names, self._readings, strict=True):
+            if reading.surprising and not self.lenient:
+                done = (
+                    "was dropped" if reading.kind == kinds.DROP else f"was read as {reading.kind}"
+                )
+                _warn(
+                    f"Column {name!r} {done}: {reading.note}. To overrule that, mend the column, "
+                    f"or give its kind or date format in columns={{{name!r}: ...}}."
+                )
+
+    @property
+    def sources_(self) -> np.ndarray:
+        """The input column that each encoded column comes from; of a pair, the first."""
+        return self.sources[:, 0]
+
+    @property
+    def column_names(self) -> list[str]:
+        unnamed = (f"x{position}" for position in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", unnamed))
+
+    @property
+    def columns_(self) -> Bunch:
+        return Bunch(
+            name=self.column_names,
+            kind=[reading.kind for reading in self._readings],
+            note=[reading.note for reading in self._readings],
+        )
+
+    def transform(self, X: Table) -> np.ndarray:
+        """A finite float64 matrix in C order, which may be `X` itself."""
+        # The full checks would take most of the time of a one-row prediction.
+        if self._is_clean(X) and not hasattr(self, "feature_names_in_"):
+            return as_native(X)
+        natives = list(native_columns(X, self._names).values())
+        if not is_records(X):
+            check_columns(self, X, reset=False)
+        used = dict.fromkeys(source for block in self._blocks for source in block.sources)
+        columns = {one: self._read_column(self._names[one], natives[one]) for one in used}
+        return self._encode(Batch(columns, None if self.lenient else _warn), len(natives[0]))
+
+    def _is_clean(self, X: Table) -> bool:
+        matrix = type(X) is np.ndarray and X.size > 0 and X.shape[1:] == (len(self._names),)
+        return self._plain and matrix and X.dtype.kind in "biuf" and bool(np.isfinite(X).all())
+
+    def _encode(self, batch: Batch, n_rows: int) -> np.ndarray:
+        for source in sorted(self._levels.keys() & batch.columns.keys()):
+            batch.levels[source] = self._levels[source].look_up(batch.columns[source], batch.warn)
+        return self._join([block.encode(batch) for block in self._blocks], n_rows)
+
+    def _join(
+        self, parts: list[np.ndarray], n_rows: int, rows: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        check_room(n_rows * len(self.roles), "The encoded columns", "Use fewer rows or columns.")
+        values, start = np.zeros((n_rows, len(self.roles))), 0
+        for part in parts:
+            values[rows, start : start + part.shape[1]] = part
+            start += part.shape[1]
+        return values
+
+    def with_gaps(self, values: np.ndarray) -> np.ndarray:
+        """Encoded `values` with NaN in the flagged gaps of numbers and dates."""
+        flags = np.flatnonzero(self.roles == "gap")
+        values = values.copy() if len(flags) else values
+        filled = np.isin(self.roles, ["number", "calendar"])
+        for flag in flags:
+            own = filled & (self.sources[:, 0] == self.sources[flag, 0])
+            values[np.ix_(values[:, flag] > 0, own)] = np.nan
+        return values
+
+
+def _take(columns: dict[int, Column], rows: np.ndarray) -> dict[int, Column]:
+    return {position: column.take(rows) for position, column in columns.items()}
+
+
+class Encoded(TableEncoder):
+    """Stands in for an encoder that has run already, as in the last step of a pipeline."""
+
+    def __init__(self, encoder: TableEncoder) -> None:
+        self.encoder, self.roles, self.n_features_in_ = encoder, encoder.roles, len(encoder.roles)
+        self.sources = np.repeat(np.arange(self.n_features_in_), 2).reshape(-1, 2)
+        self._readings = [kinds.Reading(kinds.NUMBER)] * self.n_features_in_
+
+    def transform(self, X: Table) -> np.ndarray:
+        return as_native(validate_data(self, X, reset=False))
+
+    def with_gaps(self, values: np.ndarray) -> np.ndarray:
+        return self.encoder.with_gaps(values)

@@ -1,0 +1,151 @@
+"""Target statistics and counts, for the levels of a category or of a pair of categories.
+
+A level's statistic is Σ w (y - ȳ) / (Σ w + m) over its rows: its mean's distance from the overall
+mean, shrunk by m imaginary rows at that mean. The m of least held-out loss is the empirical Bayes
+ratio of the variance within levels to that between them.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from consensio._table._blocks import Batch, Block, FittedBlock
+from consensio._table._target import Target
+
+_PRIOR_ROWS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+_MOST_PAIRED_COLUMNS, _MOST_PAIRS = 10, 12
+_FEWEST_PAIR_LEVELS = 100
+# Pairs are chosen on this many values of the target.
+_SELECTION_SIZE = 100_000
+# The squared z-score that a pair's coefficient must reach.
+_SIGNIFICANT_PAIR = 16.0
+# Training rows of a level with this many others get noise, of this many standard errors.
+_RECOGNISABLE_ROWS, _NOISE = 8, 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics(Block):
+    #: Rising: level numbers, or for a pair the first's times 2³² plus the second's.
+    keys: np.ndarray
+    #: A row for each key: its statistics, if they are of any use, and then log(1 + its count).
+    table: np.ndarray
+
+    @property
+    def roles(self) -> list[str]:
+        return ["statistic"] * (self.table.shape[1] - 1) + ["count"]
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        keys = _keys(self.sources, batch)
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return self.table[places] * (self.keys[places] == keys)[:, None]
+
+
+def _keys(sources: tuple[int, ...], batch: Batch) -> np.ndarray:
+    first, *second = (batch.levels[source].astype(np.int64) for source in sources)
+    return first << 32 | second[0] if second else first
+
+
+class _Tally:
+    """The levels of one category or pair, with cross-fitted statistics for the training rows."""
+
+    def __init__(self, sources: tuple[int, ...], batch: Batch, target: Target) -> None:
+        self.sources, self._target = sources, target
+        self.keys, self._levels = np.unique(_keys(sources, batch), return_inverse=True)
+        sums, counts = np.zeros_like(target.outputs), np.zeros((len(target.y), 1))
+        for train, test in target.folds:
+            sums[test], counts[test] = (part[self._levels[test]] for part in self._totals(train))
+        self._prior_rows = max(_PRIOR_ROWS, key=lambda m: target.gains(sums / (counts + m)).sum())
+        self.held_out = sums / (counts + self._prior_rows)
+        self.useful = target.is_significant(target.gains(self.held_out))
+
+    def _totals(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """Each level's Σ w (y - ȳ) and Σ w over those rows."""
+        target, levels, size = self._target, self._levels[rows], len(self.keys)
+        weights, residuals = target.weights[rows], target.outputs[rows] - target.mean(rows)
+        sums = [np.bincount(levels, weights * output, size) for output in residuals.T]
+        return np.column_stack(sums), np.bincount(levels, weights, size)[:, None]
+
+    def fitted(self) -> FittedBlock:
+        sums, counts = self._totals(slice(None))
+        table = np.hstack([sums / (counts + self._prior_rows), np.log1p(counts)])
+        others = self._others(counts[:, 0])[:, None]
+        rows = np.hstack([self.held_out + self._noise(others), np.log1p(others)])
+        kept = slice(None if self.useful else -1, None)
+        block = Statistics(self.sources, self.keys, table[:, kept].astype(np.float32))
+        return block, rows[:, kept].astype(np.float32)
+
+    def _noise(self, counts: np.ndarray) -> np.ndarray:
+        """Within a level, the fold with the highest targets has the lowest statistic.
+
+        A model that recognises the level could read the held-out targets from that. Noise hides it.
+        """
+        spread = np.sqrt(np.mean((self._target.residuals - self.held_out) ** 2, axis=0))
+        errors = spread * np.sqrt(counts) / (counts + self._prior_rows)
+        draws = np.random.default_rng(self.sources).normal(size=errors.shape)
+        return _NOISE * errors * draws * (counts >= _RECOGNISABLE_ROWS)
+
+    def _others(self, counts: np.ndarray) -> np.ndarray:
+        """Each row's count without itself or its group, as a new row would find it."""
+        own, groups = self._target.weights, self._target.groups
+        if groups is not None:
+            cells = np.unique(groups * len(counts) + self._levels, return_inverse=True)[1]
+            own = np.bincount(cells, own)[cells]
+        return np.maximum(counts[self._levels] - own, 0)
+
+
+def fit_statistics(batch: Batch, target: Target, wanted: list[int]) -> Iterator[FittedBlock]:
+    """Blocks for the `wanted` categories, and for the pairs that add to them."""
+    n_levels = {source: int(levels.max()) + 1 for source, levels in batch.levels.items()}
+    largest = sorted(n_levels.values())[-2:]
+    if not wanted and (len(largest) < 2 or largest[0] * largest[1] < _FEWEST_PAIR_LEVELS):
+        return
+    step = -(-target.outputs.size // _SELECTION_SIZE)
+
+    def sampled(values: np.ndarray) -> np.ndarray:
+        return (values[::step] * np.sqrt(target.weights[::step, None])).ravel()
+
+    singles, gains = [], {}
+    for source in n_levels:
+        tally = _Tally((source,), batch, target)
+        singles += [sampled(tally.held_out)] * tally.useful
+        gains[source] = target.gains(tally.held_out).sum()
+        if source in wanted:
+            yield tally.fitted()
+    strongest = sorted(sorted(gains, key=lambda source: -gains[source])[:_MOST_PAIRED_COLUMNS])
+    candidates: dict[tuple[int, ...], np.ndarray] = {}
+    for pair in itertools.combinations(strongest, 2):
+        if n_levels[pair[0]] * n_levels[pair[1]] >= _FEWEST_PAIR_LEVELS:
+            tally = _Tally(pair, batch, target)
+            if tally.useful:
+                candidates[pair] = sampled(tally.held_out)
+    # Effects that add up in the log odds seem to interact in the mean. Powers take that out.
+    additive = np.sum(singles, axis=0)
+    singles += [additive**2, additive**3] if singles else []
+    for sources in _select_forward(singles, candidates, sampled(target.residuals)):
+        yield _Tally(sources, batch, target).fitted()
+
+
+def _select_forward(
+    given: list[np.ndarray], candidates: dict[tuple[int, ...], np.ndarray], residuals: np.ndarray
+) -> Iterator[tuple[int, ...]]:
+    """Forward stepwise regression of the residuals on the candidates, after those `given`."""
+    if not candidates:
+        return
+    names, rest = list(candidates), np.array([*given, *candidates.values(), residuals])
+    floors = 1e-8 * np.einsum("cn,cn->c", rest, rest) + np.finfo(float).tiny
+
+    def project_out(index: int) -> None:
+        unit = rest[index] / np.sqrt(rest[index] @ rest[index] + floors[index])
+        rest[:] -= np.outer(rest @ unit, unit)
+
+    for index in range(len(given)):
+        project_out(index)
+    for _ in range(min(_MOST_PAIRS, len(names))):
+        products = np.maximum(rest @ rest[-1], 0)
+        falls = (products**2 / (np.einsum("cn,cn->c", rest, rest) + floors))[len(given) : -1]
+        if falls.max() <= _SIGNIFICANT_PAIR * np.mean(rest[-1] ** 2) + floors[-1]:
+            return
+        yield names[falls.argmax()]
+        project_out(len(given) + int(falls.argmax()))

@@ -1,0 +1,96 @@
+"""The target as an encoder sees it, and folds in which no row's feature uses its own target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from consensio._core import Split, make_folds
+from consensio._table._scaling import center_and_spread
+
+_MOST_OUTPUTS = 12
+_MOST_FOLDS = 20
+# A feature must lower the held-out loss by this many standard errors.
+_SIGNIFICANT = 2.0
+
+
+@dataclass(frozen=True)
+class Target:
+    """Of the rows that have weight."""
+
+    #: Numbers, or class positions if `n_classes` is not zero.
+    y: np.ndarray
+    n_classes: int
+    #: With a mean of 1.
+    weights: np.ndarray
+    groups: np.ndarray | None
+    #: Gives the model's own splits. Most tables never need them.
+    get_splits: Callable[[], list[Split]]
+
+    @cached_property
+    def outputs(self) -> np.ndarray:
+        """What is averaged, as (rows, outputs): standard scores, or class indicators."""
+        if not self.n_classes:
+            center, spread = center_and_spread(self.y, self.weights)
+            scores = self.y / (spread or 1.0) - center / (spread or 1.0)
+            # One wild target should not decide how every level is shrunk.
+            return scores.clip(-6, 6)[:, None]
+        if self.n_classes <= _MOST_OUTPUTS:
+            return np.eye(self.n_classes)[self.y, int(self.n_classes == 2) :]
+        # Error-correcting output codes: a few random halves of the classes tell them all apart.
+        halves = np.tile(np.arange(self.n_classes)[:, None] % 2.0, _MOST_OUTPUTS)
+        return np.random.default_rng(0).permuted(halves, axis=0)[self.y]
+
+    @cached_property
+    def folds(self) -> list[Split]:
+        """Disjoint sets of rows, each with the rows whose targets its features may use.
+
+        They follow the model's splits. Rows that those never hold out get folds of their own,
+        which look only at earlier rows if the splits do.
+        """
+        splits = self.get_splits()
+        in_time = all(
+            train.max(initial=-1) < test.min(initial=len(self.y)) for train, test in splits
+        )
+        waiting, folds = np.ones(len(self.y), bool), []
+        for train, test in splits if in_time or len(splits) <= _MOST_FOLDS else ():
+            folds.append((train, test[waiting[test]]))
+            waiting[test] = False
+        if waiting.any():
+            learned = np.unique(np.concatenate([train for train, _ in splits]))
+            for test in self._parts(np.flatnonzero(waiting), in_time):
+                train = learned[learned < test[0]] if in_time else learned
+                units = np.arange(len(self.y)) if self.groups is None else self.groups
+                folds.append((train[~np.isin(units[train], units[test])], test))
+        return [(train, test) for train, test in folds if len(train) and len(test)]
+
+    def _parts(self, rows: np.ndarray, in_time: bool) -> list[np.ndarray]:
+        groups = None if self.groups is None else self.groups[rows]
+        if in_time or np.ptp(rows if groups is None else groups) == 0:
+            return np.array_split(rows, min(5, len(rows)))
+        random = np.random.RandomState(0)
+        splits = make_folds(
+            5, None, rows, weights=None, groups=groups, stratify=False, random=random
+        )
+        return [rows[test] for _, test in splits]
+
+    def mean(self, rows: np.ndarray | slice) -> np.ndarray:
+        return np.average(self.outputs[rows], axis=0, weights=self.weights[rows])
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """The outputs less the mean of their fold's training rows; zero for rows in no fold."""
+        residuals = np.zeros_like(self.outputs)
+        for train, test in self.folds:
+            residuals[test] = self.outputs[test] - self.mean(train)
+        return residuals
+
+    def gains(self, predicted: np.ndarray, residuals: np.ndarray | None = None) -> np.ndarray:
+        """How much each row's weighted squared residual falls when `predicted` is taken off."""
+        residuals = self.residuals if residuals is None else residuals
+        return self.weights * np.einsum("no,no->n", predicted, 2 * residuals - predicted)
+
+    def is_significant(self, gains: np.ndarray) -> bool:
+        gains = gains if self.groups is None else np.bincount(self.groups, gains)
+        return bool(gains.sum() > _SIGNIFICANT * np.sqrt(len(gains)) * gains.std())

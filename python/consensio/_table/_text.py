@@ -1,0 +1,154 @@
+"""Free text as a score: ridge regression on the TF-IDF of hashed n-grams."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.utils import gen_batches
+
+from consensio._core import Split
+from consensio._table._blocks import Batch, Block, FittedBlock
+from consensio._table._columns import Column, as_text
+from consensio._table._target import Target
+
+#: Words and word pairs; runs of characters; or such runs with the digits left out.
+WORDS, CHARACTERS, LETTERS = "words", "characters", "letters"
+#: The rest of a longer text is not read.
+LONGEST_TEXT = 10_000
+_N_HASHES = 2**20
+_MOST_TERMS = 100_000
+# The ridge is fitted to at most this many texts and characters, which bounds its memory.
+_MOST_TEXTS, _MOST_CHARACTERS = 100_000, 30_000_000
+_PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)
+_BATCH = 5000
+
+
+def _texts(column: Column) -> list[str]:
+    return ["" if value is None else as_text(value)[:LONGEST_TEXT] for value in column.values]
+
+
+def _count_terms(texts: list[str], unit: str) -> sparse.csr_array:
+    if unit == LETTERS:
+        texts = [re.sub(r"\d+", " ", text) for text in texts]
+    words = {"ngram_range": (1, 2), "token_pattern": r"\w+"}
+    options = words if unit == WORDS else {"analyzer": "char_wb", "ngram_range": (2, 4)}
+    hasher = HashingVectorizer(n_features=_N_HASHES, alternate_sign=False, norm=None, **options)
+    return sparse.csr_array(hasher.transform(texts))
+
+
+@dataclass(frozen=True, eq=False)
+class TextLength(Block):
+    @property
+    def roles(self) -> list[str]:
+        return ["text"]
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        column = batch.columns[self.sources[0]].as_objects()
+        return column.per_row(np.log1p([len(text) for text in _texts(column)]))[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class TextScore(Block):
+    unit: str
+    #: The rising hashes of the terms that two training texts or more have, and their IDF.
+    terms: np.ndarray
+    idf: np.ndarray
+    #: (terms, outputs).
+    coefficients: np.ndarray
+
+    @property
+    def roles(self) -> list[str]:
+        return ["text"] * self.coefficients.shape[1]
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        column = batch.columns[self.sources[0]].as_objects()
+        return column.per_row(self._score(_texts(column)))
+
+    def _score(self, texts: list[str]) -> np.ndarray:
+        parts = (_count_terms(texts[part], self.unit) for part in gen_batches(len(texts), _BATCH))
+        return np.vstack([self._tf_idf(counts) @ self.coefficients for counts in parts])
+
+    def _tf_idf(self, counts: sparse.csr_array) -> sparse.csr_array:
+        """(1 + log count) · IDF for the known terms, with each row scaled to length 1."""
+        places = np.searchsorted(self.terms, counts.indices).clip(max=len(self.terms) - 1)
+        known = self.terms[places] == counts.indices
+        rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))[known]
+        values = (1 + np.log(counts.data[known])) * self.idf[places[known]]
+        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+        shape = counts.shape[0], len(self.terms)
+        return sparse.csr_array((values.astype(np.float32), (rows, places[known])), shape=shape)
+
+    @classmethod
+    def _of_terms(cls, source: int, unit: str, counts: sparse.csr_array) -> Self:
+        frequencies = np.bincount(counts.indices)
+        terms = np.flatnonzero(frequencies >= 2)
+        terms = np.sort(terms[np.argsort(-frequencies[terms], kind="stable")[:_MOST_TERMS]])
+        idf = 1 + np.log((1 + counts.shape[0]) / (1 + frequencies[terms]))
+        return cls((source,), unit, terms.astype(np.int32), idf.astype(np.float32), np.empty(0))
+
+
+class _Ridge:
+    """Ridge regressions of the target on some of the distinct texts, each weighted by its rows."""
+
+    def __init__(self, design: sparse.csr_array, design_rows: np.ndarray, target: Target) -> None:
+        #: `design_rows` has each training row's place in the design, or -1.
+        self._design, self._rows, self._target = design.astype(float), design_rows, target
+
+    def solve(self, rows: np.ndarray, penalty: float) -> np.ndarray:
+        target, size = self._target, self._design.shape[0]
+        mean, rows = target.mean(rows), rows[self._rows[rows] >= 0]
+        places, weights = self._rows[rows], target.weights[rows]
+        roots = np.sqrt(np.bincount(places, weights, size))
+        design = sparse.diags_array(roots) @ self._design
+        sums = (np.bincount(places, weights * y, size) for y in (target.outputs[rows] - mean).T)
+        sides = (np.divide(one, roots, out=np.zeros(size), where=roots > 0) for one in sums)
+        options = {"damp": np.sqrt(penalty), "atol": 1e-3, "btol": 1e-3, "iter_lim": 60}
+        return np.column_stack([lsqr(design, side, **options)[0] for side in sides])
+
+    def choose_penalty(self, fold: Split) -> float:
+        """Lower the penalty until one fold's loss rises."""
+        train, test = fold[0], fold[1][self._rows[fold[1]] >= 0]
+        best, least = _PENALTIES[0], np.inf
+        for penalty in _PENALTIES:
+            predicted = (self._design @ self.solve(train, penalty))[self._rows[test]]
+            errors = (self._target.residuals[test] - predicted) ** 2
+            if (loss := self._target.weights[test] @ errors.sum(axis=1)) >= least:
+                break
+            best, least = penalty, loss
+        return best
+
+
+def fit_text_score(
+    source: int, batch: Batch, target: Target, unit: str, known: np.ndarray | None = None
+) -> FittedBlock | None:
+    """None if the score adds nothing to the mean, or to the held-out statistics `known`."""
+    column = batch.columns[source].as_objects()
+    texts, positions = np.unique(np.array(_texts(column), object), return_inverse=True)
+    codes, order = column.per_row(positions), np.random.default_rng(0).permutation(len(texts))
+    fits = np.cumsum([len(text) for text in texts[order]]) <= _MOST_CHARACTERS
+    sample = np.sort(order[fits][:_MOST_TEXTS])
+    counts = _count_terms(texts[sample].tolist(), unit)
+    block = TextScore._of_terms(source, unit, counts)
+    if not (len(block.terms) and target.folds):
+        return None
+    design, places = block._tf_idf(counts), np.full(len(texts), -1)
+    places[sample] = np.arange(len(sample))
+    ridge = _Ridge(design, places[codes], target)
+    penalty, held_out = ridge.choose_penalty(target.folds[-1]), np.zeros_like(target.outputs)
+    for train, test in target.folds:
+        fold = replace(block, coefficients=ridge.solve(train, penalty).astype(np.float32))
+        if len(sample) == len(texts):
+            held_out[test] = (design @ fold.coefficients)[codes[test]]
+        else:
+            held_out[test] = fold._score(texts[codes[test]].tolist())
+    # Beside a statistic, the score is of use if the mean of the two beats the statistic.
+    step = held_out if known is None else (held_out - known) / 2
+    residuals = target.residuals if known is None else target.residuals - known
+    if not target.is_significant(target.gains(step, residuals)):
+        return None
+    coefficients = ridge.solve(np.arange(len(codes)), penalty).astype(np.float32)
+    return replace(block, coefficients=coefficients), held_out.astype(np.float32)
