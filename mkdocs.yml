@@ -5,7 +5,8 @@ theme:
 nav:
   - Which method: index.md
   - Using it:
-      - Ensembles and tables: ensembles.md
+      - Raw tables: tables.md
+      - Ensembles: ensembles.md
       - Intervals: intervals.md
       - Explanations and plots: explanations.md
       - Saving models: saving.md

@@ -21,6 +21,9 @@ _FEWEST_PAIR_LEVELS = 100
 _SELECTION_SIZE = 100_000
 # The squared z-score that a pair's coefficient must reach.
 _SIGNIFICANT_PAIR = 16.0
+# Models can find the interaction of two small categories from their indicators, so such a pair must
+# also explain this share of the residual variance.
+_SMALL_PAIR_SHARE = 0.05
 # Training rows of a level with this many others get noise, of this many standard errors.
 _RECOGNISABLE_ROWS, _NOISE = 8, 0.8
 
@@ -116,24 +119,34 @@ def fit_statistics(batch: Batch, target: Target, wanted: list[int]) -> Iterator[
     strongest = sorted(sorted(gains, key=lambda source: -gains[source])[:_MOST_PAIRED_COLUMNS])
     candidates: dict[tuple[int, ...], np.ndarray] = {}
     for pair in itertools.combinations(strongest, 2):
-        if n_levels[pair[0]] * n_levels[pair[1]] >= _FEWEST_PAIR_LEVELS:
+        if n_levels[pair[0]] * n_levels[pair[1]] >= _FEWEST_PAIR_LEVELS and _repeats(pair, batch):
             tally = _Tally(pair, batch, target)
             if tally.useful:
                 candidates[pair] = sampled(tally.held_out)
+    if not candidates:
+        return
     # Effects that add up in the log odds seem to interact in the mean. Powers take that out.
-    additive = np.sum(singles, axis=0)
+    additive, residuals = np.sum(singles, axis=0), sampled(target.residuals)
     singles += [additive**2, additive**3] if singles else []
-    for sources in _select_forward(singles, candidates, sampled(target.residuals)):
-        yield _Tally(sources, batch, target).fitted()
+    small = np.array([not set(pair) & set(wanted) for pair in candidates])
+    shares = np.maximum(_SIGNIFICANT_PAIR / len(residuals), _SMALL_PAIR_SHARE * small)
+    for index in _select_forward(singles, list(candidates.values()), residuals, shares):
+        yield _Tally(list(candidates)[index], batch, target).fitted()
+
+
+def _repeats(pair: tuple[int, ...], batch: Batch) -> bool:
+    """Whether enough rows share their pair of levels for its statistic to say anything."""
+    return bool(np.mean(np.diff(np.sort(_keys(pair, batch))) == 0) > 0.02)
 
 
 def _select_forward(
-    given: list[np.ndarray], candidates: dict[tuple[int, ...], np.ndarray], residuals: np.ndarray
-) -> Iterator[tuple[int, ...]]:
-    """Forward stepwise regression of the residuals on the candidates, after those `given`."""
-    if not candidates:
-        return
-    names, rest = list(candidates), np.array([*given, *candidates.values(), residuals])
+    given: list[np.ndarray], candidates: list[np.ndarray], residuals: np.ndarray, shares: np.ndarray
+) -> Iterator[int]:
+    """Forward stepwise regression of the residuals on the candidates, after those `given`.
+
+    A candidate enters only if it explains more than its share, in `shares`, of what is left.
+    """
+    rest = np.array([*given, *candidates, residuals])
     floors = 1e-8 * np.einsum("cn,cn->c", rest, rest) + np.finfo(float).tiny
 
     def project_out(index: int) -> None:
@@ -142,10 +155,11 @@ def _select_forward(
 
     for index in range(len(given)):
         project_out(index)
-    for _ in range(min(_MOST_PAIRS, len(names))):
+    for _ in range(min(_MOST_PAIRS, len(candidates))):
         products = np.maximum(rest @ rest[-1], 0)
         falls = (products**2 / (np.einsum("cn,cn->c", rest, rest) + floors))[len(given) : -1]
-        if falls.max() <= _SIGNIFICANT_PAIR * np.mean(rest[-1] ** 2) + floors[-1]:
+        falls[falls <= shares * (rest[-1] @ rest[-1]) + floors[-1]] = 0
+        if not falls.any():
             return
-        yield names[falls.argmax()]
+        yield int(falls.argmax())
         project_out(len(given) + int(falls.argmax()))
