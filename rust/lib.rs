@@ -6,6 +6,7 @@ pub mod als;
 pub mod clusterwise;
 pub mod cobra;
 pub mod error;
+pub mod kernel_cells;
 pub mod kmeans;
 pub mod numeric;
 pub mod runtime;

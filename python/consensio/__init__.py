@@ -13,7 +13,14 @@ from consensio.cluster import (
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
 from consensio.distillation import DistilledClassifier
 from consensio.factorization import WeightedALS
-from consensio.kfc import KFCBoostClassifier, KFCBoostRegressor, KFCClassifier, KFCRegressor
+from consensio.kfc import (
+    KFCBoostClassifier,
+    KFCBoostRegressor,
+    KFCClassifier,
+    KFCKernelClassifier,
+    KFCKernelRegressor,
+    KFCRegressor,
+)
 
 __all__ = [
     "BregmanKMeans",
@@ -26,6 +33,8 @@ __all__ = [
     "KFCBoostClassifier",
     "KFCBoostRegressor",
     "KFCClassifier",
+    "KFCKernelClassifier",
+    "KFCKernelRegressor",
     "KFCRegressor",
     "TableWarning",
     "WeightedALS",

@@ -6,6 +6,7 @@ mod boost;
 mod call;
 mod clusterwise;
 mod cobra;
+mod kernel_cells;
 mod kmeans;
 mod ranks;
 mod trees;
@@ -19,6 +20,7 @@ fn _consensio_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_family(module, "boost", boost::register)?;
     add_family(module, "clusterwise", clusterwise::register)?;
     add_family(module, "cobra", cobra::register)?;
+    add_family(module, "kernel_cells", kernel_cells::register)?;
     add_family(module, "kmeans", kmeans::register)?;
     add_family(module, "ranks", ranks::register)?;
     add_family(module, "trees", trees::register)

@@ -1,0 +1,138 @@
+//! The covariance function, k(D) = 1 + exp(-D) (1 + w D), of the distance D between two points.
+//!
+//! With w = 0 it is the Laplace kernel and with w = 1 the Matérn 3/2. The constant stands for an
+//! unknown mean, so that leave-one-out formulas account for estimating it.
+
+use std::f32::consts::LOG2_E;
+
+use faer::Mat;
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+/// Points whose distances from one other point are found at once.
+pub const BLOCK: usize = 64;
+
+/// A value for each point of a block.
+pub type Lanes<S> = [f32x16<S>; BLOCK / 16];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Kernel {
+    /// w, from 0 to 1.
+    pub smoothness: f32,
+    /// The noise variance of a row of weight 1, as a multiple of the signal's.
+    pub ridge: f32,
+}
+
+impl Kernel {
+    /// The least noise variance of any row. Below it, rounding in float32 is larger than the noise.
+    pub const MIN_NOISE: f32 = 5e-5;
+    /// Lighter rows have no more effect, and their noise could overflow.
+    pub const MIN_WEIGHT: f32 = 1e-10;
+
+    pub fn noise(&self, weight: f32) -> f32 {
+        self.ridge / weight.max(Self::MIN_WEIGHT) + Self::MIN_NOISE
+    }
+}
+
+#[inline(always)]
+pub fn covariance<S: Simd>(distance: f32x16<S>, smoothness: f32) -> f32x16<S> {
+    decay(distance).mul_add(distance.mul_add(smoothness, 1.0), 1.0)
+}
+
+/// Farther points count as this far, where the kernel has long since rounded to its constant.
+const HORIZON: f32 = 40.0;
+
+/// exp(-x), for x from 0 to [`HORIZON`].
+#[inline(always)]
+pub fn decay<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    // Adding this leaves the nearest integer in the low bits of the sum.
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    // The polynomial through (0, 1) nearest to 2 to the `rest`, for |rest| <= 1 / 2.
+    #[allow(clippy::approx_constant)]
+    const MINIMAX: [f32; 7] = [
+        1.0,
+        0.6931472,
+        0.24022648,
+        0.05550329,
+        0.009618374,
+        0.0013399896,
+        0.00015370759,
+    ];
+    let shifted = x.mul_add(-LOG2_E, ROUNDER);
+    let rest = x.mul_sub(-LOG2_E, shifted - ROUNDER);
+    let mut value = rest.mul_add(MINIMAX[6], MINIMAX[5]);
+    for degree in (0..5).rev() {
+        value = value.mul_add(rest, MINIMAX[degree]);
+    }
+    f32x16::from_bits(value.to_bits() + (shifted.to_bits() << 23))
+}
+
+/// Points in blocks of [`BLOCK`], each block stored by coordinate and padded with zeros.
+pub struct Panel {
+    coordinates: Vec<[f32; BLOCK]>,
+    width: usize,
+}
+
+impl Panel {
+    pub fn new<'a>(points: impl ExactSizeIterator<Item = &'a [f32]>, width: usize) -> Self {
+        let mut coordinates = vec![[0.0; BLOCK]; points.len().div_ceil(BLOCK) * width];
+        for (index, point) in points.enumerate() {
+            let block = &mut coordinates[index / BLOCK * width..][..width];
+            for (coordinate, &value) in block.iter_mut().zip(point) {
+                coordinate[index % BLOCK] = value;
+            }
+        }
+        Self { coordinates, width }
+    }
+
+    pub fn n_blocks(&self) -> usize {
+        self.coordinates.len() / self.width
+    }
+
+    /// From `point` to each point of a block. Differences are squared directly: expanding the
+    /// square would lose the small distances, which matter most.
+    #[inline(always)]
+    pub fn distances<S: Simd>(&self, simd: S, block: usize, point: &[f32]) -> Lanes<S> {
+        let mut sums = [f32x16::splat(simd, 0.0); BLOCK / 16];
+        let block = &self.coordinates[block * self.width..][..self.width];
+        for (coordinate, &value) in block.iter().zip(point) {
+            for (sum, part) in sums.iter_mut().zip(coordinate.as_chunks::<16>().0) {
+                let difference = f32x16::from_slice(simd, part) - value;
+                *sum = difference.mul_add(difference, *sum);
+            }
+        }
+        for sum in &mut sums {
+            *sum = sum.sqrt().min(HORIZON);
+        }
+        sums
+    }
+}
+
+/// A square matrix with room below it for the padding of a [`Panel`] of `size` points.
+pub fn padded_square(size: usize) -> Mat<f32> {
+    // The further rows keep the columns from starting a power of two apart, in the same cache sets.
+    Mat::zeros(size.next_multiple_of(BLOCK) + 16, size)
+}
+
+/// Writes the lower triangle of the kernel matrix of `points`, which `panel` also holds.
+#[simd]
+pub fn fill_gram<S: Simd>(
+    simd: S,
+    kernel: Kernel,
+    panel: &Panel,
+    points: &[&[f32]],
+    gram: &mut Mat<f32>,
+) {
+    for (strip, points) in points.chunks(BLOCK).enumerate() {
+        for block in strip..panel.n_blocks() {
+            for (offset, point) in points.iter().enumerate() {
+                let column = gram.col_as_slice_mut(strip * BLOCK + offset);
+                let out = column[block * BLOCK..][..BLOCK].as_chunks_mut::<16>().0;
+                for (out, distance) in out.iter_mut().zip(panel.distances(simd, block, point)) {
+                    covariance(distance, kernel.smoothness).store_slice(out);
+                }
+            }
+        }
+    }
+}

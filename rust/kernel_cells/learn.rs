@@ -1,0 +1,217 @@
+//! Metric learning: Adam on the leave-one-group-out loss of small batches.
+
+use std::time::Instant;
+
+use super::adam::Adam;
+use super::loss::Loss;
+use super::parameters::Parameters;
+use super::sample::{Rows, Sample, keep_nearest, squared_distance};
+use crate::error::Result;
+use crate::runtime::{Random, Runtime};
+
+const BATCH_ROWS: usize = 256;
+/// One batch in this many is drawn at random.
+const RANDOM_EVERY: usize = 3;
+/// The search is validated after each round.
+const N_ROUNDS: usize = 10;
+const VALIDATION_BATCHES: usize = 6;
+/// The share of the moving average that a step leaves in place.
+const MEMORY: f32 = 0.85;
+/// For each of [`Parameters::parts`]: see [`Adam::step`].
+const POOLING: [f32; 4] = [0.0, 0.5, 1.0, 0.5];
+/// Steps between two searches for neighbours in the current metric.
+const REFRESH_STEPS: usize = 10;
+
+/// Inputs between 0 and 1 take the place of the samples' points.
+pub struct Problem<'a> {
+    pub training: Sample<'a>,
+    /// Chooses the step whose parameters are kept.
+    pub validation: Sample<'a>,
+    pub start: Parameters,
+}
+
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    pub n_steps: usize,
+    /// No round starts after this.
+    pub deadline: Option<Instant>,
+    pub seed: u64,
+}
+
+/// The parameters for each problem. Each problem has one thread.
+pub fn learn(
+    runtime: &Runtime,
+    problems: &[Problem],
+    loss: Loss,
+    schedule: Schedule,
+) -> Result<Vec<Parameters>> {
+    for problem in problems {
+        problem.start.check(&problem.training, loss)?;
+        problem.start.check(&problem.validation, loss)?;
+    }
+    let cost = problems
+        .iter()
+        .map(|problem| problem.training.weights.len().min(BATCH_ROWS).pow(3));
+    let cost = cost.sum::<usize>().saturating_mul(schedule.n_steps);
+    let mut searches: Vec<_> = (problems.iter().zip(0..))
+        .map(|(problem, stream)| Search::new(problem, loss, Random::new(schedule.seed, stream)))
+        .collect();
+    // The searches advance together, so that a deadline cuts them short alike.
+    for round in 0..N_ROUNDS {
+        if schedule
+            .deadline
+            .is_some_and(|deadline| Instant::now() >= deadline)
+        {
+            break;
+        }
+        let steps = round * schedule.n_steps / N_ROUNDS..(round + 1) * schedule.n_steps / N_ROUNDS;
+        runtime.for_each(searches.iter_mut(), cost / N_ROUNDS, |runtime, search| {
+            for step in steps.clone() {
+                search.step(runtime, step, step as f32 / schedule.n_steps as f32)?;
+                runtime.check_interrupt()?;
+            }
+            search.validate(runtime)
+        })?;
+    }
+    Ok(searches.into_iter().map(|search| search.best.1).collect())
+}
+
+struct Search<'a> {
+    problem: &'a Problem<'a>,
+    loss: Loss<'a>,
+    random: Random,
+    current: Parameters,
+    /// A moving average of `current`, which is less noisy.
+    average: Parameters,
+    optimizers: [Adam; 4],
+    batches: Batches<'a>,
+    validation_batches: Vec<Vec<u32>>,
+    best: (f64, Parameters),
+}
+
+impl<'a> Search<'a> {
+    fn new(problem: &'a Problem, loss: Loss<'a>, random: Random) -> Self {
+        let mut current = problem.start.clone();
+        Self {
+            problem,
+            loss,
+            random,
+            optimizers: current.parts().map(|part| Adam::new(part.len())),
+            average: current.clone(),
+            best: (f64::INFINITY, current.clone()),
+            current,
+            batches: Batches::new(&problem.training),
+            validation_batches: Vec::new(),
+        }
+    }
+
+    /// `progress` runs from 0 to 1.
+    fn step(&mut self, runtime: &Runtime, step: usize, progress: f32) -> Result<()> {
+        if step.is_multiple_of(REFRESH_STEPS) {
+            self.batches.place(runtime, &self.current)?;
+        }
+        let rows = self.batches.draw(step, &mut self.random);
+        let mut gradient =
+            self.current
+                .gradient(runtime.level, &self.problem.training, &rows, self.loss)?;
+        let rates = learning_rates(progress, self.current.scales.len());
+        let parts = self.current.parts().into_iter().zip(gradient.parts());
+        for (i, (values, gradient)) in parts.enumerate().filter(|&(i, _)| rates[i] > 0.0) {
+            self.optimizers[i].step(values, gradient, rates[i], POOLING[i]);
+        }
+        // With a negative slope the loss would reward predictions that fall as the row's own target rises.
+        for slope in &mut self.current.scalars[2..] {
+            *slope = slope.max(0.0);
+        }
+        for (average, current) in self.average.parts().into_iter().zip(self.current.parts()) {
+            for (average, current) in average.iter_mut().zip(current) {
+                *average = *current + MEMORY * (*average - *current);
+            }
+        }
+        Ok(())
+    }
+
+    fn validate(&mut self, runtime: &Runtime) -> Result<()> {
+        let sample = &self.problem.validation;
+        if self.validation_batches.is_empty() {
+            let mut batches = Batches::new(sample);
+            batches.place(runtime, &self.average)?;
+            let count = if sample.weights.len() <= BATCH_ROWS {
+                1
+            } else {
+                VALIDATION_BATCHES
+            };
+            self.validation_batches = (0..count)
+                .map(|i| batches.draw(i, &mut self.random))
+                .collect();
+        }
+        let losses = self
+            .validation_batches
+            .iter()
+            .map(|rows| self.average.loss(runtime.level, sample, rows, self.loss));
+        let loss = losses.sum::<Result<f64>>()?;
+        if loss < self.best.0 {
+            self.best = (loss, self.average.clone());
+        }
+        Ok(())
+    }
+}
+
+/// For each of [`Parameters::parts`]. Those with more values are freed later, so that stopping early
+/// leaves a simpler metric.
+fn learning_rates(progress: f32, width: usize) -> [f32; 4] {
+    match progress {
+        ..0.12 => [0.15, 0.15, 0.0, 0.0],
+        ..0.45 => [0.15, 0.15, 0.04, 0.0],
+        _ => [0.06, 0.06, 0.04, 0.08 / (width as f32).sqrt()],
+    }
+}
+
+/// Draws batches, some at random and some from one neighbourhood. The first kind shows the broad
+/// shape of the signal, and the second the detail that a cell will see.
+struct Batches<'a> {
+    sample: &'a Sample<'a>,
+    /// Every row, in the order that the last random draw left them.
+    shuffled: Vec<u32>,
+    points: Vec<f32>,
+}
+
+impl<'a> Batches<'a> {
+    fn new(sample: &'a Sample) -> Self {
+        Self {
+            sample,
+            shuffled: (0..sample.weights.len() as u32).collect(),
+            points: Vec::new(),
+        }
+    }
+
+    /// Sets the metric in which neighbours are found.
+    fn place(&mut self, runtime: &Runtime, parameters: &Parameters) -> Result<()> {
+        let rows: Vec<_> = (0..self.shuffled.len() as u32).collect();
+        self.points = parameters
+            .embed(runtime.level, self.sample.points, &rows)?
+            .points;
+        Ok(())
+    }
+
+    /// Rows, sorted by group.
+    fn draw(&mut self, turn: usize, random: &mut Random) -> Vec<u32> {
+        let n_rows = self.shuffled.len();
+        let size = BATCH_ROWS.min(n_rows);
+        let mut rows = if turn.is_multiple_of(RANDOM_EVERY) {
+            for i in 0..size {
+                self.shuffled.swap(i, i + random.below(n_rows - i));
+            }
+            self.shuffled[..size].to_vec()
+        } else {
+            let points = Rows::from_flat(&self.points, self.sample.points.width);
+            let center = points.row(random.below(n_rows));
+            let distance = |row| (squared_distance(center, points.row(row)), row as u32);
+            let mut pairs = (0..n_rows).map(distance).collect();
+            keep_nearest(&mut pairs, size);
+            pairs.into_iter().map(|(_, row)| row).collect()
+        };
+        rows.sort_unstable_by_key(|&row| (self.sample.groups[row as usize], row));
+        rows
+    }
+}

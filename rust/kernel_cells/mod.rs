@@ -1,0 +1,25 @@
+//! Clusterwise Gaussian processes in a learned metric.
+
+mod adam;
+mod fit;
+mod gradient;
+mod kernel;
+mod learn;
+mod loss;
+mod metric;
+mod parameters;
+mod partition;
+mod predict;
+mod process;
+mod sample;
+#[cfg(test)]
+mod tests;
+
+pub use fit::{Fitted, Plan, fit};
+pub use kernel::Kernel;
+pub use learn::{Problem, Schedule, learn};
+pub use loss::Loss;
+pub use metric::Metric;
+pub use parameters::Parameters;
+pub use predict::Cells;
+pub use sample::{Rows, Sample};
