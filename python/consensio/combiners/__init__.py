@@ -2,6 +2,7 @@
 
 from consensio.combiners._anchored import AnchoredStack
 from consensio.combiners._base import CLASSIFICATION, REGRESSION, Combiner, Sample
+from consensio.combiners._blend import Blend
 from consensio.combiners._ewa import Ewa
 from consensio.combiners._factor import CFEnsemble, FactorPool, LearnedConfidence, pool_report
 from consensio.combiners._factor._base import (
@@ -30,6 +31,7 @@ from consensio.combiners._stacking import Stacking
 
 __all__ = [
     "AnchoredStack",
+    "Blend",
     "CFEnsemble",
     "Cobra",
     "Ewa",

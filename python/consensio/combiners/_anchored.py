@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from consensio.combiners._base import REGRESSION, Combiner, Sample
+from consensio.combiners._base import REGRESSION, Sample, WeightedCombiner
 from consensio.combiners._linear import fit_log_pool, least_squares, pool_logits
 
 # How strongly the corrections are drawn toward their plain mean.
-_REGRESSION_PULL = 30.0
-_CLASSIFICATION_PULL = 15.0
+_REGRESSION_PENALTY = 30.0
+_CLASSIFICATION_PENALTY = 15.0
 # Low, because the corrections are differences that a floor would erase.
 _LEAST_PROBABILITY = 1e-8
 
 
-class AnchoredStack(Combiner):
+class AnchoredStack(WeightedCombiner):
     r"""Expert 0, plus a non-negative sum of the other experts' differences from it.
 
     It predicts $p_0 + \sum_j a_j (p_j - p_0)$ with $a \ge 0$. The $a_j$ are drawn toward equal
@@ -67,9 +67,6 @@ class AnchoredStack(Combiner):
         needed[: 1 if needed[1:].any() else 2] = True
         return np.flatnonzero(needed)
 
-    def _keep(self, experts: np.ndarray) -> None:
-        self.weights_, self.n_features_in_ = self.weights_[experts], len(experts)
-
 
 def _logs(probabilities: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
@@ -84,11 +81,11 @@ def _fit_values(sample: Sample) -> np.ndarray:
     unit = max(np.abs(differences).max(), np.abs(target).max()) or 1.0
     differences, target = differences / unit, target / unit
     error = np.average((target - differences.mean(axis=1)) ** 2, weights=sample.weights)
-    # The pull is one more row for each share.
+    # Ridge toward 1/m, written as one extra least-squares row per weight.
     return least_squares(
         np.vstack([differences, np.eye(n_others)]),
         np.append(target, np.full(n_others, 1 / n_others)),
-        np.append(sample.weights, np.full(n_others, _REGRESSION_PULL * error)),
+        np.append(sample.weights, np.full(n_others, _REGRESSION_PENALTY * error)),
         positive=True,
     )
 
@@ -101,5 +98,5 @@ def _fit_classes(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         sample.y,
         sample.weights,
         offset=anchor[:, 0],
-        penalty=_CLASSIFICATION_PULL,
+        penalty=_CLASSIFICATION_PENALTY,
     )

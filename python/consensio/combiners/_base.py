@@ -255,6 +255,18 @@ class Combiner(Estimator, ABC):
         return _predictions.with_class_axis(values)
 
 
+class WeightedCombiner(Combiner):
+    """One in which an expert of zero weight has no effect at all."""
+
+    weights_: np.ndarray
+
+    def _needed(self) -> np.ndarray:
+        return np.flatnonzero(self.weights_) if self.weights_.any() else np.arange(1)
+
+    def _keep(self, experts: np.ndarray) -> None:
+        self.weights_, self.n_features_in_ = self.weights_[experts], len(experts)
+
+
 def _could_be_labels(y: Any, n_rows: int) -> bool:
     if any(isinstance(value, str | bytes) for value in np.ravel(y)[:1]):
         return True

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, optimize, special
 
 from consensio._core import check_flag
-from consensio.combiners._base import CLASSIFICATION, REGRESSION, Combiner, Sample
+from consensio.combiners._base import CLASSIFICATION, REGRESSION, Sample, WeightedCombiner
 
 
 def least_squares(
@@ -76,7 +76,7 @@ def fit_log_pool(
     return best[:n_experts], best[n_experts:]
 
 
-class WeightedMean(Combiner):
+class WeightedMean(WeightedCombiner):
     """A weighted sum of the experts, fitted by least squares.
 
     Parameters
@@ -122,7 +122,7 @@ class WeightedMean(Combiner):
         return np.einsum("nm,m->n", predictions, self.weights_) + self.intercept_
 
 
-class LogPool(Combiner):
+class LogPool(WeightedCombiner):
     """A weighted geometric mean of the experts' probabilities, with an intercept.
 
     The weights are non-negative and drawn toward equal ones. They need not sum to 1, so the pool

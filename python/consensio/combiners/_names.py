@@ -3,6 +3,7 @@
 from consensio._core import check_choice
 from consensio.combiners._anchored import AnchoredStack
 from consensio.combiners._base import Combiner
+from consensio.combiners._blend import Blend
 from consensio.combiners._ewa import Ewa
 from consensio.combiners._factor import CFEnsemble, FactorPool
 from consensio.combiners._fixed import Mean, Vote
@@ -16,6 +17,7 @@ BY_NAME: dict[str, type[Combiner]] = {
     "vote": Vote,
     "log_pool": LogPool,
     "stacking": Stacking,
+    "blend": Blend,
     "ewa": Ewa,
     "cobra": Cobra,
     "mixcobra": MixCobra,

@@ -1,0 +1,1 @@
+from consensio.combiners._blend._combiner import Blend
