@@ -8,7 +8,7 @@ import numpy as np
 from consensio._core import Seed, check_count, check_number
 from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
 from consensio._loss import Tweedie
-from consensio._table import PreparedTable
+from consensio._table import Kinds, PreparedTable
 from consensio.experts._rounds import LARGEST_RATE, Schedule, boost
 from consensio.experts._task import Task
 from consensio.experts._trees import MOST_LEAVES, tree_inputs
@@ -66,7 +66,7 @@ class _Boosting(TableModel):
         max_features: float = 0.4,
         l2_regularization: float = 1.0,
         monotonic_cst: object = None,
-        columns: dict | None = None,
+        columns: Kinds | None = None,
         random_state: Seed = None,
     ) -> None:
         self.learning_rate = learning_rate
@@ -81,19 +81,19 @@ class _Boosting(TableModel):
         self.random_state = random_state
 
     def _fit_prepared(self, training: Training) -> np.ndarray:
-        values = training.table.values
-        in_time = training.deadline.remaining * _CELLS_A_SECOND / values.shape[1]
+        n_features = training.table.values.shape[1]
+        in_time = training.deadline.remaining * _CELLS_A_SECOND / n_features
         task = Task.of(training, min(in_time, _MOST_SCORES) / training.loss.n_outputs)
         self._scaling, self._output = training.scaling(True), task.output
         options, schedule = self._options(task), self._schedule(task)
-        inputs = tree_inputs(values, self._scaling, task.rows)
+        inputs = tree_inputs(training.table.with_gaps, self._scaling, task.rows)
         self._trees, scores, self.n_iter_ = boost(task, inputs, options, schedule)
         return task.held_out([(np.arange(len(scores)), task.output.from_scores(scores))])
 
     def _options(self, task: Task) -> dict[str, object]:
         """Under LightGBM's names."""
         share = check_number("max_features", self.max_features, 0, 1, above=True)
-        signs = getattr(task.training, "monotonic", None)
+        signs = task.training.monotonic
         return {
             "num_class": task.loss.n_outputs,
             "min_data_in_leaf": check_count("min_samples_leaf", self.min_samples_leaf),
@@ -122,7 +122,7 @@ class _Boosting(TableModel):
         return min(0.08 * size, LARGEST_RATE)
 
     def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
-        inputs = tree_inputs(table.values, self._scaling)
+        inputs = tree_inputs(table.with_gaps, self._scaling)
         return self._output.from_scores(self._trees.predict(inputs))
 
 

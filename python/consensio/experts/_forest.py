@@ -17,7 +17,7 @@ from consensio._core import (
     one_thread,
 )
 from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
-from consensio._table import PreparedTable
+from consensio._table import Kinds, PreparedTable
 from consensio.experts._task import Task
 from consensio.experts._trees import MOST_LEAVES, Trees, from_sklearn, tree_inputs
 from consensio.experts._workers import workers
@@ -59,7 +59,7 @@ class _Forest(TableModel):
         min_samples_leaf: int | None = None,
         max_features: float | None = None,
         monotonic_cst: object = None,
-        columns: dict | None = None,
+        columns: Kinds | None = None,
         random_state: Seed = None,
     ) -> None:
         self.n_estimators = n_estimators
@@ -110,7 +110,7 @@ class _Forest(TableModel):
             "min_weight_fraction_leaf": min(0.25 * leaf_rows / n_rows, 0.5),
             "max_features": max(round(tried), 1),
             "max_leaf_nodes": most_leaves if n_rows // leaf_rows > most_leaves else None,
-            "monotonic_cst": getattr(task.training, "monotonic", None),
+            "monotonic_cst": task.training.monotonic,
         }
 
     def _predict_prepared(self, table: PreparedTable) -> np.ndarray:

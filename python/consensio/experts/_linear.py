@@ -10,7 +10,7 @@ from scipy import linalg, optimize
 from consensio._core import Seed, Split, check_number
 from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
 from consensio._loss import Loss, SquaredError
-from consensio._table import PreparedTable
+from consensio._table import Kinds, PreparedTable
 from consensio.experts._task import Task, widened
 from consensio.experts._workers import workers
 
@@ -103,7 +103,7 @@ class _Linear(TableModel):
         *,
         alpha: float | None = None,
         monotonic_cst: object = None,
-        columns: dict | None = None,
+        columns: Kinds | None = None,
         random_state: Seed = None,
     ) -> None:
         self.alpha = alpha
@@ -124,7 +124,7 @@ class _Linear(TableModel):
         # The rank of a two-valued column repeats its value.
         useful = np.flatnonzero(np.append(~self._scaling.binary, np.ones(values.shape[1], bool)))
         X = self._scaling.standardize(values)[:, useful]
-        signs = getattr(training, "monotonic", None)
+        signs = training.monotonic
         signs = None if signs is None else np.tile(signs, 2)[useful]
         # The gradient at the baseline: the centred target, for least squares.
         start = np.tile(task.output.baseline, (len(X), 1))

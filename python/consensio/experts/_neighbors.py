@@ -8,7 +8,7 @@ import numpy as np
 from consensio._core import Seed, as_native, check_count, draw_seed, make_folds
 from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
 from consensio._smoothing import GAUSSIAN, Pairs, subsample, terms_over
-from consensio._table import PreparedTable, relevance
+from consensio._table import Kinds, PreparedTable, relevance
 from consensio.experts._task import Task
 
 # On a scale where the mean distance between two rows is about 1.
@@ -67,7 +67,7 @@ class _Neighbors(TableModel):
     _relative_cost: ClassVar[float] = 0.4
 
     def __init__(
-        self, *, max_features: int = 12, columns: dict | None = None, random_state: Seed = None
+        self, *, max_features: int = 12, columns: Kinds | None = None, random_state: Seed = None
     ) -> None:
         self.max_features = max_features
         self.columns = columns

@@ -78,7 +78,7 @@ def _as_rows(X: ArrayLike) -> NDArray[np.float32]:
 
 
 def tree_inputs(values: np.ndarray, scaling: Scaling, rows: np.ndarray | None = None) -> np.ndarray:
-    """The midranks of those rows, which single precision holds whatever the columns' units."""
+    """Those rows' midranks, which float32 holds whatever the columns' units. NaN stays."""
     if values.shape[1] > _MOST_FEATURES:
         raise ValueError(
             f"The table makes {values.shape[1]:,} features, and trees take {_MOST_FEATURES:,} at "
@@ -87,7 +87,10 @@ def tree_inputs(values: np.ndarray, scaling: Scaling, rows: np.ndarray | None = 
     rows = np.arange(len(values)) if rows is None else rows
     inputs = np.empty((len(rows), values.shape[1]), np.float32)
     for part in chunks(*inputs.shape):
-        inputs[part] = scaling.midranks(values[rows[part]])
+        block = values[rows[part]]
+        gaps = np.isnan(block)
+        block[gaps] = 0.0
+        inputs[part] = np.where(gaps, np.nan, scaling.midranks(block))
     return inputs
 
 
