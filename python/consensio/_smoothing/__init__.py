@@ -1,6 +1,7 @@
 """Kernel sums over a reference set of rows, for COBRA, LocalStack and intervals."""
 
 from consensio._smoothing._axes import (
+    Axes,
     center_and_spread,
     common_axes,
     directions,

@@ -40,14 +40,15 @@ def fit_log_pool(
     *,
     offset: np.ndarray | None = None,
     penalty: float = 5.0,
+    prior: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights w ≥ 0 and intercept b for the summed log loss + penalty (‖w - 1/m‖² + ‖b‖²).
+    """Weights w ≥ 0 and intercept b for the summed log loss + penalty (‖w - prior‖² + ‖b‖²).
 
-    `offset`, of shape (rows, classes), is added to the logits.
+    By default the prior shares 1 equally. `offset`, of shape (rows, classes), is added to the logits.
     """
     n_rows, n_experts, n_classes = logs.shape
     start = np.zeros(n_experts + n_classes)
-    start[:n_experts] = 1 / max(n_experts, 1)
+    start[:n_experts] = 1 / max(n_experts, 1) if prior is None else prior
     # Classes first: NumPy reduces over a short last axis slowly.
     design = np.ascontiguousarray(logs.transpose(1, 2, 0)).reshape(n_experts, n_classes * n_rows)
     fixed = 0.0 if offset is None else np.ascontiguousarray(offset.T)

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 from consensio._core import Estimator
 from consensio._ensemble import Ensemble, FittedExpert, Summary
 from consensio._table import Scaling, TargetScale
+from consensio.combiners import LinearStack, LocalStack, LogStack, StackBase
 from consensio.consensus import (
     ConsensusClassifier,
     ConsensusRegressor,
@@ -53,6 +54,18 @@ def _kfc_boost(state: State) -> None:
     state["_log_link"] = False
 
 
+def _local_stack(state: State) -> None:
+    """Every class had one floor, and there was no calibration."""
+    old = state.pop("_stack")
+    if "mixing" in old:
+        floor = np.full(len(old["intercept"]), 0.005)
+        stack = LogStack(old["weights"], old["intercept"], floor, old["mixing"])
+        state["_base"] = StackBase(stack, old["experts"])
+    else:
+        linear = LinearStack(old["weights"], old["center"], old["unit"], old["bias"])
+        state["_base"] = StackBase(linear, old["experts"], old["features"])
+
+
 def _consensus(state: State) -> None:
     """The default pool read the encoder's output, and any other experts X as it came."""
     encoder, state["_experts"], state["_default_pool"] = state["_encoder"], [], False
@@ -77,6 +90,7 @@ _FROM_FORMAT_1: dict[type | tuple[type, ...], Callable[[State], None]] = {
     (PoolRegressor, PoolClassifier): _pool_expert,
     (KFCRegressor, KFCClassifier): _kfc,
     (KFCBoostRegressor, KFCBoostClassifier): _kfc_boost,
+    LocalStack: _local_stack,
     (ConsensusRegressor, ConsensusClassifier): _consensus,
     Ensemble: _ensemble,
 }

@@ -35,10 +35,10 @@ class LocalStack(KernelCombiner):
 
     For regression the stack is non-negative least squares, and the correction a local ridge
     regression of its residuals. Rows are near by their predictions or, if `inputs` is a table, by
-    their relevant inputs. For classes the stack is the log pool, with matrix scaling for three
-    or more, and the correction shifts its logits. Several kernels and penalties compete with no
-    correction at all on leave-one-out loss, each starting one standard error behind it, and the
-    winners are averaged.
+    their relevant inputs. For classes the stack is a calibrated log pool, and the correction
+    shifts its logits. An expert that adds nothing to the others gets no weight and no part in the
+    correction. Several kernels and penalties compete with no correction at all on leave-one-out
+    loss, each starting one standard error behind it, and the winners are averaged.
 
     Parameters
     ----------
@@ -92,9 +92,16 @@ class LocalStack(KernelCombiner):
         live = slice(None) if sample.weights.all() else sample.weights > 0
         # The penalties count rows, so a typical row must weigh 1.
         sample = replace(sample, weights=sample.weights / sample.weights[live].mean())
-        self._stack = self._kind.fit(sample.predictions[live], sample.y[live], sample.weights[live])
-        self.weights_, self.intercept_ = self._stack["weights"], self._stack["intercept"]
+        self._base = self._kind.fit(sample.predictions[live], sample.y[live], sample.weights[live])
+        self.weights_, self.intercept_ = self._base.stack.weights, self._base.stack.intercept
         return super()._fit(sample)
+
+    def _needed(self) -> np.ndarray:
+        return self._base.needed()
+
+    def _keep(self, experts: np.ndarray) -> None:
+        self._base, self.n_features_in_ = self._base.take(experts), len(experts)
+        self.weights_ = self._base.stack.weights
 
     def _fit_encoder(self, inputs: Any) -> TableEncoder | None:
         return encoder_if_table(inputs) if self._kind.input_bandwidths else None
@@ -103,7 +110,7 @@ class LocalStack(KernelCombiner):
         """Scale each distance to a mean of 1 over pairs, and list the candidate kernels."""
         rows = subsample(len(pilot.y), _SCALE_ROWS, random)
         predictions, weights = pilot.predictions[rows], pilot.weights[rows]
-        stack, chosen = self._kind(self._stack, predictions), self._chosen(predictions)
+        stack, chosen = self._kind(self._base, predictions), self._chosen(predictions)
         shares = np.full(chosen.shape[1], 1 / chosen.shape[1])
         self._prediction_axes = common_axes(chosen, weights, chosen[0], shares)
         blocks, grids = [place(self._prediction_axes, chosen)], [stack.prediction_bandwidths]
@@ -120,7 +127,7 @@ class LocalStack(KernelCombiner):
         self._bandwidths = np.vstack([np.outer(*both) for both in zip(grids, units, strict=True)])
 
     def _chosen(self, predictions: np.ndarray) -> np.ndarray:
-        chosen = predictions[:, self._stack["experts"]]
+        chosen = predictions[:, self._base.experts]
         # The first of two classes says nothing that the second does not.
         return chosen[:, :, 1] if chosen.shape[2:] == (2,) else chosen.reshape(len(chosen), -1)
 
@@ -131,7 +138,7 @@ class LocalStack(KernelCombiner):
         return np.hstack([points, place_ranks(self._input_axes, inputs)])
 
     def _training_rows(self, sample: Sample) -> TrainingRows:
-        stack = self._kind(self._stack, sample.predictions)
+        stack = self._kind(self._base, sample.predictions)
         points = self._points(sample.predictions, sample.inputs)
         return TrainingRows(
             points, sample.weights, lambda rows: stack.payload(rows, sample.y[rows])
@@ -140,7 +147,7 @@ class LocalStack(KernelCombiner):
     def _tune(self, tuning: Tuning) -> HeldOut | None:
         """Each correction's share is how often it wins when rows or groups weigh at random."""
         sample, random = tuning.sample, tuning.random
-        stack = self._kind(self._stack, sample.predictions)
+        stack = self._kind(self._base, sample.predictions)
         trials = tuning.trials(self._terms, self._kernel)
         rows = held_out_rows(trials)
         sums = np.concatenate([trial.pairs.at(self._bandwidths).sums() for trial in trials])
@@ -182,7 +189,7 @@ class LocalStack(KernelCombiner):
         return average if self.task_ == REGRESSION else average.clip(0, 1)
 
     def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
-        stack, inputs = self._kind(self._stack, predictions), self._encoded(inputs)
+        stack, inputs = self._kind(self._base, predictions), self._encoded(inputs)
         if not self.correction_share_:
             return stack.stacked
         points = self._points(predictions, inputs)
