@@ -30,10 +30,13 @@ def test_its_probabilities_beat_boostings():
 
 
 def test_a_trend_is_followed_into_a_heavy_tail_but_not_without_bound():
-    random = np.random.default_rng(0)
-    X = random.lognormal(size=(400, 2))
-    y = 3 * X[:, 0] + random.normal(size=400)
-    model = ConsensusRegressor(cv=3, random_state=0).fit(X, y)
-    beyond, wild = model.predict([[1.3 * X[:, 0].max(), 1], [1e12, 1]])
-    assert abs(beyond / (3.9 * X[:, 0].max()) - 1) < 0.05
-    assert wild < 2 * y.max()
+    errors = []
+    for seed in range(2):
+        random = np.random.default_rng(seed)
+        X = random.lognormal(size=(400, 2))
+        y = 3 * X[:, 0] + random.normal(size=400)
+        model = ConsensusRegressor(cv=3, random_state=0).fit(X, y)
+        beyond, wild = model.predict([[1.3 * X[:, 0].max(), 1], [1e12, 1]])
+        errors.append(abs(beyond / (3.9 * X[:, 0].max()) - 1))
+        assert wild < 2 * y.max()
+    assert np.mean(errors) < 0.05

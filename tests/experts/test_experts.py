@@ -55,10 +55,10 @@ def test_several_classes(name, most):
 @each_expert
 def test_nothing_is_learned_from_noise_or_from_a_rows_own_group(name):
     random = np.random.default_rng(0)
-    groups = np.arange(240) // 3
-    near_copies = random.normal(size=(80, 100))[groups] + random.normal(0, 0.01, (240, 100))
-    y = random.normal(size=80)[groups]
-    assert rmse(y, held_out(new(name), near_copies, y, groups=groups)) > 0.95 * y.std()
+    groups = np.arange(400) // 2
+    near_copies = random.normal(size=(200, 100))[groups] + random.normal(0, 0.01, (400, 100))
+    y = random.normal(size=200)[groups]
+    assert rmse(y, held_out(new(name), near_copies, y, groups=groups)) > 0.97 * y.std()
 
 
 @each_expert
@@ -126,6 +126,34 @@ def test_a_quantile_is_fitted_as_well_as_by_scikit_learn(name):
     ours, theirs = (mean_pinball_loss(y[NEW], each, alpha=0.9) for each in answers)
     assert ours < 1.02 * theirs
     assert 0.85 < np.mean(y[NEW] < answers[0]) < 0.95
+
+
+@pytest.mark.parametrize("name", ["Linear", "Forest", "Boosting"])
+@pytest.mark.parametrize("task", ["Regressor", "Classifier"])
+def test_monotonic_constraints_hold_even_against_the_data(name, task):
+    model, y = new(name, task), Y if task == "Regressor" else Y > 14
+    held_out(model, X[OLD], y[OLD], monotonic=np.int8([0, 0, 1, 1, -1, 0]))
+    predict = model.predict if task == "Regressor" else lambda rows: model.predict_proba(rows)[:, 1]
+    for column, sign in (2, 1), (3, 1), (4, -1):
+        moved = X[NEW] + 0.2 * np.eye(6)[column]
+        assert (sign * (predict(moved) - predict(X[NEW])) >= 0).all()
+    assert np.corrcoef(predict(X[NEW]), y[NEW])[0, 1] > 0.6
+
+
+def test_boosting_learns_what_a_gap_means():
+    gappy = np.where((X > 0.8) & (np.arange(6) == 3), np.nan, X)
+    model = new("Boosting").fit(gappy[OLD], Y[OLD])
+    assert np.isnan(model._prepare(gappy).with_gaps).any()
+    assert rmse(Y[NEW], model.predict(gappy[NEW])) < 1.7
+
+
+@each_expert
+def test_a_large_table_is_sampled_but_its_sample_is_held_out(name, monkeypatch):
+    monkeypatch.setattr("consensio._table._prepared.SAMPLE_ROWS", 300)
+    model = new(name)
+    training = replace(model._read_training(X, Y, None, None), deadline=Deadline(0.0))
+    own = model._learn(training, as_expert=True)
+    assert_array_equal(np.flatnonzero(np.isfinite(own)), training.table.sample)
 
 
 def test_linear_models_are_the_means_of_scikit_learns_on_each_fold():

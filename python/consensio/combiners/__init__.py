@@ -21,7 +21,14 @@ from consensio.combiners._factor._factor_pool import (
 )
 from consensio.combiners._factor._folds import label_folds
 from consensio.combiners._fixed import Mean, Vote
-from consensio.combiners._kernel import LinearStack, LogStack, StackBase, Cobra, LocalStack, MixCobra
+from consensio.combiners._kernel import (
+    Cobra,
+    LinearStack,
+    LocalStack,
+    LogStack,
+    MixCobra,
+    StackBase,
+)
 from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
 from consensio.combiners._kernel._trials import is_splitter, read_folds
 from consensio.combiners._linear import LogPool, WeightedMean

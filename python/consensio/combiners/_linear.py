@@ -44,7 +44,8 @@ def fit_log_pool(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights w ≥ 0 and intercept b for the summed log loss + penalty (‖w - prior‖² + ‖b‖²).
 
-    By default the prior shares 1 equally. `offset`, of shape (rows, classes), is added to the logits.
+    The default prior is equal shares of 1.
+    `offset`, of shape (rows, classes), is added to the logits.
     """
     n_rows, n_experts, n_classes = logs.shape
     start = np.zeros(n_experts + n_classes)

@@ -2,6 +2,5 @@
 
 from consensio.consensus._default import default_experts
 from consensio.consensus._estimators import ConsensusClassifier, ConsensusRegressor
-from consensio.consensus._pool import PoolClassifier, PoolRegressor
 
 __all__ = ["ConsensusClassifier", "ConsensusRegressor", "default_experts"]

@@ -1,28 +1,17 @@
 """The default pool of experts."""
 
-from collections.abc import Callable
-from functools import partial
-
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
 from consensio import experts, kfc
 from consensio._core import check_choice
-from consensio._table import TableEncoder
 from consensio.combiners import CLASSIFICATION, REGRESSION
-from consensio.consensus._pool import PoolClassifier, PoolRegressor
 
-
-def _nystroem(kind: type) -> Pipeline:
-    return Pipeline([("table", TableEncoder(lenient=True)), ("model", kind("kernel"))])
-
-
-_POOL: dict[str, tuple[Callable[[], BaseEstimator], ...]] = {
+_POOL = {
     "linear": (experts.LinearRegressor, experts.LinearClassifier),
     "neighbors": (experts.NeighborsRegressor, experts.NeighborsClassifier),
     "forest": (experts.ForestRegressor, experts.ForestClassifier),
     "boosting": (experts.BoostingRegressor, experts.BoostingClassifier),
-    "kernel": (partial(_nystroem, PoolRegressor), partial(_nystroem, PoolClassifier)),
+    "kernel": (kfc.KFCKernelRegressor, kfc.KFCKernelClassifier),
     "kfc_boost": (kfc.KFCBoostRegressor, kfc.KFCBoostClassifier),
 }
 

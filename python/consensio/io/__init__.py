@@ -9,4 +9,7 @@ from consensio.io._upgrades import upgrade
 Estimator._upgrade = upgrade
 
 # Modules that older pickles name, and where their classes are now.
-sys.modules |= {"consensio._table._encoder": _legacy.encoder}
+sys.modules |= {
+    "consensio._table._encoder": _legacy.encoder,
+    "consensio.consensus._pool": _legacy.pool,
+}

@@ -11,12 +11,8 @@ from consensio._core import Estimator
 from consensio._ensemble import Ensemble, FittedExpert, Summary
 from consensio._table import Scaling, TargetScale
 from consensio.combiners import LinearStack, LocalStack, LogStack, StackBase
-from consensio.consensus import (
-    ConsensusClassifier,
-    ConsensusRegressor,
-    PoolClassifier,
-    PoolRegressor,
-)
+from consensio.consensus import ConsensusClassifier, ConsensusRegressor
+from consensio.io._legacy import pool
 from consensio.kfc import (
     KFCBoostClassifier,
     KFCBoostRegressor,
@@ -87,7 +83,7 @@ def _ensemble(state: State) -> None:
 
 #: Each step edits the fitted state of its classes and of any subclass. They run in this order.
 _FROM_FORMAT_1: dict[type | tuple[type, ...], Callable[[State], None]] = {
-    (PoolRegressor, PoolClassifier): _pool_expert,
+    (pool.PoolRegressor, pool.PoolClassifier): _pool_expert,
     (KFCRegressor, KFCClassifier): _kfc,
     (KFCBoostRegressor, KFCBoostClassifier): _kfc_boost,
     LocalStack: _local_stack,

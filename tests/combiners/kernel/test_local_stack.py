@@ -6,7 +6,7 @@ from scipy import optimize, sparse, special
 from sklearn.metrics import log_loss
 
 from consensio.combiners import LocalStack, LogPool, WeightedMean
-from consensio.combiners._kernel import _corrections
+from consensio.combiners._kernel import _stacks
 from consensio.combiners._kernel._corrections import Classification, Regression
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
@@ -20,6 +20,7 @@ def offer_only(monkeypatch, kind, bandwidth, penalty):
 
 
 def test_regression_matches_the_twin(monkeypatch):
+    monkeypatch.setattr(_stacks, "_PRICE_A_ROW", 0.0)
     offer_only(monkeypatch, Regression, 4.0, 10.0)
     predictions, y = data.regression(400)
     predictions = np.tanh(predictions)
@@ -43,18 +44,23 @@ def test_regression_matches_the_twin(monkeypatch):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_classes_match_the_twin(monkeypatch, n_classes):
-    monkeypatch.setattr(_corrections, "_class_mixing", lambda *arguments: None)
+    # With these, the stack is `LogPool`.
+    monkeypatch.setattr(_stacks, "_PRICE_A_ROW", 0.0)
+    monkeypatch.setattr(_stacks, "_gain", lambda *arguments: 0.0)
     offer_only(monkeypatch, Classification, 4.0, 3.0)
     predictions, y = data.classification(600, n_classes=n_classes)
     y[predictions[:, 0, 0] > 0.9] = 1
     queries, _ = data.classification(30, n_classes=n_classes, seed=1)
+    predictions, queries = (0.97 * each + 0.03 / n_classes for each in (predictions, queries))
     model, pool = LocalStack().fit(predictions, y), LogPool().fit(predictions, y)
 
-    apart = twin.distances(predictions, predictions, "euclidean")
+    heard = pool.weights_ > 0
+    apart = twin.distances(predictions[:, heard], predictions[:, heard], "euclidean")
     # The mean distance is estimated from random pairs.
     bandwidth = model._bandwidths.item() / np.sqrt(np.mean(apart**2))
     assert bandwidth == pytest.approx(4 / apart.mean(), rel=0.1)
-    kernel = twin.weights(bandwidth * twin.distances(queries, predictions, "euclidean"))
+    far = twin.distances(queries[:, heard], predictions[:, heard], "euclidean")
+    kernel = twin.weights(bandwidth * far)
     plain, share = pool.predict_proba(queries), model.correction_share_
     shifted = twin.shifted_pool(kernel, pool.predict_proba(predictions), y, plain, 3.0)
     assert share > 0.5
@@ -171,3 +177,38 @@ def test_classes_are_scaled_apart_only_where_that_helps(steepness, most):
         for kind in (LocalStack, LogPool)
     )
     assert ours < most * pool
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_experts_that_add_nothing_have_no_say(task):
+    predictions, y = data.panel(task, 1500)
+    useful = predictions[:, :2]
+    constant = np.broadcast_to(useful[:, :1].mean(axis=0), useful[:, :1].shape)
+    padded = np.concatenate([constant, useful, useful[:, :1], useful[::-1, :1]], axis=1)
+    model = LocalStack().fit(padded, y)
+    needed = model._needed()
+    assert needed.tolist() in ([1, 2], [2, 3])
+    assert_array_equal(np.flatnonzero(model.weights_), needed)
+    expected = data.combined(model, padded)
+    model._keep(needed)
+    assert_array_equal(data.combined(model, padded[:, needed]), expected)
+
+
+def test_probabilities_level_off_where_labels_are_noise():
+    random = np.random.default_rng(0)
+    logits = 4 * random.normal(size=6000)
+    truth = 0.06 + 0.88 * special.expit(3 * logits)
+    y, predictions = random.random(6000) < truth, special.expit(logits)[:, None]
+    model = LocalStack(task="classification").fit(predictions[:2000], y[:2000])
+    ours = log_loss(y[2000:], model.predict_proba(predictions[2000:]))
+    assert model._base.stack.calibration is not None
+    assert ours < 1.03 * log_loss(y[2000:], truth[2000:])
+
+
+def test_a_rare_class_keeps_its_small_probabilities():
+    random = np.random.default_rng(0)
+    truth = special.expit(2 * random.normal(size=20_000) - 8)
+    y = random.random(20_000) < truth
+    model = LocalStack(task="classification").fit(truth[:, None], y)
+    low, high = model.predict_proba([[1e-4], [4e-3]])[:, 1]
+    assert high > 10 * low

@@ -2,8 +2,8 @@
 
 from consensio.combiners._kernel._cobra import Cobra
 from consensio.combiners._kernel._corrections import StackBase
-from consensio.combiners._kernel._stacks import LinearStack, LogStack
 from consensio.combiners._kernel._local_stack import LocalStack
 from consensio.combiners._kernel._mixcobra import MixCobra
+from consensio.combiners._kernel._stacks import LinearStack, LogStack
 
 __all__ = ["Cobra", "LocalStack", "MixCobra"]

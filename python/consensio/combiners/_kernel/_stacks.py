@@ -13,8 +13,9 @@ from consensio.factorization import Labels, expand_mixing, fit_mixing, mix
 
 #: An expert this near to the stack, in standard deviations of the target, differs by rounding.
 SAME = 1e-7
-# The log-likelihood that a parameter must gain, by Akaike's criterion.
-_PRICE = 1.0
+# An expert must add 1 to the log-likelihood, as by Akaike's criterion, or this much for each row
+# if that is less: on few rows, an average of experts is safer than a choice among them.
+_PRICE_A_ROW = 3e-4
 # An F statistic. A needless intercept costs half a percent of the error at a hundred rows.
 _CLEAR_BIAS = 10.0
 # A probability counts as at least this share of its class's frequency, so that one overconfident
@@ -47,7 +48,7 @@ class LinearStack:
         slopes, bias = _non_negative_fit(design, target, weights)
         variance = shares @ (design @ slopes + bias - target) ** 2 + SAME**2
         scaled = (design - shares @ design) * np.sqrt(shares / (shares @ shares))[:, None]
-        kept = _contributors(scaled.T @ scaled / variance, slopes)
+        kept = _contributors(scaled.T @ scaled / variance, slopes, 1 / (shares @ shares))
         if len(kept) < np.count_nonzero(slopes):
             slopes = np.zeros_like(slopes)
             slopes[kept], bias = _non_negative_fit(design[:, kept], target, weights)
@@ -87,7 +88,7 @@ class LogStack:
         # Unequal weights are worth fewer rows than they add up to.
         evidence = weights * (weights.sum() / (weights @ weights))
         pooled = special.softmax(pool_logits(logs, pool, intercept), axis=1)
-        kept = _contributors(_information(logs, pooled, evidence), pool)
+        kept = _contributors(_information(logs, pooled, evidence), pool, evidence.sum())
         if len(kept) < np.count_nonzero(pool):
             pool = np.zeros_like(pool)
             pool[kept], intercept = fit_log_pool(logs[:, kept], y, weights)
@@ -106,7 +107,7 @@ class LogStack:
         return pool_logits(_calibration_terms(logits), *self.calibration)
 
 
-def _contributors(information: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _contributors(information: np.ndarray, weights: np.ndarray, n_rows: float) -> np.ndarray:
     """The experts left by backward elimination, on a quadratic model of the log-likelihood.
 
     With C the inverse of the Fisher information, the others can stand in for expert j at a cost of
@@ -119,7 +120,7 @@ def _contributors(information: np.ndarray, weights: np.ndarray) -> np.ndarray:
         inverse = linalg.inv(correlations[np.ix_(kept, kept)] + 1e-10 * np.eye(len(kept)))
         costs = weights[kept].clip(0) ** 2 / (2 * inverse.diagonal())
         least = costs.argmin()
-        if costs[least] >= _PRICE:
+        if costs[least] >= min(_PRICE_A_ROW * n_rows, 1):
             break
         weights[kept] -= weights[kept[least]] * inverse[least] / inverse[least, least]
         kept = np.delete(kept, least)
@@ -150,7 +151,7 @@ def _non_negative_fit(
 
 
 def _gain(before: np.ndarray, after: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    """The rise in log-likelihood between two sets of logits, per unit of Akaike's price."""
+    """The rise in log-likelihood from one set of logits to another, in effective rows."""
     rises = special.log_softmax(after, axis=1) - special.log_softmax(before, axis=1)
     return weights @ rises[np.arange(len(y)), y] * weights.sum() / (weights @ weights)
 
