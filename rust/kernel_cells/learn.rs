@@ -33,9 +33,16 @@ pub struct Problem<'a> {
 #[derive(Clone, Copy)]
 pub struct Schedule {
     pub n_steps: usize,
-    /// No round starts after this.
+    /// No step starts after this.
     pub deadline: Option<Instant>,
     pub seed: u64,
+}
+
+impl Schedule {
+    fn has_time(&self) -> bool {
+        self.deadline
+            .is_none_or(|deadline| Instant::now() < deadline)
+    }
 }
 
 /// The parameters for each problem. Each problem has one thread.
@@ -58,15 +65,12 @@ pub fn learn(
         .collect();
     // The searches advance together, so that a deadline cuts them short alike.
     for round in 0..N_ROUNDS {
-        if schedule
-            .deadline
-            .is_some_and(|deadline| Instant::now() >= deadline)
-        {
+        if !schedule.has_time() {
             break;
         }
         let steps = round * schedule.n_steps / N_ROUNDS..(round + 1) * schedule.n_steps / N_ROUNDS;
         runtime.for_each(searches.iter_mut(), cost / N_ROUNDS, |runtime, search| {
-            for step in steps.clone() {
+            for step in steps.clone().take_while(|_| schedule.has_time()) {
                 search.step(runtime, step, step as f32 / schedule.n_steps as f32)?;
                 runtime.check_interrupt()?;
             }
@@ -114,7 +118,7 @@ impl<'a> Search<'a> {
         let mut gradient =
             self.current
                 .gradient(runtime.level, &self.problem.training, &rows, self.loss)?;
-        let rates = learning_rates(progress, self.current.scales.len());
+        let rates = learning_rates(progress, self.problem.training.points);
         let parts = self.current.parts().into_iter().zip(gradient.parts());
         for (i, (values, gradient)) in parts.enumerate().filter(|&(i, _)| rates[i] > 0.0) {
             self.optimizers[i].step(values, gradient, rates[i], POOLING[i]);
@@ -159,12 +163,15 @@ impl<'a> Search<'a> {
 
 /// For each of [`Parameters::parts`]. Those with more values are freed later, so that stopping early
 /// leaves a simpler metric.
-fn learning_rates(progress: f32, width: usize) -> [f32; 4] {
-    match progress {
+fn learning_rates(progress: f32, training: Rows) -> [f32; 4] {
+    let [scalars, scales, shapes, map] = match progress {
         ..0.12 => [0.15, 0.15, 0.0, 0.0],
         ..0.45 => [0.15, 0.15, 0.04, 0.0],
-        _ => [0.06, 0.06, 0.04, 0.08 / (width as f32).sqrt()],
-    }
+        _ => [0.06, 0.06, 0.04, 0.08 / (training.width as f32).sqrt()],
+    };
+    // With few rows, a metric that moves at full speed overfits before the kernel has settled.
+    let pace = (training.count() as f32 / 2500.0).sqrt().clamp(0.4, 1.0);
+    [scalars, pace * scales, pace * shapes, pace * map]
 }
 
 /// Draws batches, some at random and some from one neighbourhood. The first kind shows the broad

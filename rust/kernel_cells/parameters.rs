@@ -33,7 +33,7 @@ impl Parameters {
     pub fn start(rises: &[f32]) -> Self {
         let width = rises.len();
         Self {
-            scalars: vec![0.1_f32.ln(), 0.0, 1.0, 0.8],
+            scalars: vec![0.2_f32.ln(), 0.5, 1.0, 0.8],
             scales: rises.iter().map(|rise| rise.ln()).collect(),
             shapes: vec![0.0; width * PIECES],
             map: (0..width * width)

@@ -1,14 +1,16 @@
 //! An exact Gaussian process on a few rows: the Cholesky factor of K, the kernel matrix plus noise.
 
 use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::cholesky::llt::factor::{
+    LltParams, cholesky_in_place, cholesky_in_place_scratch,
+};
 use faer::linalg::matmul::matmul;
 use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_upper_triangular_in_place,
 };
 use faer::traits::RealField;
-use faer::{Accum, Mat, MatMut, MatRef, Par};
+use faer::{Accum, Auto, Mat, MatMut, MatRef, Par};
 use fearless_simd::{Level, dispatch};
 
 use super::kernel::{Kernel, Panel, fill_gram, padded_square};
@@ -123,17 +125,16 @@ fn widen(matrix: MatRef<f32>) -> Mat<f64> {
 
 /// Overwrites the lower triangle with its Cholesky factor. False unless it is positive definite.
 fn cholesky<T: RealField>(matrix: MatMut<T>) -> bool {
-    let room = cholesky_in_place_scratch::<T>(matrix.nrows(), Par::Seq, Default::default());
+    // Measured on cells of 1,200 rows: 5% faster than the default of 128.
+    let settings = LltParams {
+        block_size: 192,
+        ..Auto::<T>::auto()
+    }
+    .into();
+    let room = cholesky_in_place_scratch::<T>(matrix.nrows(), Par::Seq, settings);
     let mut scratch = MemBuffer::new(room);
     let stack = MemStack::new(&mut scratch);
-    cholesky_in_place(
-        matrix,
-        Default::default(),
-        Par::Seq,
-        stack,
-        Default::default(),
-    )
-    .is_ok()
+    cholesky_in_place(matrix, Default::default(), Par::Seq, stack, settings).is_ok()
 }
 
 /// Overwrites `sides` with the solution of the system whose Cholesky factor is `factor`.

@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
-from sklearn.datasets import make_friedman1
+from sklearn.datasets import load_digits, make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.metrics import root_mean_squared_error as rmse
+from sklearn.utils import shuffle
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
@@ -80,12 +82,26 @@ def test_two_classes_come_near_the_true_probabilities():
     assert 0.97 < log_loss(y[:1000], held_out) / log_loss(y[:1000], truth[:1000]) < 1.2
 
 
+def test_ten_classes_beat_logistic_regression():
+    X, y = shuffle(*load_digits(return_X_y=True), random_state=0)
+    model = KFCKernelClassifier(random_state=0).fit(X[::4], y[::4])
+    peer = LogisticRegression(C=10, max_iter=500).fit(X[::4] / 16, y[::4])
+    loss = log_loss(y[1::4], model.predict_proba(X[1::4]))
+    assert loss < 0.7 * log_loss(y[1::4], peer.predict_proba(X[1::4] / 16))
+
+
 @pytest.mark.parametrize("shape", [(40, 1), (80, 500)])
 def test_noise_is_not_predicted_when_held_out(shape):
     random = np.random.default_rng(0)
     X, y = random.normal(size=shape), np.arange(shape[0]) % 2
     assert log_loss(y, as_expert(KFCKernelClassifier, X, y)[1]) > 0.66
     assert rmse(y, as_expert(KFCKernelRegressor, X, y)[1]) > 0.48
+
+
+def test_the_relevant_columns_of_a_wide_table_are_found():
+    X = np.random.default_rng(0).normal(size=(500, 160))
+    y = X[:, 150] + np.abs(X[:, 3])
+    assert KFCKernelRegressor(random_state=0).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.95
 
 
 @pytest.mark.parametrize("n_groups", [4, 100])

@@ -9,7 +9,7 @@ from scipy import optimize, special
 from consensio._core import serial_blas
 
 # The ε of the ramp.
-_SOFTNESS = 0.002
+_SOFTNESS = 3e-4
 # A ridge toward probabilities in proportion to the ramps, which matters only with few rows.
 _PENALTY = 0.1
 _PRIOR_SLOPES = (0.0, 1.0)

@@ -8,14 +8,17 @@ import numpy as np
 from consensio._consensio_native import kernel_cells as native
 from consensio._core import Split, as_native, draw_seed, serial_blas, thread_count
 from consensio._ensemble import Training
-from consensio._table import SAMPLE_ROWS, center_and_spread, sample_rows, to_ranks
+from consensio._table import SAMPLE_ROWS, center_and_spread, relevance, sample_rows, to_ranks
 
 _MOST_COLUMNS = 100
 # The root mean square distance of a point from the centre, before learning.
 _FIRST_RADIUS = 0.3
 # The share of the variance that the dropped directions of the learned space may hold.
 _NEGLIGIBLE_VARIANCE = 1e-4
-_STEPS = 180
+# More rows support a longer search.
+_STEPS_BY_LOG_ROWS = (2.0, 3.7, 4.7), (60, 160, 500)
+# The share of the first metric that ignores relevance, which is blind to pure interactions.
+_EVEN_SHARE = 0.3
 # The share of a time limit that learning may take.
 _SHARE_OF_TIME = 0.5
 
@@ -42,16 +45,19 @@ class Inputs:
     levels: np.ndarray
 
     @classmethod
-    def fit(cls, training: Training, columns: np.ndarray) -> Self:
+    def fit(cls, training: Training) -> Self:
         scaling = training.scaling(clip=True)
-        knots, ranks = scaling.knots[columns], scaling.ranks[columns]
-        values = training.table.values[np.ix_(training.table.sample, columns)]
+        knots, ranks = scaling.knots, scaling.ranks
+        values = training.table.values[training.table.sample]
         weights = training.unit_weights[training.table.sample]
         levels = np.zeros_like(ranks)
         for part in (ranks, _clipped_scores(knots, values, weights)):
             spread = center_and_spread(to_ranks(values, (knots, part)), weights)[1]
             levels += (part - part[:, :1]) / np.maximum(spread, 1e-9)[:, None]
-        return cls(columns, knots, levels / np.maximum(levels[:, -1:], 1e-9))
+        return cls(np.arange(len(knots)), knots, levels / np.maximum(levels[:, -1:], 1e-9))
+
+    def take(self, kept: np.ndarray) -> Self:
+        return type(self)(self.columns[kept], self.knots[kept], self.levels[kept])
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         inputs = to_ranks(values.take(self.columns, axis=1), (self.knots, self.levels))
@@ -91,8 +97,10 @@ class Metric:
         """Without the principal axes along which the points of `inputs` barely vary."""
         points = native.embed(inputs, self.warps, self.map, thread_count()).astype(float)
         points -= points.mean(axis=0)
-        variances, axes = np.linalg.eigh(points.T @ points)
-        n_dropped = (np.cumsum(variances)[:-1] <= _NEGLIGIBLE_VARIANCE * variances.sum()).sum()
+        variances, axes = np.linalg.eigh(points.T @ points / len(points))
+        # The kernel sees short distances only, so one long axis must not make the rest negligible.
+        negligible = _NEGLIGIBLE_VARIANCE * min(variances.sum(), 0.25)
+        n_dropped = (np.cumsum(variances)[:-1] <= negligible).sum()
         return replace(self, map=as_native(self.map @ axes[:, n_dropped:], np.float32))
 
 
@@ -103,23 +111,21 @@ def learn_metrics(
 
     `sample` holds the encoded rows. `frequencies` are those of the classes, or None for regression.
     """
-    sides = [[rows[sample_rows(len(rows))] for rows in split] for split in splits]
-    n_columns = sample.points.shape[1]
-    if n_columns <= _MOST_COLUMNS:
-        all_inputs = [Inputs.fit(training, np.arange(n_columns))] * len(splits)
-    else:
-        # Columns that were chosen on all rows would make the held-out predictions too hopeful.
-        rankings = [np.argsort(-training.take(rows).relevance, kind="stable") for rows, _ in sides]
-        all_inputs = [Inputs.fit(training, np.sort(best[:_MOST_COLUMNS])) for best in rankings]
-
-    problems = []
-    for inputs, split in zip(all_inputs, sides, strict=True):
-        parts = (sample.take(rows) for rows in split)
-        fitting, judging = (part._replace(points=inputs.transform(part.points)) for part in parts)
-        problems.append((fitting, judging, _first_rises(fitting.points, inputs)))
-    seconds = _SHARE_OF_TIME * training.deadline.remaining
-    seed = draw_seed(training.random)
-    learned = native.learn(problems, frequencies, _STEPS, seconds, seed, thread_count())
+    every_input, all_inputs, problems = Inputs.fit(training), [], []
+    for split in splits:
+        fitting, judging = (sample.take(rows[sample_rows(len(rows))]) for rows in split)
+        # Relevance on all rows would make the held-out predictions too hopeful.
+        points = every_input.transform(fitting.points)
+        shares = relevance(points, fitting.targets.astype(float), fitting.weights.astype(float))
+        kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_COLUMNS])
+        inputs = every_input if len(kept) == len(shares) else every_input.take(kept)
+        fitting = fitting._replace(points=points.take(kept, axis=1))
+        judging = judging._replace(points=inputs.transform(judging.points))
+        all_inputs.append(inputs)
+        problems.append((fitting, judging, _first_rises(inputs, fitting.points, shares[kept])))
+    n_steps = int(np.interp(np.log10(len(sample.weights)), *_STEPS_BY_LOG_ROWS))
+    seconds, seed = _SHARE_OF_TIME * training.deadline.remaining, draw_seed(training.random)
+    learned = native.learn(problems, frequencies, n_steps, seconds, seed, thread_count())
 
     metrics = []
     for inputs, problem, (warps, mix, *kernel) in zip(all_inputs, problems, learned, strict=True):
@@ -134,8 +140,10 @@ def learn_metrics(
     return metrics
 
 
-def _first_rises(points: np.ndarray, inputs: Inputs) -> np.ndarray:
-    """Scales that give the inputs equal variance, except that a rare value must not lie far off."""
+def _first_rises(inputs: Inputs, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Scales under which an input's variance grows with its share of the relevance."""
+    variances = _EVEN_SHARE / len(shares) + (1 - _EVEN_SHARE) * shares / shares.sum()
+    # At unit variance a rare value would lie far from all others.
     binary = ((inputs.levels == 0) | (inputs.levels == 1)).all(axis=1)
     spreads = np.where(binary, 0.5, np.maximum(points.std(axis=0), 1 / 8))
-    return _FIRST_RADIUS / np.sqrt(len(spreads)) / spreads
+    return _FIRST_RADIUS * np.sqrt(variances) / spreads
