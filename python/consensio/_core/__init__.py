@@ -13,6 +13,7 @@ from consensio._core._estimator import Estimator, aligned, atomic_fit
 from consensio._core._extras import needs_extra
 from consensio._core._folds import Split, average_held_out, is_fold_count, make_folds
 from consensio._core._matrix import read_matrix
+from consensio._core._memory import check_room
 from consensio._core._progress import progress
 from consensio._core._threads import one_thread, serial_blas, serial_openmp, thread_count
 from consensio._core._validation import (
@@ -28,7 +29,6 @@ from consensio._core._validation import (
     check_largest_weight,
     check_length,
     check_number,
-    check_room,
     count_rows,
     distinct_labels,
     draw_seed,

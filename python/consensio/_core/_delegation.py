@@ -2,20 +2,23 @@
 
 import copy
 import inspect
-from typing import Any
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.feature_selection import RFECV
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import BaseCrossValidator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from consensio._core._validation import draw_seed
+from consensio._core._validation import Table, draw_seed
 
 
-def seeded_splitter(splitter: Any, random: np.random.RandomState) -> Any:
+def seeded_splitter(
+    splitter: BaseCrossValidator, random: np.random.RandomState
+) -> BaseCrossValidator:
     """A copy of an unseeded, shuffling splitter with a seed; any other as it is."""
     if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
         splitter = copy.copy(splitter)
@@ -23,7 +26,7 @@ def seeded_splitter(splitter: Any, random: np.random.RandomState) -> Any:
     return splitter
 
 
-def seeded_clone(estimator: Any, random: np.random.RandomState) -> Any:
+def seeded_clone(estimator: BaseEstimator, random: np.random.RandomState) -> BaseEstimator:
     """A clone in which everything random that had no seed has one."""
     estimator = clone(estimator, safe=False)
     if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "get_params"):
@@ -37,13 +40,13 @@ def seeded_clone(estimator: Any, random: np.random.RandomState) -> Any:
     return estimator.set_params(**seeds) if seeds else estimator
 
 
-def fit_accepts(estimator: Any, keyword: str) -> bool:
+def fit_accepts(estimator: BaseEstimator, keyword: str) -> bool:
     parameters = inspect.signature(estimator.fit).parameters.values()
     return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def fit_arguments(
-    estimator: Any, weights: np.ndarray | None, groups: np.ndarray | None = None
+    estimator: BaseEstimator, weights: np.ndarray | None, groups: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
     """The keywords that bring weights, and groups if it has a use for them, to its `fit`."""
     given = {"sample_weight": weights, "groups": groups}
@@ -53,15 +56,24 @@ def fit_arguments(
     if get_config()["enable_metadata_routing"]:
         routing = get_routing_for_object(estimator)
         if not isinstance(routing, MetadataRequest):
-            wanted = {"sample_weight", *routing.consumes("fit", arguments)}
+            wanted = routing.consumes("fit", arguments)
+            # Weights that nothing asks for are an error, unless something has declined them.
+            wanted |= set() if _declines_weights(routing) else {"sample_weight"}
             return {name: value for name, value in arguments.items() if name in wanted}
         declined = {name for name, request in routing.fit.requests.items() if request is False}
         arguments = {name: value for name, value in arguments.items() if name not in declined}
     elif isinstance(estimator, Pipeline):
-        step, last = estimator.steps[-1]
-        return {f"{step}__{k}": v for k, v in fit_arguments(last, weights, groups).items()}
+        *earlier, (_, last) = estimator.steps
+        by_step = {
+            name: fit_arguments(step, None, groups)
+            for name, step in earlier
+            if hasattr(step, "fit")
+        }
+        by_step[estimator.steps[-1][0]] = fit_arguments(last, weights, groups)
+        return {f"{name}__{k}": v for name, own in by_step.items() for k, v in own.items()}
     # A search takes groups among its keywords, and hands them to its splitter.
-    if not (has_fit_parameter(estimator, "groups") or hasattr(estimator, "error_score")):
+    searches = hasattr(estimator, "error_score") or isinstance(estimator, RFECV)
+    if not (has_fit_parameter(estimator, "groups") or searches):
         arguments.pop("groups", None)
     if "sample_weight" in arguments and not fit_accepts(estimator, "sample_weight"):
         raise ValueError(
@@ -70,7 +82,13 @@ def fit_arguments(
     return arguments
 
 
-def class_probabilities(classifier: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+def _declines_weights(routing: MetadataRequest | MetadataRouter) -> bool:
+    if isinstance(routing, MetadataRequest):
+        return routing.fit.requests.get("sample_weight") is False
+    return any(_declines_weights(route.router) for _, route in routing)
+
+
+def class_probabilities(classifier: BaseEstimator, X: Table, classes: np.ndarray) -> np.ndarray:
     """Its probabilities over all of `classes`; one that has none is sure of its labels."""
     known = np.asarray(getattr(classifier, "classes_", classes))
     if not np.array_equal(known, classes) and not set(known.tolist()) <= set(classes.tolist()):

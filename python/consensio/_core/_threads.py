@@ -5,8 +5,7 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import joblib
 import threadpoolctl
@@ -69,13 +68,23 @@ class _Controller(threadpoolctl.LibController):
 threadpoolctl.register(_Controller)
 
 
+def _is_per_thread(library: threadpoolctl.LibController) -> bool:
+    """Whether threadpoolctl's limit on this BLAS holds only for the thread that sets it."""
+    on_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    return on_openmp or library.internal_api == "mkl"
+
+
 class _SerialBlas(contextlib.ContextDecorator):
-    """Holds BLAS to one thread, where its sums round alike, while any Python thread is inside."""
+    """Holds BLAS to one thread, where its sums round alike.
+
+    A library with one setting for the process stays limited while any Python thread is inside.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._inside = 0
-        self._limiter: Any = None
+        self._restore_shared: Callable[[], None] = lambda: None
+        self._own = threading.local()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew_lock)
 
@@ -86,29 +95,45 @@ class _SerialBlas(contextlib.ContextDecorator):
     def _libraries(self) -> threadpoolctl.ThreadpoolController:
         return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
-    def _briefly_in_control(self) -> Any:
-        """threadpoolctl lets only one thread set OpenBLAS, until a `with` block of its ends."""
-        return self._libraries.select(user_api=[]).limit()
+    def _limit(self, *, per_thread: bool) -> Callable[[], None]:
+        """Limit the libraries of one kind, and return the function that undoes it."""
+        chosen = [
+            one for one in self._libraries.lib_controllers if _is_per_thread(one) == per_thread
+        ]
+        before = [one.get_num_threads() for one in chosen]
+
+        def set_all(counts: list[int]) -> None:
+            # threadpoolctl lets only one thread set OpenBLAS, until a `with` block of its ends.
+            with self._libraries.select(user_api=[]).limit():
+                for library, count in zip(chosen, counts, strict=True):
+                    library.set_num_threads(count)
+
+        if not chosen:
+            return lambda: None
+        set_all([1] * len(chosen))
+        return functools.partial(set_all, before)
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                with self._briefly_in_control():
-                    self._limiter = self._libraries.limit(limits=1)
+                self._restore_shared = self._limit(per_thread=False)
             self._inside += 1
+            stack = vars(self._own).setdefault("stack", [])
+            stack.append(None if stack else self._limit(per_thread=True))
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
+            if restore := self._own.stack.pop():
+                restore()
             self._inside -= 1
             if not self._inside:
-                with self._briefly_in_control():
-                    self._limiter.restore_original_limits()
+                self._restore_shared()
 
 
 serial_blas = _SerialBlas()
 
 
-def serial_openmp() -> Any:
+def serial_openmp() -> contextlib.AbstractContextManager[object]:
     """Holds this Python thread's OpenMP to one thread: more would hang in a forked child."""
     return _openmp_libraries().limit(limits=1)
 

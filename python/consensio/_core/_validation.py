@@ -51,14 +51,6 @@ def check_number(
     return float(value)
 
 
-def check_room(n_values: int, what: str, cure: str) -> None:
-    """Refuse early a job whose float64 working memory the system would not grant."""
-    try:
-        np.empty(n_values)  # Never written to, so it costs nothing.
-    except (MemoryError, ValueError):
-        raise MemoryError(f"{what} need about {8e-9 * n_values:.3g} GB. {cure}") from None
-
-
 def draw_seed(random_state: Seed) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -22,7 +23,22 @@ def classes_for(expert: BaseEstimator, training: Training) -> np.ndarray | None:
         or (name.endswith("class_weight") and isinstance(value, dict))
         for name, value in parameters.items()
     )
+    searched = {key for grid in _grids(parameters) for key in _weighted_classes(grid)}
+    names_labels |= bool(searched) and searched <= set(training.classes.tolist())
     return training.classes if names_labels else np.arange(len(training.classes))
+
+
+def _grids(parameters: dict[str, Any]) -> Iterator[dict[str, object]]:
+    """The candidates of any parameter search among an estimator's parameters."""
+    for name, grids in parameters.items():
+        if name.endswith(("param_grid", "param_distributions")):
+            yield from grids if isinstance(grids, list) else [grids]
+
+
+def _weighted_classes(grid: dict[str, object]) -> Iterator[object]:
+    for name, options in grid.items():
+        if name.endswith("class_weight") and isinstance(options, list | tuple | np.ndarray):
+            yield from (key for option in options if isinstance(option, dict) for key in option)
 
 
 def fit_expert(

@@ -47,7 +47,9 @@ def fit_combiner(
     combiner, y = clone(unfitted, safe=False), rows.y
     if rows.classes is not None:
         y = rows.classes[y]
-        if len(np.unique(rows.y)) < len(rows.classes) and has_fit_parameter(combiner, "classes"):
+        # Told the classes, our combiners do not judge again whether y looks like classes.
+        needed = isinstance(combiner, Combiner) or len(np.unique(rows.y)) < len(rows.classes)
+        if needed and has_fit_parameter(combiner, "classes"):
             extra["classes"] = rows.classes
     inputs = inputs_for(combiner, rows.table)
     combiner.fit(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
@@ -100,12 +101,14 @@ def fit_experts(
     jobs.sort(key=lambda job: job.cost)
     if own_splits:
         training = replace(training, fixed_splits=None)
-    parallel = Parallel(n_jobs, return_as="generator" if verbose else "list", pre_dispatch="n_jobs")
-    finished = parallel(
-        delayed(_run)(job, replace(training, deadline=deadline))
-        for job, deadline in _schedule(jobs, training.deadline)
-    )
-    results = list(progress(finished, verbose=verbose, label="Fitting experts", total=len(jobs)))
+    schedule = _schedule(jobs, training.deadline)
+    steps = progress(schedule, verbose=verbose, label="Fitting experts", total=len(jobs))
+    tasks = ((job, replace(training, deadline=deadline)) for job, deadline in steps)
+    if effective_n_jobs(n_jobs) == 1:
+        # scikit-learn's Parallel swaps the process's warning filters, which other threads share.
+        results = [_run(*task) for task in tasks]
+    else:
+        results = Parallel(n_jobs, pre_dispatch="n_jobs")(delayed(_run)(*task) for task in tasks)
     by_expert = [[r for r in results if r.job.expert.name == expert.name] for expert in unfitted]
     covered, predictions = zip(*(_held_out(own, len(training.y)) for own in by_expert), strict=True)
     rows = np.flatnonzero(np.all(covered, axis=0))

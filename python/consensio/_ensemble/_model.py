@@ -10,12 +10,24 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._core import Deadline, Estimator, Table, as_rows, atomic_fit, is_fold_count
+from consensio._core import (
+    Deadline,
+    Estimator,
+    Table,
+    as_rows,
+    atomic_fit,
+    check_room,
+    is_fold_count,
+)
 from consensio._ensemble._reading import prepare
 from consensio._ensemble._training import Training
 from consensio._intervals import fit_intervals, interval_half_width
 from consensio._loss import regression_loss
 from consensio._table import Kinds, PreparedTable, TableEncoder
+
+MOST_CLASSES = 1000
+# About how many numbers a fit holds for each row and class.
+_VALUES_PER_CLASS = 24
 
 
 class TableModel(Estimator, ABC):
@@ -84,7 +96,18 @@ class TableModel(Estimator, ABC):
             classify=is_classifier(self),
             random_state=self.random_state,
         )
+        self._check_size(training)
         return self._prepare_training(self._configure(replace(training, deadline=deadline)))
+
+    def _check_size(self, training: Training) -> None:
+        n_rows, n_classes = len(training.y), training.loss.n_classes
+        if n_classes > MOST_CLASSES:
+            raise ValueError(
+                f"y has {n_classes} classes, and this model takes at most {MOST_CLASSES}. "
+                "Merge the rare ones, or give ConsensusClassifier experts of your own."
+            )
+        what = f"Held-out predictions for {n_rows} rows and {n_classes} classes"
+        check_room(_VALUES_PER_CLASS * n_rows * n_classes, what, "Use fewer rows or classes.")
 
     def _configure(self, training: Training) -> Training:
         """Apply the model's own `loss` or `class_weight`. Their defaults follow the ensemble."""

@@ -1,14 +1,11 @@
 """Cutting points into small cells, by k-means."""
 
-import warnings
-
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from consensio._consensio_native import cobra as native
 from consensio._core import thread_count
 from consensio._smoothing._pairs import GAUSSIAN, Pairs, terms_over
-from consensio.cluster import BregmanKMeans, Points
+from consensio.cluster import Points, fit_kmeans
 
 # Cells need only be small, not optimal.
 _LLOYD_STEPS = 1
@@ -28,11 +25,9 @@ def find_cells(
         centers = distinct[_draw(mass, random)[:most]]
         return centers, nearest_centers(distinct, centers, discrete)[positions]
     seeds = _spread_seeds(distinct, mass, most, random)
-    kmeans = BregmanKMeans(most, init=seeds, max_iter=_LLOYD_STEPS, tol=0.0, algorithm="lloyd")
-    # Points that differ only by rounding leave some cells empty, which does no harm.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        kmeans.fit(distinct, sample_weight=mass.clip(np.finfo(float).eps))
-    return kmeans.cluster_centers_, kmeans.labels_[positions]
+    weighted = Points(distinct, "euclidean", mass.clip(np.finfo(float).eps))
+    cells = fit_kmeans(weighted, most, seeds, 0, max_iter=_LLOYD_STEPS, prune=False)
+    return cells.centers, cells.labels[positions].astype(np.intp)
 
 
 def nearest_centers(points: np.ndarray, centers: np.ndarray, discrete: bool) -> np.ndarray:
@@ -53,10 +48,10 @@ def _merge_equal(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return points[first], order[positions]
 
 
-def _draw(chances: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _draw(masses: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The order of weighted draws without replacement, which is that of exponential clocks."""
     with np.errstate(over="ignore", divide="ignore"):
-        return np.argsort(random.exponential(size=len(chances)) / chances)
+        return np.argsort(random.exponential(size=len(masses)) / masses)
 
 
 def _spread_seeds(

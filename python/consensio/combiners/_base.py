@@ -18,6 +18,7 @@ from consensio._core import (
     check_choice,
     check_columns,
     count_rows,
+    distinct_labels,
     read_groups,
     read_labels,
     read_target,
@@ -276,10 +277,9 @@ def _could_be_labels(y: Any, n_rows: int) -> bool:
 
 
 def _read_classes(y: Any, classes: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    seen, codes = read_labels(y, n_rows)
     if classes is None:
-        return seen, codes
-    classes = np.unique(classes)
+        return read_labels(y, n_rows)
+    (seen, codes), classes = distinct_labels(y, n_rows), np.unique(classes)
     if not np.isin(seen, classes).all():
         raise ValueError(f"y has the classes {seen.tolist()}, but `classes` is {classes.tolist()}.")
     return classes, np.searchsorted(classes, seen)[codes]

@@ -67,6 +67,10 @@ class _Consensus(Ensemble):
         self.time_limit = time_limit
         self.columns = columns
 
+    def _check_size(self, training: Training) -> None:
+        if any(shares_table(expert) for _, expert in self._checked_experts()):
+            super()._check_size(training)
+
     def _prepare_training(self, training: Training) -> Training:
         if any(shares_table(expert) for _, expert in self._checked_experts()):
             return super()._prepare_training(training)
@@ -302,7 +306,7 @@ class ConsensusClassifier(_Consensus, EnsembleClassifier):
     """Classifiers, joined by a combiner that learns from their held-out probabilities.
 
     An expert with no `predict_proba` gives probability 1 to its label. As in scikit-learn's
-    stacking, experts learn classes numbered from 0, unless they are frozen or have a
+    stacking, experts learn classes numbered from 0, unless they are frozen or have or search a
     `class_weight` dictionary.
 
     The parameters and attributes are those of `ConsensusRegressor`, with `classes_` besides.

@@ -103,7 +103,7 @@ def _hessian(
     both = basis @ pulled.sum(axis=0) - expected.T @ np.einsum("nkf->nf", pulled)
     cross = basis @ shares.T @ expected
     squares = (basis * shares.sum(axis=0)) @ basis.T + (expected.T * shares.sum(axis=1)) @ expected
-    # The subtraction must not round a flat direction to a negative one.
+    # Cancellation can leave the Hessian slightly indefinite.
     intercepts = squares - cross - cross.T + np.diag(1e-13 * squares.diagonal())
     return np.block([[weights, both.T], [both, intercepts]])
 

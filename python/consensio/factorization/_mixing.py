@@ -12,7 +12,7 @@ from consensio._core import add_up, chunks
 from consensio.factorization._cells import rebuild
 from consensio.factorization._logistic import Labels, Penalty, newton
 
-_PULL_TO_IDENTITY = 5.0
+_RIDGE_TOWARD_IDENTITY = 5.0
 # A Newton step's cost grows with the fifth power of the layers.
 _MOST_LAYERS = 12
 
@@ -36,7 +36,7 @@ def fit_mixing(expand: Callable[[np.ndarray], tuple], n_layers: int) -> np.ndarr
     if not 1 < n_layers <= _MOST_LAYERS:
         return None
     identity = np.append(np.eye(n_layers), np.zeros(n_layers))
-    penalty = Penalty(_PULL_TO_IDENTITY * np.eye(len(identity)), identity)
+    penalty = Penalty(_RIDGE_TOWARD_IDENTITY * np.eye(len(identity)), identity)
     matrix, shifts = np.split(newton(expand, identity, penalty).parameters, [n_layers**2])
     return np.column_stack([matrix.reshape(n_layers, n_layers), shifts])
 

@@ -147,7 +147,9 @@ def _predict(fold: dict[str, Any], predictions: np.ndarray, inputs: np.ndarray) 
         probabilities = with_class_axis(predictions[rows])
         if (cells := statistics.answered(probabilities)).any():
             features = _features(probabilities, fold["records"], inputs[rows])
-            reliability[rows][cells] = np.ravel(fold["regressor"].predict(features))
+            # More OpenMP threads would hang in a forked child.
+            with threadpool_limits(1, user_api="openmp"):
+                reliability[rows][cells] = np.ravel(fold["regressor"].predict(features))
     if np.isnan(reliability).any():
         raise ValueError("The regressor of LearnedConfidence predicted NaN. Use another.")
     return reliability.clip(_LEAST_RELIABILITY, 1)
