@@ -14,7 +14,7 @@ from sklearn.model_selection import ShuffleSplit
 from benches.accuracy import tables
 from benches.compare.harness import OURS, Case
 from consensio import KFCBoostRegressor, KFCRegressor
-from consensio.kfc import _built_in, _linear
+from consensio.kfc import _linear
 
 DIVERGENCES = ["euclidean", "gkl", "is", "logistic"]
 
@@ -114,7 +114,7 @@ def fits():
         contenders = {OURS: fit_and_predict(model, X, y, X[:1000])}
         yield Case(f"{name}, 100,000 x 10", contenders, partial(rmse, y[:1000]))
     state = KFCRegressor(combiner="mean", random_state=0).fit(X[:20_000], y[:20_000])._model
-    blocks = list(_built_in.make_blocks(state, X, y, None))
+    blocks = list(state.blocks(X, y, None))
     total = _linear.total_over(blocks)
     kernels = partial(_linear.fit_output, 0, blocks[0], total, logistic=False, leave_one_out=True)
     yield Case(

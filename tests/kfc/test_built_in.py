@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from consensio.kfc import _built_in, _linear
+from consensio.kfc import _linear
 from tests.kfc.problems import WEIGHTS, X, kfc, target
 from tests.reference.clusterwise import view_scores
 
@@ -20,7 +20,7 @@ def fit_with_twin(n_classes, **parameters):
     """A model, its left-out scores, and a function from weights to the twin's scores."""
     model = kfc(n_classes, divergences=["euclidean", "gkl"], combiner="mean", **parameters)
     model.fit(X[:N], target(n_classes)[:N], WEIGHTS[:N])
-    (block,) = _built_in.make_blocks(model._model, X[:N], target(n_classes)[:N], WEIGHTS[:N])
+    (block,) = model._model.blocks(X[:N], target(n_classes)[:N], WEIGHTS[:N])
     logistic, layout = n_classes > 0, block.layout
     penalties = (
         np.r_[1e-3, np.full(layout["design"].shape[1] - 1, 2.0)],

@@ -13,7 +13,7 @@ from consensio._table import SAMPLE_ROWS, TableEncoder
 from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, Partitions
-from consensio.kfc import Model, Moments, Total, add_moments, make_blocks, to_domain, total_over
+from consensio.kfc import Clustering, LinearModels, Moments, Total, add_moments, total_over
 
 
 class KFCRegressor(kfc.KFCRegressor):
@@ -53,10 +53,11 @@ class KFCRegressor(kfc.KFCRegressor):
         return self
 
     def _remote_total(self) -> Total:
+        assert isinstance(self._model, LinearModels)
         return partial(_total, self._partitions, self._encoder, self._model)
 
-    def _check_domain(self, X: np.ndarray) -> None:
-        self._partitions.reduce(_count_inside, self._encoder, self._model)
+    def _check_domain(self, clustering: Clustering, X: np.ndarray) -> None:
+        self._partitions.reduce(_count_inside, self._encoder, clustering)
 
     def _target_bounds(self, y: np.ndarray) -> tuple[float, float]:
         return self._bounds
@@ -97,31 +98,32 @@ def _merge_bounds(a: tuple[float, float], b: tuple[float, float]) -> tuple[float
     return min(a[0], b[0]), max(a[1], b[1])
 
 
-def _count_inside(block: Block, encoder: TableEncoder, model: Model) -> int:
-    return len(to_domain(model, encoder.transform(block.X)))
+def _count_inside(block: Block, encoder: TableEncoder, clustering: Clustering) -> int:
+    return len(clustering.to_domain(encoder.transform(block.X)))
 
 
 def _total(
-    partitions: Partitions, encoder: TableEncoder, model: Model, function: Callable[..., Any]
+    partitions: Partitions, encoder: TableEncoder, model: LinearModels, function: Callable[..., Any]
 ) -> Moments:
     sums = partitions.reduce(_moments, encoder, model, function, merge=add_moments)
     return tuple(map(as_native, sums))
 
 
 def _moments(
-    block: Block, encoder: TableEncoder, model: Model, function: Callable[..., Any]
+    block: Block, encoder: TableEncoder, model: LinearModels, function: Callable[..., Any]
 ) -> Moments:
     y, weights = _target(block), block.weights
-    if weights is not None:
+    if weights is not None and model.target is not None:
         # A row with no weight may lie anywhere, and zero times an overflow is NaN.
-        y = np.where(weights > 0, y, model["target"].center * model["target"].unit)
-    blocks = make_blocks(model, encoder.transform(block.X), y, weights)
+        y = np.where(weights > 0, y, model.target.center * model.target.unit)
+    blocks = model.blocks(encoder.transform(block.X), y, weights)
     return total_over(blocks)(function)
 
 
 def _squares(block: Block, model: KFCRegressor) -> np.ndarray:
     """Weighted sums of 1, the standardised target, its square, and the squared error."""
-    predicted, target = model.predict(block.X), model._model["target"]
+    assert isinstance(model._model, LinearModels) and model._model.target is not None
+    predicted, target = model.predict(block.X), model._model.target
     y, predicted = (target.to_scores(values) for values in (_target(block), predicted))
     weights = np.ones(len(y)) if block.weights is None else block.weights
     return np.array([weights.sum(), weights @ y, weights @ y**2, weights @ (y - predicted) ** 2])

@@ -14,12 +14,17 @@ from consensio.combiners import LinearStack, LocalStack, LogStack, StackBase
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor
 from consensio.io._legacy import pool
 from consensio.kfc import (
+    Clustering,
     KFCBoostClassifier,
     KFCBoostRegressor,
     KFCClassifier,
     KFCRegressor,
+    LinearModels,
+    OwnFit,
+    OwnModels,
     Rounds,
     Stages,
+    View,
 )
 
 #: An estimator's attributes by name, as they were saved.
@@ -38,7 +43,19 @@ def _pool_expert(state: State) -> None:
 
 
 def _kfc(state: State) -> None:
-    _scales(state["_model"])
+    model = dict(state["_model"])
+    _scales(model)
+    views = [View(**view) for view in model["views"]]
+    shared = {name: model[name] for name in ("scaling", "relevance", "domain", "divergences")}
+    start = Clustering(**shared, views=views), model["include_global"]
+    if model["built_in"]:
+        names = "n_classes", "target", "features", "inputs", "usual_weight"
+        state["_model"] = LinearModels(
+            *start, **{n: model.get(n) for n in names} | model["fits"][0]
+        )
+    else:
+        fits = tuple(OwnFit(fit["local"], fit["global"]) for fit in model["fits"])
+        state["_model"] = OwnModels(*start, model["classes"], fits)
 
 
 def _kfc_boost(state: State) -> None:

@@ -1,7 +1,7 @@
 """What the KFC estimators share: views, local models and held-out predictions."""
 
-import functools
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,10 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
+    Seed,
     Split,
     Table,
+    average_held_out,
     check_choice,
     check_count,
     check_flag,
@@ -23,8 +25,10 @@ from consensio._core import (
 from consensio._ensemble import Ensemble, HeldOut, Training, classes_for
 from consensio._table import Kinds, PreparedTable, TableEncoder, TargetScale, sample_rows
 from consensio.combiners import AnchoredStack
-from consensio.kfc import _built_in, _linear, _own_models, _views
-from consensio.kfc._views import Wanted
+from consensio.kfc import _linear, _views
+from consensio.kfc._built_in import LinearModels, choose_inputs
+from consensio.kfc._own_models import OwnModels
+from consensio.kfc._views import Clustering, Wanted
 
 # Columns are drawn in proportion to this power of their relevance.
 _RELEVANCE_POWER = 0.4
@@ -33,23 +37,24 @@ _RELEVANCE_POWER = 0.4
 class BaseKFC(Ensemble):
     _default_combiner = "anchored"
     _encoder: TableEncoder
+    _model: LinearModels | OwnModels
 
     def __init__(
         self,
         *,
-        divergences: Any = _views.DIVERGENCES,
-        n_clusters: Any = "auto",
+        divergences: object = _views.DIVERGENCES,
+        n_clusters: int | Sequence[int] | str = "auto",
         n_draws: int = 3,
         max_features: int | None = 4,
-        local_model: Any = None,
+        local_model: BaseEstimator | None = None,
         include_global: bool = True,
-        combiner: Any = None,
-        domain: Any = "rank",
+        combiner: str | BaseEstimator | None = None,
+        domain: str | BaseEstimator | None = "rank",
         softness: float = 0.0,
         clip: bool = True,
-        cv: Any = None,
+        cv: object = None,
         refit: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: bool = False,
         columns: Kinds | None = None,
     ) -> None:
@@ -88,14 +93,14 @@ class BaseKFC(Ensemble):
     def _fit_experts(self, training: Training) -> HeldOut:
         self._check_parameters()
         start, training = time.perf_counter(), training.encoded()
-        rows = _weighty(training, np.arange(len(training.y)))
+        rows = _with_weight(training, np.arange(len(training.y)))
         wanted = _views.list_views(self.divergences, self.n_clusters, self.n_draws, len(rows))
         self.expert_names_ = ["global"] * bool(self.include_global) + _views.name_views(wanted)
         closed_form = self.local_model is None and self.cv is None and training.given_groups is None
         if closed_form and self.refit:
             held_out = self._fit_in_closed_form(training, rows, wanted)
         else:
-            splits = [(_weighty(training, fit), test) for fit, test in training.splits]
+            splits = [(_with_weight(training, fit), test) for fit, test in training.splits]
             held_out = self._fit_on_splits(training, wanted, splits)
         # The views are fitted together, so each has an equal share of the time.
         n_experts = len(self.expert_names_)
@@ -111,15 +116,11 @@ class BaseKFC(Ensemble):
             first_copies, weights = firsts[copies], np.zeros(len(training.y))
             np.add.at(weights, rows[first_copies], training.unit_weights[rows])
             training, rows = replace(training, weights=weights), np.flatnonzero(weights)
-        self._cluster(training, rows, wanted)
-        coefficients, predictions = _built_in.fit(
-            self._model,
-            _take(training, rows),
-            self._remote_total(),
-            leave_one_out=True,
-            verbose=self.verbose,
+        self._model = model = self._start_model(training, rows, wanted)
+        assert isinstance(model, LinearModels)
+        self._model, predictions = model.fitted(
+            _take(training, rows), self._remote_total(), leave_one_out=True, verbose=self.verbose
         )
-        self._model["fits"] = [coefficients]
         sample, stand_ins = rows[sample_rows(len(rows))], every[first_copies]
         held = np.isin(stand_ins, sample)
         return every[held], predictions[np.searchsorted(sample, stand_ins[held])]
@@ -128,8 +129,8 @@ class BaseKFC(Ensemble):
         """On a cluster `fit` holds only a sample. This and the next two reach the other rows."""
         return None
 
-    def _check_domain(self, X: np.ndarray) -> None:
-        _views.to_domain(self._model, X)
+    def _check_domain(self, clustering: Clustering, X: np.ndarray) -> None:
+        clustering.to_domain(X)
 
     def _target_bounds(self, y: np.ndarray) -> tuple[float, float]:
         return y.min(), y.max()
@@ -138,96 +139,91 @@ class BaseKFC(Ensemble):
         self, training: Training, wanted: list[Wanted], splits: list[Split]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The splits share one set of clusterings, which keeps a view the same expert in all."""
-        every = _weighty(training, np.arange(len(training.y)))
+        every = _with_weight(training, np.arange(len(training.y)))
         learned = every if self.refit else np.unique(np.concatenate([fit for fit, _ in splits]))
-        self._cluster(training, learned, wanted)
+        unfitted: Any = self._start_model(training, learned, wanted)
         estimator = seeded_clone(self.local_model, training.random)
-        per_class = () if training.classes is None else training.classes.shape
-        times_held = np.bincount(np.concatenate([test for _, test in splits]))
-        rows = np.flatnonzero(times_held)
-        fits, predictions = [], np.zeros((len(rows), len(self.expert_names_), *per_class))
-        for fit, test in progress(splits, verbose=self.verbose, label="Fitting splits"):
-            fitted = self._fit_models(estimator, training.take(fit))
-            share = (self._predict_with(fitted, training.X[test]).T / times_held[test]).T
-            np.add.at(predictions, np.searchsorted(rows, test), share)
-            fits += [] if self.refit else [fitted]
-        fits = fits or [self._fit_models(estimator, _take(training, every))]
-        self._model["fits"] = [_built_in.average(fits)] if estimator is None else fits
-        return rows, predictions
 
-    def _fit_models(self, estimator: Any, training: Training) -> dict[str, Any]:
-        if estimator is None:
-            return _built_in.fit(self._model, training, leave_one_out=False)[0]
-        return _own_models.fit(self._model, estimator, training)
+        def fit(rows: Training) -> LinearModels | OwnModels:
+            return (
+                unfitted.fitted(rows)[0] if estimator is None else unfitted.fitted(estimator, rows)
+            )
 
-    def _cluster(self, training: Training, rows: np.ndarray, wanted: list[Wanted]) -> None:
-        """Start the model: everything but the local models, from a sample of `rows`."""
-        sample, random = _take(training, rows[sample_rows(len(rows))]), training.random
-        self._model = model = self._describe(sample)
-        model["divergences"] = list(dict.fromkeys(divergence for divergence, _ in wanted))
-        if not isinstance(self.domain, str):
+        models, parts = [], []
+        for train, test in progress(splits, verbose=self.verbose, label="Fitting splits"):
+            model = fit(training.take(train))
+            parts.append((test, model.predict(training.X[test])))
+            models += [] if self.refit else [model]
+        self._model = fit(_take(training, every)) if self.refit else unfitted.average(models)
+        rows = np.unique(np.concatenate([test for _, test in splits]))
+        return rows, average_held_out(
+            len(rows), [(np.searchsorted(rows, test), p) for test, p in parts]
+        )
+
+    def _start_model(
+        self, training: Training, rows: np.ndarray, wanted: list[Wanted]
+    ) -> LinearModels | OwnModels:
+        """Everything but the local models, from a sample of `rows`."""
+        sample = _take(training, rows[sample_rows(len(rows))])
+        clustering, orders = self._cluster(sample, training.X, wanted)
+        include_global, target = bool(self.include_global), None
+        if self.local_model is not None:
+            return OwnModels(clustering, include_global, classes_for(self.local_model, training))
+        if training.classes is None:
+            bounds = self._target_bounds(training.y[rows])
+            target = TargetScale.fit(sample.y, sample.unit_weights, bounds, clip=self.clip)
+        return LinearModels(
+            clustering,
+            include_global,
+            training.loss.n_classes,
+            target,
+            *choose_inputs(clustering, sample, orders),
+            usual_weight=1.0 if sample.weights is None else float(sample.weights.mean()),
+        )
+
+    def _cluster(
+        self, sample: Training, X: np.ndarray, wanted: list[Wanted]
+    ) -> tuple[Clustering, list[np.ndarray]]:
+        """The views of a `sample` of X, and the order in which each drew the columns."""
+        domain, random = self.domain, sample.random
+        if hasattr(domain, "transform"):
+            domain = seeded_clone(domain, random).fit(sample.X)
+        divergences = list(dict.fromkeys(divergence for divergence, _ in wanted))
+        clustering = Clustering(
+            sample.scaling(self.clip), sample.relevance, domain, divergences, []
+        )
+        if not isinstance(domain, str):
             # Checked whole, so that a refusal names the row as the user counts it.
-            self._check_domain(training.X)
-        points = _views.to_domain(model, sample.X)
-        chances = model["relevance"] ** _RELEVANCE_POWER
-        orders, model["views"] = [_views.draw_order(chances, random) for _ in wanted], []
+            self._check_domain(clustering, X)
+        points, views = clustering.to_domain(sample.X), []
+        orders = [_views.draw_order(sample.relevance**_RELEVANCE_POWER, random) for _ in wanted]
         steps = progress(wanted, verbose=self.verbose, label="Clustering")
         for kind, order in zip(steps, orders, strict=True):
             most = self.max_features
             columns = None if most is None else order[: 1 + random.randint(min(most, len(order)))]
-            view = _views.cluster(points, sample.weights, kind, columns, self.softness, random)
-            model["views"].append(view)
-        if not model["built_in"]:
-            model["classes"] = classes_for(self.local_model, training)
-            return
-        _built_in.choose_inputs(model, sample.X, orders, random)
-        model["usual_weight"] = 1.0 if sample.weights is None else float(sample.weights.mean())
-        if training.classes is None:
-            bounds = self._target_bounds(training.y[rows])
-            model["target"] = TargetScale.fit(sample.y, sample.unit_weights, bounds, clip=self.clip)
-
-    def _describe(self, sample: Training) -> _views.Model:
-        """The scales of the columns, and their relevance."""
-        domain = self.domain
-        if hasattr(domain, "transform"):
-            domain = seeded_clone(domain, sample.random).fit(sample.X)
-        return {
-            "built_in": self.local_model is None,
-            "include_global": bool(self.include_global),
-            "n_classes": sample.loss.n_classes,
-            "scaling": sample.scaling(self.clip),
-            "relevance": sample.relevance,
-            "domain": domain,
-        }
+            views.append(
+                _views.cluster(points, sample.weights, kind, columns, self.softness, random)
+            )
+        return replace(clustering, views=views), orders
 
     def _fit_combiner(
         self, unfitted: BaseEstimator, held_out: HeldOut, rows: Training, X_unlabeled: Table | None
     ) -> np.ndarray:
-        model = self._model
-        if model["built_in"] and rows.weights is not None:
+        if isinstance(self._model, LinearModels) and rows.weights is not None:
             rows = replace(rows, weights=rows.unit_weights)
         combined = super()._fit_combiner(unfitted, held_out, rows, X_unlabeled)
-        own_fits = [] if model["built_in"] else model["fits"]
-        self.n_fallbacks_ = sum(map(_own_models.count_fallbacks, own_fits))
+        self.n_fallbacks_ = self._model.n_fallbacks if isinstance(self._model, OwnModels) else 0
         if isinstance(self.combiner_, AnchoredStack):
             self._keep_voters()
         return combined
 
     def _keep_voters(self) -> None:
-        model = self._model
-        views = self._voters[1:] - 1 if model["include_global"] else self._voters
-        (_built_in if model["built_in"] else _own_models).keep_views(model, views)
-        model["views"] = [model["views"][view] for view in views]
+        views = self._voters[1:] - 1 if self._model.include_global else self._voters
+        self._model = self._model.take(views)
         super()._keep_voters()
 
-    def _predict_with(self, fitted: dict[str, Any], X: np.ndarray) -> np.ndarray:
-        kind = _built_in if self._model["built_in"] else _own_models
-        return kind.predict(self._model, fitted, X)
-
     def _predict_experts(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
-        fits = self._model["fits"]
-        parts = (self._predict_with(one, table.values) / len(fits) for one in fits)
-        return functools.reduce(np.add, parts).take(experts, axis=1)
+        return self._model.predict(table.values).take(experts, axis=1)
 
     @property
     def views_(self) -> list[Bunch]:
@@ -235,15 +231,15 @@ class BaseKFC(Ensemble):
         check_is_fitted(self, "combiner_")
         return [
             Bunch(
-                divergence=view["divergence"],
-                columns=self._encoder.sources_[view["columns"]],
-                centers=view["centers"].copy(),
+                divergence=view.divergence,
+                columns=self._encoder.sources_[view.columns],
+                centers=view.centers.copy(),
             )
-            for view in self._model["views"]
+            for view in self._model.clustering.views
         ]
 
 
-def _weighty(training: Training, rows: np.ndarray) -> np.ndarray:
+def _with_weight(training: Training, rows: np.ndarray) -> np.ndarray:
     """Those of the rows that have weight."""
     rows = rows if training.weights is None else rows[training.weights[rows] > 0]
     if not len(rows):

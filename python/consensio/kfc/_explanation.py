@@ -1,6 +1,6 @@
 """Splitting clusterwise linear scores among the input columns."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.utils import Bunch
@@ -31,7 +31,9 @@ def add_local_models(
         contributions[column] += share * models[:, :, 0]
 
 
-def through(function: Any, baseline: np.ndarray, contributions: np.ndarray) -> np.ndarray:
+def through(
+    function: Callable[[np.ndarray], np.ndarray], baseline: np.ndarray, contributions: np.ndarray
+) -> np.ndarray:
     """Contributions rescaled to add up to what `function` makes of their sum, such as a clip."""
     step = contributions.sum(axis=0)
     step = np.where(np.abs(step) < _LEAST_STEP, _LEAST_STEP, step)

@@ -1,15 +1,14 @@
 """KFC: cluster the inputs in many ways, fit a model in each cluster, and combine the views."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.utils import Bunch
 
+from consensio._core import Table
 from consensio._ensemble import EnsembleClassifier, EnsembleRegressor
 from consensio._table import PreparedTable
-from consensio.combiners import AnchoredStack, Ewa, Mean, Stacking, WeightedMean
-from consensio.kfc import _built_in
+from consensio.combiners import AnchoredStack, Blend, Ewa, Mean, Stacking, WeightedMean
 from consensio.kfc._base import BaseKFC
+from consensio.kfc._built_in import LinearModels
 from consensio.kfc._explanation import explanation, in_target_units
 
 _SHARED_DOC = """
@@ -66,18 +65,19 @@ _SHARED_DOC = """
 """
 
 
-def _check_explainable(model: BaseKFC, linear: bool, combiners: str) -> None:
-    if not (model._model["built_in"] and linear):
+def _explainable(model: BaseKFC, linear: bool, combiners: str) -> LinearModels:
+    if not (isinstance(model._model, LinearModels) and linear):
         raise ValueError(
             f"explain needs the built-in local models (local_model=None) and {combiners}."
         )
+    return model._model
 
 
-def _linear_form(combiner: Any) -> tuple[Any, float]:
+def _linear_form(combiner: object) -> tuple[np.ndarray | None, float]:
     """The weights and intercept of a linear combiner of values, or None and 0 for any other."""
     if isinstance(combiner, Mean):
         return np.full(combiner.n_features_in_, 1 / combiner.n_features_in_), 0.0
-    if isinstance(combiner, AnchoredStack | Ewa | WeightedMean):
+    if isinstance(combiner, AnchoredStack | Blend | Ewa | WeightedMean):
         return combiner.weights_, getattr(combiner, "intercept_", 0.0)
     if isinstance(combiner, Stacking) and combiner.final_estimator is None:
         return combiner.final_estimator_.coef_, combiner.final_estimator_.intercept_
@@ -98,7 +98,8 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
     """
 
     def _clipped(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(*self._model["target"].bounds) if self._model["built_in"] else values
+        target = getattr(self._model, "target", None)
+        return values if target is None else values.clip(*target.bounds)
 
     def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
         return self._clipped(super()._predict_prepared(table))
@@ -107,7 +108,7 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
         combined, votes = super()._predict_with_experts(table)
         return self._clipped(combined), votes
 
-    def explain(self, X: Any) -> Bunch:
+    def explain(self, X: Table) -> Bunch:
         """Each row's clusters, and its prediction split among the columns.
 
         Returns
@@ -119,9 +120,10 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
         encoded = self._prepare(X).values
         weights, intercept = _linear_form(self.combiner_)
         names = "the combiner 'anchored', 'mean', 'weighted_mean', 'stacking' or 'ewa'"
-        _check_explainable(self, weights is not None, names)
-        target = self._model["target"]
-        clusters, baseline, contributions = _built_in.split_scores(self._model, encoded, weights)
+        model = _explainable(self, weights is not None, names)
+        target = model.target
+        assert target is not None and weights is not None
+        clusters, baseline, contributions = model.split_scores(encoded, weights)
         baseline = target.to_scores(weights.sum() * target.to_values(baseline) + intercept)
         return explanation(
             self._encoder, clusters, *in_target_units(target, baseline, contributions)
@@ -141,7 +143,7 @@ class KFCClassifier(BaseKFC, EnsembleClassifier):
     True
     """
 
-    def explain(self, X: Any) -> Bunch:
+    def explain(self, X: Table) -> Bunch:
         """Each row's clusters, and its logits split among the columns.
 
         Returns
@@ -153,8 +155,10 @@ class KFCClassifier(BaseKFC, EnsembleClassifier):
             the names.
         """
         encoded = self._prepare(X).values
-        _check_explainable(self, isinstance(self.combiner_, AnchoredStack), "the default combiner")
+        model = _explainable(
+            self, isinstance(self.combiner_, AnchoredStack), "the default combiner"
+        )
         weights, intercept = self.combiner_.weights_, self.combiner_.intercept_
-        clusters, baseline, contributions = _built_in.split_scores(self._model, encoded, weights)
+        clusters, baseline, contributions = model.split_scores(encoded, weights)
         baseline = baseline + (np.diff(intercept) if len(intercept) == 2 else intercept)
         return explanation(self._encoder, clusters, baseline, contributions)

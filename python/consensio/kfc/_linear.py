@@ -6,7 +6,7 @@ Fitting sees all the rows only through `Total`, so they may be anywhere.
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy import special
@@ -19,16 +19,29 @@ _GLOBAL_INTERCEPT_PENALTY = 1e-3
 _LOCAL_PENALTY = {False: 0.3, True: 3.0}
 _LOCAL_INTERCEPT_PENALTY = 0.1
 # Newton's method takes its last step once a step promises less than this fall in the summed loss.
-_SETTLED = 0.05
+_TOLERANCE = 0.05
 _MOST_STEPS = 30
+
+
+class Layout(TypedDict):
+    """Rows as the native core takes them."""
+
+    #: (rows, columns), with the intercept first.
+    design: np.ndarray
+    #: (views, rows, depth): each row's nearest clusters, and its shares if assignment is soft.
+    labels: np.ndarray
+    shares: np.ndarray | None
+    #: (views, terms): the design's columns that each view's models read.
+    inputs: np.ndarray
+    #: Each view's number of clusters.
+    sizes: np.ndarray
 
 
 @dataclass(frozen=True)
 class Block:
     """Some training rows."""
 
-    #: The native core's view of the rows: `design`, `labels`, `shares`, `inputs` and `sizes`.
-    layout: dict[str, Any]
+    layout: Layout
     #: (rows, outputs): standardised numbers, or class indicators.
     targets: np.ndarray
     weights: np.ndarray
@@ -57,7 +70,7 @@ class _Models:
     #: (clusters, terms).
     coefficients: np.ndarray
 
-    def pose(self, block: Block) -> tuple[dict[str, Any], dict[str, Any]]:
+    def native_arguments(self, block: Block) -> tuple[Layout, dict[str, object]]:
         layout, (n_rows, n_columns) = block.layout, block.layout["design"].shape
         if self.base is None:
             offsets = np.zeros(n_rows)
@@ -78,7 +91,7 @@ class _Models:
         }
 
     def moments(self, active: np.ndarray, cross: bool, block: Block) -> Moments:
-        return native.moments(*self.pose(block), active, cross, thread_count())
+        return native.moments(*self.native_arguments(block), active, cross, thread_count())
 
 
 def _solve(hessians: np.ndarray, penalty: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -94,7 +107,7 @@ def _invert(hessians: np.ndarray, penalty: np.ndarray) -> np.ndarray:
     return _solve(hessians, penalty, np.broadcast_to(np.eye(len(penalty)), hessians.shape))
 
 
-def _approach(models: _Models, penalty: np.ndarray, total: Total) -> np.ndarray:
+def _damped_newton(models: _Models, penalty: np.ndarray, total: Total) -> np.ndarray:
     """Coefficients near the logistic optimum. A step that raises a model's loss is halved."""
     coefficients, steps = models.coefficients.copy(), np.zeros_like(models.coefficients)
     least, active = np.full(len(steps), np.inf), np.ones(len(steps), bool)
@@ -109,7 +122,7 @@ def _approach(models: _Models, penalty: np.ndarray, total: Total) -> np.ndarray:
         least[better] = loss[better]
         steps[better] = _solve(hessians[better], penalty, descent[:, None])[:, 0]
         coefficients[better] += steps[better]
-        active[better] = (steps[better] * descent).sum(axis=1) / 2 > _SETTLED
+        active[better] = (steps[better] * descent).sum(axis=1) / 2 > _TOLERANCE
         if not active.any():
             break
     return coefficients
@@ -123,7 +136,7 @@ def _minimize(
     Those products are wider than the Hessians only if given each model's `inputs`.
     """
     if models.logistic:
-        models = replace(models, coefficients=_approach(models, penalty, total))
+        models = replace(models, coefficients=_damped_newton(models, penalty, total))
     every = np.ones(len(models.coefficients), bool)
     cross, descent, _ = total(functools.partial(models.moments, every, inputs is not None))
     hessians = cross if inputs is None else np.take_along_axis(cross, inputs[:, None], axis=2)
@@ -131,7 +144,7 @@ def _minimize(
     return replace(models, coefficients=models.coefficients + step), hessians, cross
 
 
-def _drifts(model: _Models, inverse: np.ndarray, block: Block) -> np.ndarray:
+def _leave_one_out_shifts(model: _Models, inverse: np.ndarray, block: Block) -> np.ndarray:
     """How the global coefficients move when each row is left out, as (rows, design columns)."""
     design = block.layout["design"]
     fitted, curvature = design @ model.coefficients[0], block.weights
@@ -143,14 +156,14 @@ def _drifts(model: _Models, inverse: np.ndarray, block: Block) -> np.ndarray:
     return solved * (block.weights * (fitted - block.targets[:, model.output]) / rest)[:, None]
 
 
-def _left_out_scores(model: _Models, drifts: np.ndarray, block: Block) -> np.ndarray:
-    return np.einsum("nj,nj->n", block.layout["design"], model.coefficients + drifts)
+def _left_out_scores(model: _Models, shifts: np.ndarray, block: Block) -> np.ndarray:
+    return np.einsum("nj,nj->n", block.layout["design"], model.coefficients + shifts)
 
 
 def _fit_global(
     output: int, logistic: bool, sample: Block, total: Total
 ) -> tuple[_Models, np.ndarray]:
-    """The model whose penalty does best on the sample's left-out rows, and the sample's drifts."""
+    """The model whose penalty does best on the sample's left-out rows, and the sample's shifts."""
     n_columns, targets = sample.layout["design"].shape[1], sample.targets[:, output]
     model = _Models(output, logistic, None, np.zeros((1, n_columns)))
     best: tuple[float, np.ndarray, _Models] | None = None
@@ -158,7 +171,7 @@ def _fit_global(
         penalty = np.append(_GLOBAL_INTERCEPT_PENALTY, np.full(n_columns - 1, strength))
         model, hessian, _ = _minimize(model, penalty, total_over([sample]))
         scores = _left_out_scores(
-            model, _drifts(model, _invert(hessian, penalty)[0], sample), sample
+            model, _leave_one_out_shifts(model, _invert(hessian, penalty)[0], sample), sample
         )
         losses = np.logaddexp(0, scores) - targets * scores if logistic else (scores - targets) ** 2
         if best is not None and sample.weights @ losses >= best[0]:
@@ -167,7 +180,7 @@ def _fit_global(
     assert best is not None
     _, penalty, model = best
     model, hessian, _ = _minimize(model, penalty, total)
-    return model, _drifts(model, _invert(hessian, penalty)[0], sample)
+    return model, _leave_one_out_shifts(model, _invert(hessian, penalty)[0], sample)
 
 
 @serial_blas
@@ -178,7 +191,7 @@ def fit_output(
 
     The sample is some or all of the rows behind `total`. Its scores are (rows, 1 + views).
     """
-    overall, drifts = _fit_global(output, logistic, sample, total)
+    overall, shifts = _fit_global(output, logistic, sample, total)
     inputs = np.repeat(sample.layout["inputs"], sample.layout["sizes"], axis=0)
     penalty = np.full(inputs.shape[1], _LOCAL_PENALTY[logistic])
     penalty[0] = _LOCAL_INTERCEPT_PENALTY
@@ -188,13 +201,13 @@ def fit_output(
     if not leave_one_out:
         return base, local.coefficients, None
     scores = native.leave_one_out(
-        *local.pose(sample), _invert(hessians, penalty), cross, drifts, thread_count()
+        *local.native_arguments(sample), _invert(hessians, penalty), cross, shifts, thread_count()
     )
-    anchor = _left_out_scores(overall, drifts, sample)
+    anchor = _left_out_scores(overall, shifts, sample)
     return base, local.coefficients, np.column_stack([anchor, scores.T])
 
 
-def predict_scores(layout: dict[str, Any], base: np.ndarray, local: np.ndarray) -> np.ndarray:
+def predict_scores(layout: Layout, base: np.ndarray, local: np.ndarray) -> np.ndarray:
     """The global model's scores and then each view's, as (rows, 1 + views, outputs)."""
     overall = np.einsum("nj,oj->no", layout["design"], base)[:, None]
     corrections = native.corrections(layout, local, thread_count())

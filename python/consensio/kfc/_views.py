@@ -2,35 +2,33 @@
 
 import itertools
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from consensio._core import as_native, check_choice, check_count, draw_seed
+from consensio._table import Scaling
 from consensio.cluster import Divergence, Points, fit_kmeans, full_name
 
-#: One clustering, as plain saved state: `divergence`, `columns`, `centers`, the `origin` that
-#: k-means measures from, and the `temperature` of soft assignment.
-View = dict[str, Any]
-#: A fitted KFC, as plain saved state. Its clusterings are `views` under `divergences`, in a
-#: `domain` that may use the inputs' `scaling`. Each kind of local model adds entries of its own.
-Model = dict[str, Any]
 #: A divergence and a number of clusters.
-Wanted = tuple[Any, int]
+Wanted = tuple[str | Divergence, int]
 
 DIVERGENCES = ("euclidean", "gkl", "itakura_saito", "logistic")
 _MOST_CLUSTERS = 1024
 _MOST_VIEWS = 2048
 _MOST_MODELS = 65_536
-# Soft assignment shares a row among this many clusters at most, and none gets a sliver.
+# Soft assignment shares a row among this many clusters at most, and drops tiny shares.
 _NEAREST = 4
-_SLIVER = 0.02
+_LEAST_SHARE = 0.02
 
 
-def read_divergences(divergences: Any) -> list[str | Divergence]:
+def read_divergences(divergences: object) -> list[str | Divergence]:
     """One divergence or several, with names in full."""
-    several = isinstance(divergences, list | tuple | np.ndarray)
-    given = list(divergences) if several else [divergences]
+    given = (
+        list(divergences) if isinstance(divergences, list | tuple | np.ndarray) else [divergences]
+    )
     if not given:
         raise ValueError(
             f"divergences is empty. Give some of {list(DIVERGENCES)}, or a Divergence."
@@ -38,7 +36,7 @@ def read_divergences(divergences: Any) -> list[str | Divergence]:
     return [one if isinstance(one, Divergence) else full_name(one) for one in given]
 
 
-def list_views(divergences: Any, n_clusters: Any, n_draws: Any, n_rows: int) -> list[Wanted]:
+def list_views(divergences: object, n_clusters: Any, n_draws: int, n_rows: int) -> list[Wanted]:
     """The divergence and the number of clusters of each view."""
     if isinstance(n_clusters, str):
         check_choice("n_clusters", n_clusters, ("auto",))
@@ -46,15 +44,15 @@ def list_views(divergences: Any, n_clusters: Any, n_draws: Any, n_rows: int) -> 
         n_clusters = [fewest << doublings for doublings in range(5)]
     counts = list(n_clusters) if np.iterable(n_clusters) else [n_clusters]
     counts = [check_count("n_clusters", count, high=_MOST_CLUSTERS) for count in counts]
-    divergences = read_divergences(divergences)
-    repeats = len(divergences) * check_count("n_draws", n_draws)
+    named = read_divergences(divergences)
+    repeats = len(named) * check_count("n_draws", n_draws)
     n_views, n_models = repeats * len(counts), repeats * sum(counts)
     if not 1 <= n_views <= _MOST_VIEWS or n_models > _MOST_MODELS:
         raise ValueError(
             f"divergences, n_clusters and n_draws make {n_views} views with {n_models} clusters. "
             f"Ask for 1 to {_MOST_VIEWS} views, and at most {_MOST_MODELS} clusters."
         )
-    return list(itertools.product(divergences, counts)) * n_draws
+    return list(itertools.product(named, counts)) * n_draws
 
 
 def name_views(wanted: list[Wanted]) -> list[str]:
@@ -68,26 +66,25 @@ def name_views(wanted: list[Wanted]) -> list[str]:
     return names
 
 
-def draw_order(chances: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """Every column, as if drawn one by one without replacement."""
-    return np.argsort(random.exponential(size=len(chances)) / (chances + 1e-9), kind="stable")
+def draw_order(weights: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Every column, as if drawn one by one, by weight and without replacement."""
+    return np.argsort(random.exponential(size=len(weights)) / (weights + 1e-9), kind="stable")
 
 
-def to_domain(model: Model, X: np.ndarray, first_row: int = 0) -> np.ndarray:
-    """The rows as they are clustered. The first value outside a divergence's domain is refused."""
-    domain, points = model["domain"], X
-    if isinstance(domain, str):
-        points = 0.05 + 0.9 * model["scaling"].midranks(X)
-    elif domain is not None:
-        points = as_native(domain.transform(X))
-        if points.shape != X.shape:
-            raise ValueError(
-                f"domain turned shape {X.shape} into {points.shape}. It must keep the columns."
-            )
-    for divergence in model["divergences"]:
-        if not (isinstance(domain, str) and isinstance(divergence, str)):
-            Points(points, divergence).survey(first_row)
-    return points
+@dataclass(frozen=True, eq=False)
+class View:
+    """One clustering of some of the columns."""
+
+    divergence: str | Divergence
+    columns: np.ndarray
+    centers: np.ndarray
+    #: The point that k-means measures from, for precision.
+    origin: np.ndarray
+    #: Of the softmax that shares a row among clusters; zero for hard assignment.
+    temperature: float
+
+    def points(self, points: np.ndarray) -> Points:
+        return Points(points.take(self.columns, axis=1), self.divergence)
 
 
 def cluster(
@@ -116,13 +113,7 @@ def cluster(
         second = np.partition(_gaps(rows, centers), 1, axis=1)[:, 1]
         shares = np.ones(len(points)) if weights is None else weights
         temperature = softness * float(np.einsum("n,n", shares / shares.sum(), second))
-    return {
-        "divergence": divergence,
-        "columns": columns,
-        "centers": centers,
-        "origin": found.origin,
-        "temperature": float(temperature),
-    }
+    return View(divergence, columns, centers, found.origin, float(temperature))
 
 
 def _gaps(points: Points, centers: np.ndarray) -> np.ndarray:
@@ -133,30 +124,66 @@ def _gaps(points: Points, centers: np.ndarray) -> np.ndarray:
     return table - table.min(axis=1, keepdims=True)
 
 
-def _points_of(view: View, points: np.ndarray) -> Points:
-    return Points(points.take(view["columns"], axis=1), view["divergence"])
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """The views of a table, and the domain in which they cluster it."""
 
+    scaling: Scaling
+    relevance: np.ndarray
+    #: "rank", a fitted transformer, or None for the encoded columns themselves.
+    domain: str | BaseEstimator | None
+    #: Every one that was asked for. Rows must lie in their domains even if no view remains.
+    divergences: list[str | Divergence]
+    views: list[View]
 
-def nearest_clusters(views: list[View], points: np.ndarray) -> np.ndarray:
-    """Each row's cluster in each view, as (views, rows)."""
-    labels = np.empty((len(views), len(points)), np.uint32)
-    for index, view in enumerate(views):
-        labels[index] = _points_of(view, points).predict(view["origin"], view["centers"])
-    return labels
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(view.centers) for view in self.views], np.uint32)
 
+    def take(self, views: np.ndarray) -> Self:
+        return replace(self, views=[self.views[view] for view in views])
 
-def memberships(views: list[View], points: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each row's nearest clusters as (views, rows, depth), and their shares if those are soft."""
-    if not any(view["temperature"] for view in views):
-        return nearest_clusters(views, points)[:, :, None], None
-    labels = np.zeros((len(views), len(points), _NEAREST), np.uint32)
-    shares = np.zeros(labels.shape)
-    for index, view in enumerate(views):
-        gaps, temperature = _gaps(_points_of(view, points), view["centers"]), view["temperature"]
-        nearest = np.argsort(gaps, axis=1, kind="stable")[:, : _NEAREST if temperature else 1]
-        with np.errstate(over="ignore"):
-            soft = np.exp(-np.take_along_axis(gaps, nearest, axis=1) / (temperature or 1.0))
-        soft[soft < _SLIVER] = 0
-        labels[index, :, : soft.shape[1]] = nearest
-        shares[index, :, : soft.shape[1]] = soft / soft.sum(axis=1, keepdims=True)
-    return labels, shares
+    def to_domain(self, X: np.ndarray, first_row: int = 0) -> np.ndarray:
+        """The rows as they are clustered. The first value outside a domain is refused."""
+        domain, points = self.domain, X
+        if isinstance(domain, str):
+            points = 0.05 + 0.9 * self.scaling.midranks(X)
+        elif domain is not None:
+            points = as_native(domain.transform(X))
+            if points.shape != X.shape:
+                raise ValueError(
+                    f"domain turned shape {X.shape} into {points.shape}. It must keep the columns."
+                )
+        for divergence in self.divergences:
+            if not (isinstance(domain, str) and isinstance(divergence, str)):
+                Points(points, divergence).survey(first_row)
+        return points
+
+    def nearest_clusters(self, X: np.ndarray, first_row: int = 0) -> np.ndarray:
+        """Each row's cluster in each view, as (views, rows)."""
+        points, labels = (
+            self.to_domain(X, first_row),
+            np.empty((len(self.views), len(X)), np.uint32),
+        )
+        for index, view in enumerate(self.views):
+            labels[index] = view.points(points).predict(view.origin, view.centers)
+        return labels
+
+    def memberships(
+        self, X: np.ndarray, first_row: int = 0
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each row's nearest clusters as (views, rows, depth), and any soft shares of them."""
+        if not any(view.temperature for view in self.views):
+            return self.nearest_clusters(X, first_row)[:, :, None], None
+        points = self.to_domain(X, first_row)
+        labels = np.zeros((len(self.views), len(X), _NEAREST), np.uint32)
+        shares = np.zeros(labels.shape)
+        for index, view in enumerate(self.views):
+            gaps, temperature = _gaps(view.points(points), view.centers), view.temperature
+            nearest = np.argsort(gaps, axis=1, kind="stable")[:, : _NEAREST if temperature else 1]
+            with np.errstate(over="ignore"):
+                soft = np.exp(-np.take_along_axis(gaps, nearest, axis=1) / (temperature or 1.0))
+            soft[soft < _LEAST_SHARE] = 0
+            labels[index, :, : soft.shape[1]] = nearest
+            shares[index, :, : soft.shape[1]] = soft / soft.sum(axis=1, keepdims=True)
+        return labels, shares
