@@ -50,6 +50,8 @@ JOBS = [
     (consensio.KFCClassifier, labelled_table, 10_000),
     (consensio.KFCBoostRegressor, table, 10_000),
     (consensio.KFCBoostClassifier, labelled_table, 10_000),
+    (consensio.KFCKernelRegressor, table, 100_000),
+    (consensio.KFCKernelClassifier, labelled_table, 10_000),
     (consensio.ConsensusRegressor, table, 10_000),
     (consensio.ConsensusClassifier, labelled_table, 10_000),
     (distilled, labelled_table, 10_000),

@@ -7,7 +7,7 @@ import joblib
 
 from benches.compare import harness, report
 
-FAMILIES = ["kmeans", "cobra", "als", "solvers", "kfc"]
+FAMILIES = ["kmeans", "cobra", "als", "solvers", "kfc", "kernel_cells"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("families", nargs="*", default=FAMILIES)

@@ -10,8 +10,6 @@ use crate::error::Result;
 use crate::runtime::{Random, Runtime};
 
 const BATCH_ROWS: usize = 256;
-/// One batch in this many is drawn at random.
-const RANDOM_EVERY: usize = 3;
 /// The search is validated after each round.
 const N_ROUNDS: usize = 10;
 const VALIDATION_BATCHES: usize = 6;
@@ -174,18 +172,30 @@ fn learning_rates(progress: f32, training: Rows) -> [f32; 4] {
     [scalars, pace * scales, pace * shapes, pace * map]
 }
 
-/// Draws batches, some at random and some from one neighbourhood. The first kind shows the broad
+/// Draws batches, a third at random and the rest from one neighbourhood. The first kind shows the broad
 /// shape of the signal, and the second the detail that a cell will see.
 struct Batches<'a> {
     sample: &'a Sample<'a>,
     /// Every row, in the order that the last random draw left them.
     shuffled: Vec<u32>,
+    /// Each row's weighted squared target. Half of the neighbourhoods are centred in proportion to
+    /// it, or a small region of unusual targets would never be visited.
+    variation: Vec<f64>,
     points: Vec<f32>,
 }
 
 impl<'a> Batches<'a> {
     fn new(sample: &'a Sample) -> Self {
+        let squares = |row| {
+            sample
+                .targets
+                .row(row)
+                .iter()
+                .map(|&target| f64::from(target).powi(2))
+        };
+        let variation = |row| f64::from(sample.weights[row]) * squares(row).sum::<f64>();
         Self {
+            variation: (0..sample.weights.len()).map(variation).collect(),
             sample,
             shuffled: (0..sample.weights.len() as u32).collect(),
             points: Vec::new(),
@@ -205,14 +215,17 @@ impl<'a> Batches<'a> {
     fn draw(&mut self, turn: usize, random: &mut Random) -> Vec<u32> {
         let n_rows = self.shuffled.len();
         let size = BATCH_ROWS.min(n_rows);
-        let mut rows = if turn.is_multiple_of(RANDOM_EVERY) {
+        let mut rows = if turn.is_multiple_of(3) {
             for i in 0..size {
                 self.shuffled.swap(i, i + random.below(n_rows - i));
             }
             self.shuffled[..size].to_vec()
         } else {
             let points = Rows::from_flat(&self.points, self.sample.points.width);
-            let center = points.row(random.below(n_rows));
+            let center = points.row(match turn % 3 {
+                1 => random.below(n_rows),
+                _ => random.weighted(self.variation.iter().copied()),
+            });
             let distance = |row| (squared_distance(center, points.row(row)), row as u32);
             let mut pairs = (0..n_rows).map(distance).collect();
             keep_nearest(&mut pairs, size);

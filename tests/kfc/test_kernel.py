@@ -116,6 +116,11 @@ def test_a_groups_own_level_is_not_predicted_when_held_out(n_groups, monkeypatch
     assert rmse(y, as_expert(KFCKernelRegressor, X, y)[1]) < 0.3 * y.std()
 
 
+def test_a_metric_is_learned_from_two_groups(friedman):
+    X, y = (part[:600] for part in friedman[:2])
+    assert rmse(y, as_expert(KFCKernelRegressor, X, y, groups=np.arange(600) % 2)[1]) < 0.8
+
+
 def test_repeated_rows_leave_together(friedman):
     X, y = (np.repeat(part[:120], 3, axis=0) for part in friedman[:2])
     model, held_out = as_expert(KFCKernelRegressor, X, y)

@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import Matern
 from consensio._consensio_native import kernel_cells as native
 from consensio.kfc._kernel_cells import Plan, fit_cells
 from consensio.kfc._kernel_metric import Sample
-from tests.kfc import kernel_twin as twin
+from tests.reference import kernel_cells as twin
 
 
 def make_sample(n_rows, n_groups=None, width=3):

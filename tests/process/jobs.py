@@ -21,6 +21,9 @@ JOBS = {
         X, confidence=X[::-1]
     ),
     "boost": lambda: consensio.KFCBoostRegressor(max_iter=10, random_state=0).fit(X, y).predict(X),
+    "kernel": lambda: (
+        consensio.KFCKernelClassifier(random_state=0).fit(X[:1300], y[:1300] > 0).predict_proba(X)
+    ),
     "consensus": lambda: (
         consensio.ConsensusRegressor(cv=2, random_state=0).fit(X[:300], y[:300]).predict(X[:300])
     ),

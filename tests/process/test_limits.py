@@ -39,6 +39,7 @@ def test_ctrl_c_stops_long_calls_and_the_next_fit_works():
             lambda: consensio.BregmanKMeans(20_000).fit(X),
             lambda: consensio.BregmanKMeans(20_000, init="random", tol=0).fit(X),
             lambda: exact.predict(X),
+            lambda: consensio.KFCKernelRegressor().fit(X[:100_000, :4], X[:100_000, 0]),
             lambda: consensio.WeightedALS(20, max_iter=10**6, tol=0).fit(X, confidence=X),
         ]
         def interrupt():
@@ -55,7 +56,7 @@ def test_ctrl_c_stops_long_calls_and_the_next_fit_works():
                 print(time.thread_time() - sent)
         assert consensio.BregmanKMeans(1).fit([[0], [2]]).inertia_ == 2
     """)
-    assert len(delays) == 4
+    assert len(delays) == 5
     assert max(map(float, delays)) < 1
 
 

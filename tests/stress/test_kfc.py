@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from consensio import KFCKernelClassifier, KFCKernelRegressor
 from consensio._consensio_native import boost as boosting
 from consensio._consensio_native import clusterwise, ranks
 from consensio.combiners import AnchoredStack
@@ -78,6 +79,14 @@ def check(model, training, query, *, explain=True):
         else:
             assert np.isfinite(model.predict_interval(query, 0.5)).all()
         assert not explain or np.isfinite(model.explain(query).contributions).all()
+
+
+@settings(max_examples=60)
+@given(problems())
+def test_kfc_kernel(problem):
+    n_classes, training, query = problem
+    kind = KFCKernelClassifier if n_classes else KFCKernelRegressor
+    check(kind(random_state=0), training, query, explain=False)
 
 
 @settings(max_examples=80)

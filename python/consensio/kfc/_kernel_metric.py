@@ -113,7 +113,7 @@ def learn_metrics(
     """
     every_input, all_inputs, problems = Inputs.fit(training), [], []
     for split in splits:
-        fitting, judging = (sample.take(rows[sample_rows(len(rows))]) for rows in split)
+        fitting, judging = (_side(sample, rows) for rows in split)
         # Relevance on all rows would make the held-out predictions too hopeful.
         points = every_input.transform(fitting.points)
         shares = relevance(points, fitting.targets.astype(float), fitting.weights.astype(float))
@@ -138,6 +138,14 @@ def learn_metrics(
         )
         metrics.append(metric.narrowed(problem[0].points))
     return metrics
+
+
+def _side(sample: Sample, rows: np.ndarray) -> Sample:
+    side = sample.take(rows[sample_rows(len(rows))])
+    # Leaving out nearly all rows at once would teach nothing, so they then leave one by one.
+    if np.bincount(side.groups).max() > 0.8 * len(side.groups):
+        return side._replace(groups=np.arange(len(side.groups), dtype=np.uint32))
+    return side
 
 
 def _first_rises(inputs: Inputs, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
