@@ -13,6 +13,7 @@ from consensio.cluster import (
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
 from consensio.distillation import DistilledClassifier
 from consensio.factorization import WeightedALS
+from consensio.io import load, save
 from consensio.kfc import (
     KFCBoostClassifier,
     KFCBoostRegressor,
@@ -42,5 +43,7 @@ __all__ = [
     "combiners",
     "default_experts",
     "io",
+    "load",
     "pairwise_divergences",
+    "save",
 ]

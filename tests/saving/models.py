@@ -1,12 +1,14 @@
 """One small model of every kind, and all that can be asked of it.
 
-`python -m tests.saving.models` writes the record of the current format. Run it once, when the
-format's version rises; a record that has been released is never rewritten.
+`python -m tests.saving.models` writes the record of the current format: each model's pickle, its
+model file if it can have one, and its answers. A record that has been released is never rewritten.
 """
 
 import importlib.util
 import lzma
 import pickle
+import tempfile
+import warnings
 from pathlib import Path
 
 import dask.array as da
@@ -16,6 +18,7 @@ import sklearn
 from scipy import sparse
 from scipy.special import softmax
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import consensio
@@ -45,11 +48,30 @@ RAW = GAPPY.assign(
     nothing=np.nan,
 )
 
+SHOPS, ITEMS = random.integers(12, size=(2, 900))
+PRAISE = random.integers(2, size=900)
+#: Large enough for target statistics, a pair of categories and a score of text.
+SALES = pd.DataFrame(
+    {
+        "shop": [f"shop {shop}" for shop in SHOPS],
+        "item": [f"item {item}" for item in ITEMS],
+        "review": [
+            f"order {row} came and it was {('poor', 'good')[praise]} for the price"
+            for row, praise in enumerate(PRAISE)
+        ],
+        "price": random.uniform(1, 9, 900),
+    }
+)
+SOLD = random.poisson(np.exp(1 + 0.7 * random.normal(size=(12, 12))[SHOPS, ITEMS] + PRAISE))
+
+RELEASED = {"format-1-models.pickle.xz"}
 METHODS = [
     "predict",
     "predict_proba",
     "decision_function",
     "predict_interval",
+    "predict_quantiles",
+    "score_samples",
     "transform",
     "explain",
     "neighbors",
@@ -83,6 +105,8 @@ def on_numbers():
         "own divergence": case(
             consensio.BregmanKMeans(3, divergence=consensio.Divergence(np.exp, np.exp)), X
         ),
+        "mixture": case(consensio.BregmanMixture(2, divergence="gkl"), X),
+        "own splitter": case(regressor(max_iter=3, cv=KFold(3, shuffle=True)), X, VALUES),
         "scaler": case(consensio.DomainScaler(20), X),
         "als": case(consensio.WeightedALS(2), GAPPY),
         "kfc": case(consensio.KFCRegressor(**few_views), GAPPY, VALUES),
@@ -128,6 +152,8 @@ def on_raw_tables():
         "default without refit": case(
             consensio.ConsensusClassifier(cv=2, refit=False), RAW, CODES > 0
         ),
+        "raw kernel": case(consensio.KFCKernelRegressor(), RAW, VALUES),
+        "raw kernel classes": case(consensio.KFCKernelClassifier(), RAW, LABELS),
         "raw kfc": case(consensio.KFCRegressor(**few_views), RAW, VALUES),
         "raw kfc classes": case(consensio.KFCClassifier(**few_views), RAW, CODES > 0),
         "raw boost": case(regressor(max_iter=8), RAW, VALUES),
@@ -140,6 +166,7 @@ def on_raw_tables():
             VALUES,
         ),
         "raw distilled": case(consensio.DistilledClassifier(classifier(max_iter=3)), RAW, LABELS),
+        "sales": case(regressor(max_iter=8, loss="poisson"), SALES, SOLD),
         "raw local stack": case(combiners.LocalStack(), GUESSES, VALUES, inputs=RAW),
     }
 
@@ -166,8 +193,29 @@ def with_scikit_learn_inside():
     }
 
 
+#: The cases that hold a function or an estimator of scikit-learn, and so have no model file.
+FOREIGN = {
+    *("own divergence", "local trees", "local ridges", "stacking", "learned"),
+    *("learned from inputs", "distilled tree", "distilled sparse"),
+}
+
+
 def every_case():
-    return on_numbers() | on_raw_tables() | with_scikit_learn_inside()
+    with warnings.catch_warnings(action="ignore"):
+        return on_numbers() | on_raw_tables() | with_scikit_learn_inside()
+
+
+def as_file(model):
+    """The bytes that `consensio.save` writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        consensio.save(model, path := Path(folder, "model"))
+        return path.read_bytes()
+
+
+def from_file(content):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model")).write_bytes(content)
+        return consensio.load(path)
 
 
 def answers(model, query, keywords):
@@ -175,7 +223,8 @@ def answers(model, query, keywords):
     found = {}
     for method in METHODS:
         if hasattr(model, method) and (method != "explain" or explains(model)):
-            result = getattr(model, method)(query, **keywords)
+            levels = [[0.1, 0.5, 0.9]] if method == "predict_quantiles" else []
+            result = getattr(model, method)(query, *levels, **keywords)
             parts = [result.contributions, result.baseline] if method == "explain" else result
             for index, part in enumerate([parts] if isinstance(parts, np.ndarray) else parts):
                 found[f"{method} {index}"] = np.asarray(part)
@@ -217,6 +266,7 @@ if __name__ == "__main__":
         saved = pickle.dumps(model, protocol=4)
         record[name] = {
             "model": saved,
+            "file": None if name in FOREIGN else as_file(model),
             "scikit-learn": sklearn.__version__ if b"_sklearn_version" in saved else None,
             "query": as_plain(query),
             "keywords": {key: as_plain(table) for key, table in keywords.items()},
@@ -224,5 +274,7 @@ if __name__ == "__main__":
             "attributes": sorted(fitted_attributes(pickle.loads(saved))),
         }
     path = Path(__file__).with_name(f"format-{FORMAT_VERSION}-models.pickle.xz")
-    with lzma.open(path, "xb") as file:
+    if path.name in RELEASED:
+        raise SystemExit(f"{path.name} has been released. Raise FORMAT_VERSION first.")
+    with lzma.open(path, "wb") as file:
         pickle.dump(record, file, protocol=4)

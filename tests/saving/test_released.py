@@ -46,6 +46,20 @@ def test_a_saved_model_answers_as_it_did_and_can_be_saved_again(name):
         assert models.fitted_attributes(opened) >= set(entry["attributes"])
 
 
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_model_file_answers_as_the_model_did(name):
+    """Format 1 had no model files, so its pickles are converted, unless they hold scikit-learn."""
+    entry = RECORDS[name]
+    if entry["scikit-learn"] not in (None, sklearn.__version__):
+        pytest.skip(f"it holds objects of scikit-learn {entry['scikit-learn']}")
+    if entry["scikit-learn"] or entry["name"] == "own divergence":
+        with pytest.raises(TypeError, match=r"it is (a sklearn\.|the function exp).*joblib"):
+            models.as_file(pickle.loads(entry["model"]))
+    else:
+        opened = models.from_file(entry.get("file") or models.as_file(pickle.loads(entry["model"])))
+        assert_same_answers(opened, entry["query"], entry["keywords"], entry["answers"])
+
+
 def test_the_models_that_fixed_format_1_answer_as_they_did():
     saved = lzma.decompress((HERE / "format-1.pickle.xz").read_bytes())
     for case in pickle.loads(saved).values():

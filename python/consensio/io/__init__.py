@@ -4,6 +4,7 @@ import sys
 
 from consensio._core import Estimator
 from consensio.io import _legacy
+from consensio.io._file import load, save
 from consensio.io._upgrades import upgrade
 
 Estimator._upgrade = upgrade

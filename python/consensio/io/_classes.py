@@ -1,0 +1,76 @@
+"""The only classes that a model file may name."""
+
+import importlib
+
+#: Estimators, and the dataclasses of their fitted state, by their modules within the package.
+_LISTED = {
+    "_core._splitters": "SavedSplitter",
+    "_ensemble._experts": "FittedExpert",
+    "_ensemble._summary": "Summary",
+    "_loss._likelihoods": "LogLoss SquaredError Tweedie",
+    "_loss._robust": "AbsoluteError Huber Pinball",
+    "_table._categories": "Indicators Levels",
+    "_table._encoding": "Encoded TableEncoder",
+    "_table._kinds": "Reading",
+    "_table._numbers": "Dates Numbers",
+    "_table._scaling": "Scaling TargetScale",
+    "_table._statistics": "Statistics",
+    "_table._text": "TextLength TextScore",
+    "cluster._divergence": "Divergence",
+    "cluster._domain": "DomainScaler",
+    "cluster._kmeans": "BregmanKMeans",
+    "cluster._mixture": "BregmanMixture",
+    "combiners._anchored": "AnchoredStack",
+    "combiners._blend._combiner": "Blend",
+    "combiners._ewa": "Ewa",
+    "combiners._factor._cf_ensemble": "CFEnsemble",
+    "combiners._factor._factor_pool": "FactorPool",
+    "combiners._factor._learned_confidence": "LearnedConfidence",
+    "combiners._fixed": "Mean Vote",
+    "combiners._kernel._cobra": "Cobra",
+    "combiners._kernel._corrections": "StackBase",
+    "combiners._kernel._local_stack": "LocalStack",
+    "combiners._kernel._mixcobra": "MixCobra",
+    "combiners._kernel._stacks": "LinearStack LogStack",
+    "combiners._linear": "LogPool WeightedMean",
+    "combiners._stacking": "Stacking",
+    "consensus._estimators": "ConsensusClassifier ConsensusRegressor",
+    "dask._cobra": "Cobra",
+    "dask._factorization": "FactorPool WeightedALS",
+    "dask._kfc": "KFCRegressor",
+    "dask._kmeans": "BregmanKMeans",
+    "distillation._classifier": "DistilledClassifier",
+    "distillation._softmax": "SoftmaxStudent",
+    "experts._boosting": "BoostingClassifier BoostingRegressor",
+    "experts._forest": "ForestClassifier ForestRegressor",
+    "experts._linear": "LinearClassifier LinearRegressor",
+    "experts._neighbors": "NeighborsClassifier NeighborsRegressor _Reference",
+    "experts._task": "Output",
+    "experts._trees": "Trees",
+    "factorization._weighted_als": "WeightedALS",
+    "io._legacy._encoder": "TableEncoder",
+    "io._legacy._pool": "PoolClassifier PoolRegressor",
+    "kfc._boost": "KFCBoostClassifier KFCBoostRegressor",
+    "kfc._kernel": "KFCKernelClassifier KFCKernelRegressor",
+    "kfc._kernel_calibration": "Calibration",
+    "kfc._kernel_cells": "Cells KernelModel",
+    "kfc._kernel_metric": "Inputs Metric",
+    "kfc._kfc": "KFCClassifier KFCRegressor",
+    "kfc._rounds": "Rounds Stages",
+    "neural._combiner": "NeuralCFEnsemble",
+}
+CLASSES = frozenset(
+    f"consensio.{module}.{name}" for module, names in _LISTED.items() for name in names.split()
+)
+
+
+def name_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def class_named(name: str) -> type:
+    if name not in CLASSES:
+        raise ValueError(f"it names the class {name!r:.100}, which is not one of consensio's")
+    module, _, attribute = name.rpartition(".")
+    # Imported only now, since the Dask estimators need an optional extra.
+    return getattr(importlib.import_module(module), attribute)

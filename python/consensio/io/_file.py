@@ -1,0 +1,163 @@
+"""Model files: arrays and JSON in the safetensors format, with no code."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from safetensors import safe_open
+
+from consensio._consensio_native import __version__
+from consensio._core import FORMAT_VERSION, Estimator
+from consensio.io._document import Arrays, Reader, Writer
+
+_KEY = "consensio"
+# An empty array takes no bytes, however long its other axes.
+_LONGEST_EMPTY_AXIS = 2**24
+
+
+def save(model: Estimator, path: str | os.PathLike[str]) -> None:
+    """Write a model to one safetensors file, which `load` opens without running any code.
+
+    The file appears whole or not at all. If saving fails, an earlier file stays as it was.
+
+    Parameters
+    ----------
+    model : estimator or combiner of consensio
+    path : str or path
+
+    Raises
+    ------
+    TypeError
+        If the model holds a function or another library's estimator. The message names the part.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import consensio
+    >>> model = consensio.BregmanKMeans(2, random_state=0).fit([[1.0], [2.0], [9.0]])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     consensio.save(model, f"{folder}/model.safetensors")
+    ...     consensio.load(f"{folder}/model.safetensors").cluster_centers_.max().item()
+    9.0
+    """
+    if not isinstance(model, Estimator):
+        raise TypeError(
+            f"save(model, path) takes a model of consensio, not a {type(model).__name__}. Save "
+            "other libraries' objects with joblib or skops."
+        )
+    writer = Writer()
+    written = writer.write(model, type(model).__name__)
+    _replace(Path(path).resolve(), pack(written, writer.arrays))
+
+
+def pack(model: object, arrays: Arrays) -> bytes:
+    """The bytes of a file that holds what a `Writer` gave."""
+    document = {
+        "format": FORMAT_VERSION,
+        "release": __version__,
+        "size": sum(array.size for array in arrays.values()),
+        "model": model,
+    }
+    document = {"sha256": _checksum(document, arrays)} | document
+    try:
+        return safetensors.numpy.save(arrays, {_KEY: _as_json(document)})
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"Cannot save this model ({error}). Its names and levels may take at most 100 MB. "
+            "Save it with joblib or skops."
+        ) from error
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _checksum(document: Mapping[str, object], arrays: Arrays) -> str:
+    covered = [document[key] for key in ("format", "release", "model")]
+    digest = hashlib.sha256(_as_json(covered).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(_as_json([name, array.dtype.str, array.shape]).encode())
+        digest.update(array.reshape(-1).data)
+    return digest.hexdigest()
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename, error.filename2 = str(path), None
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that `save` wrote. No code in the file runs, since it can hold none.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Raises
+    ------
+    ValueError
+        If the file is cut short, altered, no model, or from a newer release.
+    """
+    path = os.fspath(path)
+    # A path that cannot be opened is an OSError, as everywhere.
+    open(path, "rb").close()
+    with _faults_of(path), safe_open(path, "numpy") as file:
+        if _KEY not in (metadata := file.metadata() or {}):
+            raise ValueError("it holds no model of consensio")
+        document = json.loads(metadata[_KEY])
+        if document["format"] <= FORMAT_VERSION:
+            return _read_model(document, file)
+    raise ValueError(
+        f"{path!r} was saved in format {document['format']}, and this release of consensio reads "
+        f"formats up to {FORMAT_VERSION}. Upgrade consensio to open it."
+    )
+
+
+def _read_model(document: dict[str, Any], file: Any) -> Estimator:
+    shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+    if sum(map(math.prod, shapes.values())) != document["size"] or any(
+        0 in shape and max(shape) > _LONGEST_EMPTY_AXIS for shape in shapes.values()
+    ):
+        raise ValueError("its arrays are not of the size that it states")
+    arrays = {name: file.get_tensor(name) for name in shapes}
+    if _checksum(document, arrays) != document["sha256"]:
+        raise ValueError("its checksum shows that it was altered")
+    model = Reader(arrays).read(document["model"])
+    if not isinstance(model, Estimator):
+        raise ValueError("it holds no estimator")
+    return model
+
+
+@contextlib.contextmanager
+def _faults_of(path: str) -> Iterator[None]:
+    """Whatever a file's content makes go wrong is a ValueError."""
+    try:
+        yield
+    except ImportError:
+        raise
+    except Exception as error:
+        reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        raise ValueError(
+            f"{path!r} is damaged, or was not written by consensio.save ({reason:.300}). Copy or "
+            "save the model again. A pickle must be opened by the tool that wrote it."
+        ) from error

@@ -1,0 +1,179 @@
+"""`save` and `load`, on sound models and files."""
+
+import dataclasses
+import datetime
+import importlib
+import inspect
+import os
+import pickle
+import pkgutil
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GroupKFold
+from sklearn.utils import Bunch
+
+import consensio
+from consensio import ConsensusRegressor, KFCBoostClassifier, KFCBoostRegressor, combiners
+from consensio._core import SPLITTERS, Estimator, SavedSplitter
+from consensio._loss import Loss
+from consensio._table._blocks import Block
+from consensio.io._classes import CLASSES, class_named, name_of
+from tests.saving import models
+
+REOPEN = """
+import pickle, sys
+from pathlib import Path
+sys.modules["lightgbm"] = None
+import consensio
+from tests.saving.models import answers
+
+folder = Path(sys.argv[1])
+queries = pickle.loads((folder / "queries").read_bytes())
+found = {name: answers(consensio.load(folder / name), *queries[name]) for name in queries}
+(folder / "answers").write_bytes(pickle.dumps(found))
+"""
+
+
+def reopened(model):
+    return models.from_file(models.as_file(model))
+
+
+def test_our_models_give_the_same_bits_in_a_process_without_lightgbm(cases, tmp_path):
+    ours = {name: case for name, case in cases.items() if name not in models.FOREIGN}
+    for name, (model, *_) in ours.items():
+        consensio.save(model, tmp_path / name)
+        assert b"sklearn." not in (tmp_path / name).read_bytes()
+    (tmp_path / "queries").write_bytes(pickle.dumps({k: case[1:] for k, case in ours.items()}))
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", REOPEN, tmp_path], cwd=root, check=True)
+    found = pickle.loads((tmp_path / "answers").read_bytes())
+    np.testing.assert_equal(found, {name: models.answers(*case) for name, case in ours.items()})
+
+
+def test_a_loaded_model_is_saved_as_the_same_bytes(cases):
+    for name in cases.keys() - models.FOREIGN:
+        content = models.as_file(cases[name][0])
+        assert models.as_file(models.from_file(content)) == content, name
+
+
+def test_every_estimator_loss_and_block_is_listed():
+    """The dataclasses of other fitted state are found by saving every case."""
+    found = set()
+    for module in pkgutil.walk_packages(consensio.__path__, "consensio."):
+        if not module.name.startswith(("consensio.neural._", "consensio._consensio_native")):
+            members = vars(importlib.import_module(module.name)).values()
+            found |= {kind for kind in members if inspect.isclass(kind)}
+    kinds = {kind for kind in found if issubclass(kind, Estimator | Loss | Block)}
+    bases = {base for kind in kinds for base in kind.__mro__[1:]}
+    assert {name_of(kind) for kind in kinds - bases} - CLASSES == set()
+    for name in CLASSES:
+        kind = class_named(name)
+        assert name_of(kind) == name
+        assert issubclass(kind, Estimator) or dataclasses.is_dataclass(kind)
+
+
+def test_experts_still_share_one_encoder():
+    experts = [(name, KFCBoostRegressor(max_iter=2)) for name in "ab"]
+    model = reopened(ConsensusRegressor(experts, combiner="mean").fit(models.GAPPY, models.VALUES))
+    first, second = model.named_estimators_.values()
+    assert first._encoder is second._encoder is model._encoder
+    assert first._rounds.scaling is second._rounds.scaling
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [None, True, 2**70, -0.0, float("inf"), float("nan"), "\ud800é", b"\0\xff"],
+        {1: (2, [3]), ("a", None): {"array": "0"}, Decimal("1.10"): range(2, 9, 3)},
+        [datetime.date(2020, 2, 29), datetime.datetime(1, 1, 1, tzinfo=datetime.UTC)],
+        [np.float32(0.1), np.str_("a"), np.str_(""), np.True_, np.datetime64("2020", "Y")],
+        np.array([["a", "😀b"]]),
+        np.array([b"a", b"bc"]),
+        np.array(["NaT", "2020-01-01"], "datetime64[ns]"),
+        np.array([[None, (1, 2)], ["a", 1.5]], object),
+        np.asfortranarray(np.arange(6.0).reshape(2, 3)),
+        np.arange(12).reshape(3, 4)[::-2, 1::2],
+        [np.empty((0, 3), np.float32), np.empty(0, "U3"), np.array(3)],
+        Bunch(a=1),
+    ],
+    ids=ascii,
+)
+def test_plain_data_comes_back_as_it_was(value):
+    found = reopened(combiners.Mean(task=value)).task
+    assert repr(found) == repr(value)
+    assert not isinstance(value, np.ndarray) or np.isfortran(found) == np.isfortran(value)
+
+
+def test_a_loaded_model_can_be_fitted_again_as_the_first_was():
+    labels = np.array([datetime.date(2020, 1, 1 + code) for code in models.CODES])
+    groups, random = np.arange(90) // 3, np.random.RandomState(3)
+    model = KFCBoostClassifier(max_iter=5, cv=GroupKFold(3, shuffle=True), random_state=random)
+    twin = reopened(model.fit(models.X, labels, groups=groups))
+    np.testing.assert_array_equal(twin.predict(models.X), model.predict(models.X))
+    first, second = (clone(one).fit(models.X, labels, groups=groups) for one in (model, twin))
+    np.testing.assert_array_equal(first.predict_proba(models.X), second.predict_proba(models.X))
+
+
+@pytest.mark.parametrize("name", SPLITTERS)
+def test_a_splitter_keeps_its_arguments(name):
+    splitter = SPLITTERS[name](*[[0, 1]] * (name == "PredefinedSplit"))
+    assert repr(SavedSplitter.of(splitter).build()) == repr(splitter)
+
+
+class Mine(KFCBoostRegressor):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("expert", "part"),
+    [(Ridge(), "a sklearn.linear_model._ridge.Ridge"), (Mine(max_iter=2), "a tests.*Mine")],
+)
+def test_a_foreign_expert_is_refused_by_name(expert, part, tmp_path):
+    model = ConsensusRegressor([("mine", expert)], combiner="mean").fit(models.X, models.VALUES)
+    with pytest.raises(TypeError, match=rf"\['mine'\].*it is {part}.*joblib or skops"):
+        consensio.save(model, tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_foreign_case_is_refused(cases):
+    for name in models.FOREIGN:
+        with pytest.raises(TypeError, match="joblib or skops"):
+            models.as_file(cases[name][0])
+    with pytest.raises(TypeError, match="not a Ridge"):
+        models.as_file(Ridge())
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    consensio.save(combiners.Mean(), path := tmp_path / "model")
+
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space.*model"):
+        consensio.save(combiners.Vote(), path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert isinstance(consensio.load(path), combiners.Mean)
+
+
+def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
+    (path := tmp_path / "model").touch(0o600)
+    (link := tmp_path / "latest").symlink_to(path)
+    consensio.save(combiners.Vote(), link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert isinstance(consensio.load(str(path)), combiners.Vote)
+
+
+def test_a_wrong_path_is_an_os_error(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        consensio.load(tmp_path / "nowhere")
+    with pytest.raises(FileNotFoundError, match="nowhere/model"):
+        consensio.save(combiners.Mean(), tmp_path / "nowhere" / "model")
