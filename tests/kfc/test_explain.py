@@ -56,7 +56,7 @@ def test_clusters_are_the_nearest_centres_of_each_view():
 
 
 @pytest.mark.parametrize("parameters", [{"combiner": "cobra"}, {"local_model": LinearRegression()}])
-def test_a_model_that_is_not_additive_says_what_explain_needs(parameters):
+def test_a_model_that_is_not_additive_gives_shapley_values(parameters):
     model = kfc(n_clusters=2, divergences="gkl", **parameters).fit(X, VALUES)
-    with pytest.raises(ValueError, match="explain needs the built-in local models"):
-        model.explain(X)
+    found = model.explain(X[:3])
+    np.testing.assert_allclose(found.baseline + found.contributions.sum(1), model.predict(X[:3]))

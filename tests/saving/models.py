@@ -238,7 +238,9 @@ def answers(model, query, keywords):
 
 
 def explains(model):
-    return getattr(model, "local_model", None) is None
+    """Of the models that format 1 held, only those with a split of their own do."""
+    own_split = "KFC" in type(model).__name__ and getattr(model, "local_model", None) is None
+    return own_split or model._examples is not None
 
 
 def fitted_attributes(model):

@@ -18,6 +18,7 @@ from consensio._ensemble._combining import (
     fit_combiner,
     inputs_for,
     new_combiner,
+    reads_raw_inputs,
 )
 from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._model import TableModel
@@ -141,6 +142,9 @@ class Ensemble(TransformerMixin, TableModel):
     def _predict_in_batches(self, table: PreparedTable) -> np.ndarray:
         # The experts make their own batches, and the user's need X as it came.
         return self._predict_prepared(table)
+
+    def _reads_raw_rows(self) -> bool:
+        return reads_raw_inputs(self.combiner_)
 
     def _delegate(self, method: str, X: Table, **options: object) -> Any:
         """The combiner's `method`, on the experts' predictions for X."""

@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 from consensio._core import average_held_out, fit_accepts, make_folds, seeded_clone
 from consensio._ensemble._training import Training
 from consensio._table import PreparedTable
-from consensio.combiners import BY_NAME, Combiner
+from consensio.combiners import BY_NAME, CFEnsemble, Combiner, MixCobra
 
 # Cross-fitting only estimates a loss, so it may cost about as much as one more fit.
 _ROWS_FOR_TWO_FOLDS = 2000
@@ -38,6 +38,12 @@ def new_combiner(given: Any, task: str, random: np.random.RandomState) -> BaseEs
 def inputs_for(combiner: BaseEstimator, table: PreparedTable) -> object:
     """The prepared table if the combiner can share it, and otherwise X as it came."""
     return table if vars(type(combiner)).get("_shares_table") else table.X
+
+
+def reads_raw_inputs(combiner: BaseEstimator) -> bool:
+    """Whether its answers may depend on X as it came."""
+    ours = type(combiner).__module__.startswith("consensio.")
+    return not ours or isinstance(combiner, MixCobra | CFEnsemble)
 
 
 def fit_combiner(

@@ -1,6 +1,6 @@
 """The base of every model of raw tables, which is also the protocol of an expert."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import replace
 from typing import ClassVar, Self
 
@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
     Deadline,
-    Estimator,
     Table,
     as_rows,
     atomic_fit,
@@ -20,6 +19,7 @@ from consensio._core import (
     is_fold_count,
 )
 from consensio._ensemble._reading import prepare
+from consensio._ensemble._reasons import Explainable
 from consensio._ensemble._training import Training
 from consensio._intervals import fit_intervals, interval_half_width
 from consensio._loss import regression_loss
@@ -30,7 +30,7 @@ MOST_CLASSES = 1000
 _VALUES_PER_CLASS = 24
 
 
-class TableModel(Estimator, ABC):
+class TableModel(Explainable):
     """A subclass writes `_fit_prepared` and `_predict_prepared`.
 
     It has the parameters `columns` and `random_state`, and may have `cv`, `time_limit`,
@@ -81,7 +81,9 @@ class TableModel(Estimator, ABC):
         groups : array-like of shape (rows,), optional
             Rows of one group are never on both sides of an inner split.
         """
-        self._learn(self._read_training(X, y, sample_weight, groups))
+        training = self._read_training(X, y, sample_weight, groups)
+        self._learn(training)
+        self._keep_examples(training)
         return self
 
     def _read_training(

@@ -1,7 +1,7 @@
 """The one step that takes a raw table to a finite matrix."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Self
 
 import numpy as np
@@ -180,12 +180,30 @@ class TableEncoder(Estimator):
         # The full checks would take most of the time of a one-row prediction.
         if self._is_clean(X) and not hasattr(self, "feature_names_in_"):
             return as_native(X)
+        return self._encode(*self._batch(X, None if self.lenient else _warn))
+
+    def transform_with_levels(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
+        """`transform` with no warnings, and the categories' level numbers by input column."""
+        batch, n_rows = self._batch(X, None)
+        values, levels = self._encode(batch, n_rows), np.zeros((n_rows, len(self._names)), np.int32)
+        for source, numbers in batch.levels.items():
+            levels[:, source] = numbers
+        return values, levels
+
+    def encode_pairs(self, values: np.ndarray, levels: np.ndarray) -> None:
+        """Set the encoded `values` that come from two columns to those of these `levels`."""
+        batch = Batch({}, None, levels=dict(enumerate(levels.T)))
+        for block in self._blocks:
+            if len(block.sources) == 2:
+                values[:, (self.sources == block.sources).all(axis=1)] = block.encode(batch)
+
+    def _batch(self, X: Table, warn: Callable[[str], None] | None) -> tuple[Batch, int]:
         natives = list(native_columns(X, self._names).values())
         if not is_records(X):
             check_columns(self, X, reset=False)
         used = dict.fromkeys(source for block in self._blocks for source in block.sources)
         columns = {one: self._read_column(self._names[one], natives[one]) for one in used}
-        return self._encode(Batch(columns, None if self.lenient else _warn), len(natives[0]))
+        return Batch(columns, warn), len(natives[0])
 
     def _is_clean(self, X: Table) -> bool:
         matrix = type(X) is np.ndarray and X.size > 0 and X.shape[1:] == (len(self._names),)

@@ -26,6 +26,7 @@ from consensio._ensemble import (
     prepare,
     shares_table,
 )
+from consensio._explain import TreePart
 from consensio._table import Encoded, Kinds, PreparedTable, TableEncoder, is_records, record_columns
 from consensio.consensus._default import default_experts
 
@@ -134,6 +135,21 @@ class _Consensus(Ensemble):
 
     def _predict_experts(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
         return np.stack([self._experts[expert].predict(table) for expert in experts], axis=1)
+
+    def _reads_raw_rows(self) -> bool:
+        own_reading = not all(self._experts[voter].shares_table for voter in self._voters)
+        return own_reading or super()._reads_raw_rows()
+
+    def _tree_parts(self) -> list[TreePart]:
+        weights = self.summary().weight
+        weights = np.where(np.isnan(weights), 1 / len(self._voters), weights)
+        return [
+            replace(part, weight=weights[voter] / len(expert.models))
+            for voter in self._voters
+            if (expert := self._experts[voter]).shares_table
+            for model in expert.models
+            for part in model._tree_parts()
+        ]
 
     def prune(self) -> Self:
         """A copy without the experts that have no say in predictions or intervals.
@@ -349,4 +365,5 @@ class ConsensusClassifier(_Consensus, EnsembleClassifier):
         training = self._read_training(X, y, sample_weight, groups)
         self._adopt(training)
         self._fit_prepared(training, X_unlabeled)
+        self._keep_examples(training)
         return self

@@ -7,6 +7,7 @@ import numpy as np
 
 from consensio._core import Seed, check_count, check_number
 from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
+from consensio._explain import TreePart
 from consensio._loss import Tweedie
 from consensio._table import Kinds, PreparedTable
 from consensio.experts._rounds import LARGEST_RATE, Schedule, boost
@@ -121,9 +122,14 @@ class _Boosting(TableModel):
         size = max(len(task.y) / 5000, 1) ** 0.15 * task.loss.n_outputs**0.3
         return min(0.08 * size, LARGEST_RATE)
 
+    def _inputs(self, table: PreparedTable) -> np.ndarray:
+        return tree_inputs(table.with_gaps, self._scaling)
+
     def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
-        inputs = tree_inputs(table.with_gaps, self._scaling)
-        return self._output.from_scores(self._trees.predict(inputs))
+        return self._output.from_scores(self._trees.predict(self._inputs(table)))
+
+    def _tree_parts(self) -> list[TreePart]:
+        return [TreePart(self._trees, self._inputs, self._output.from_scores)]
 
 
 class BoostingRegressor(_Boosting, TableRegressor):

@@ -17,6 +17,7 @@ from consensio._core import (
     one_thread,
 )
 from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
+from consensio._explain import TreePart
 from consensio._table import Kinds, PreparedTable
 from consensio.experts._task import Task
 from consensio.experts._trees import MOST_LEAVES, Trees, from_sklearn, tree_inputs
@@ -113,9 +114,14 @@ class _Forest(TableModel):
             "monotonic_cst": task.training.monotonic,
         }
 
+    def _inputs(self, table: PreparedTable) -> np.ndarray:
+        return tree_inputs(table.values, self._scaling)
+
     def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
-        inputs = tree_inputs(table.values, self._scaling)
-        return self._output.from_means(self._trees.predict(inputs))
+        return self._output.from_means(self._trees.predict(self._inputs(table)))
+
+    def _tree_parts(self) -> list[TreePart]:
+        return [TreePart(self._trees, self._inputs, self._output.from_means)]
 
 
 def _bags(task: Task, n_trees: int) -> Iterator[Split]:

@@ -7,6 +7,8 @@ _LISTED = {
     "_core._splitters": "SavedSplitter",
     "_ensemble._experts": "FittedExpert",
     "_ensemble._summary": "Summary",
+    "_explain._examples": "Examples",
+    "_explain._rows": "ColumnType EncodedRows RawRows",
     "_loss._likelihoods": "LogLoss SquaredError Tweedie",
     "_loss._robust": "AbsoluteError Huber Pinball",
     "_table._categories": "Indicators Levels",

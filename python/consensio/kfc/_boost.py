@@ -136,18 +136,8 @@ class _KFCBoost(TableModel):
             seed=seed,
         )
 
-    def explain(self, X: Table) -> Bunch:
-        """Each row's clusters, and its prediction split among the columns.
-
-        Returns
-        -------
-        Bunch
-            `clusters` is (rows, rounds). `baseline` plus the sum of `contributions`, which is
-            (rows, columns) or (rows, columns, classes) for three classes or more, gives `predict`
-            for regression and `decision_function` for classes. `columns` has the names.
-        """
-        values = self._prepare(X).values
-        clusters, contributions = self._rounds.split(values)
+    def _explain(self, table: PreparedTable) -> Bunch:
+        clusters, contributions = self._rounds.split(table.values)
         baseline, contributions = self._in_output_units(self._rounds.start, contributions)
         return explanation(self._encoder, clusters, baseline, contributions)
 

@@ -3,7 +3,6 @@
 import numpy as np
 from sklearn.utils import Bunch
 
-from consensio._core import Table
 from consensio._ensemble import EnsembleClassifier, EnsembleRegressor
 from consensio._table import PreparedTable
 from consensio.combiners import AnchoredStack, Blend, Ewa, Mean, Stacking, WeightedMean
@@ -65,14 +64,6 @@ _SHARED_DOC = """
 """
 
 
-def _explainable(model: BaseKFC, linear: bool, combiners: str) -> LinearModels:
-    if not (isinstance(model._model, LinearModels) and linear):
-        raise ValueError(
-            f"explain needs the built-in local models (local_model=None) and {combiners}."
-        )
-    return model._model
-
-
 def _linear_form(combiner: object) -> tuple[np.ndarray | None, float]:
     """The weights and intercept of a linear combiner of values, or None and 0 for any other."""
     if isinstance(combiner, Mean):
@@ -108,22 +99,13 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
         combined, votes = super()._predict_with_experts(table)
         return self._clipped(combined), votes
 
-    def explain(self, X: Table) -> Bunch:
-        """Each row's clusters, and its prediction split among the columns.
-
-        Returns
-        -------
-        Bunch
-            `clusters` is (rows, views). `baseline` plus the sum of `contributions`, which is
-            (rows, columns), gives `predict`. `columns` has the names.
-        """
-        encoded = self._prepare(X).values
+    def _explain(self, table: PreparedTable) -> Bunch:
         weights, intercept = _linear_form(self.combiner_)
-        names = "the combiner 'anchored', 'mean', 'weighted_mean', 'stacking' or 'ewa'"
-        model = _explainable(self, weights is not None, names)
+        if not isinstance(model := self._model, LinearModels) or weights is None:
+            return super()._explain(table)
         target = model.target
-        assert target is not None and weights is not None
-        clusters, baseline, contributions = model.split_scores(encoded, weights)
+        assert target is not None
+        clusters, baseline, contributions = model.split_scores(table.values, weights)
         baseline = target.to_scores(weights.sum() * target.to_values(baseline) + intercept)
         return explanation(
             self._encoder, clusters, *in_target_units(target, baseline, contributions)
@@ -143,22 +125,11 @@ class KFCClassifier(BaseKFC, EnsembleClassifier):
     True
     """
 
-    def explain(self, X: Table) -> Bunch:
-        """Each row's clusters, and its logits split among the columns.
-
-        Returns
-        -------
-        Bunch
-            `clusters` is (rows, views). For two classes, `baseline` plus the sum of
-            `contributions`, which is (rows, columns), gives the second's log-odds. For more, they
-            have a last axis of classes, and the sum's softmax is `predict_proba`. `columns` has
-            the names.
-        """
-        encoded = self._prepare(X).values
-        model = _explainable(
-            self, isinstance(self.combiner_, AnchoredStack), "the default combiner"
-        )
+    def _explain(self, table: PreparedTable) -> Bunch:
+        model = self._model
+        if not (isinstance(model, LinearModels) and isinstance(self.combiner_, AnchoredStack)):
+            return super()._explain(table)
         weights, intercept = self.combiner_.weights_, self.combiner_.intercept_
-        clusters, baseline, contributions = model.split_scores(encoded, weights)
+        clusters, baseline, contributions = model.split_scores(table.values, weights)
         baseline = baseline + (np.diff(intercept) if len(intercept) == 2 else intercept)
         return explanation(self._encoder, clusters, baseline, contributions)

@@ -1,0 +1,4 @@
+"""Shapley values of any table model, in terms of the input columns."""
+
+from consensio._explain._examples import Examples
+from consensio._explain._shapley import TreePart, shapley_values
