@@ -53,12 +53,15 @@ _LISTED = {
     "io._legacy._encoder": "TableEncoder",
     "io._legacy._pool": "PoolClassifier PoolRegressor",
     "kfc._boost": "KFCBoostClassifier KFCBoostRegressor",
+    "kfc._built_in": "LinearModels",
     "kfc._kernel": "KFCKernelClassifier KFCKernelRegressor",
     "kfc._kernel_calibration": "Calibration",
     "kfc._kernel_cells": "Cells KernelModel",
     "kfc._kernel_metric": "Inputs Metric",
     "kfc._kfc": "KFCClassifier KFCRegressor",
+    "kfc._own_models": "OwnFit OwnModels",
     "kfc._rounds": "Rounds Stages",
+    "kfc._views": "Clustering View",
     "neural._combiner": "NeuralCFEnsemble",
 }
 CLASSES = frozenset(
