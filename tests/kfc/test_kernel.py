@@ -118,7 +118,9 @@ def test_a_groups_own_level_is_not_predicted_when_held_out(n_groups, monkeypatch
 
 def test_a_metric_is_learned_from_two_groups(friedman):
     X, y = (part[:600] for part in friedman[:2])
-    assert rmse(y, as_expert(KFCKernelRegressor, X, y, groups=np.arange(600) % 2)[1]) < 0.8
+    _, held_out = as_expert(KFCKernelRegressor, X, y, groups=np.arange(600) % 2)
+    _, unlearned = as_expert(KFCKernelRegressor, X, y, deadline=Deadline(0.0))
+    assert rmse(y, held_out) < 0.6 * rmse(y, unlearned)
 
 
 def test_repeated_rows_leave_together(friedman):
