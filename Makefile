@@ -30,6 +30,7 @@ bench: .venv/.peers .venv/.built
 
 accuracy: .venv/.peers .venv/.built
 	$(BIN)/python -m benches.accuracy
+	$(BIN)/python -m benches.accuracy.suite
 
 clean:
 	rm -rf .venv target site dist python/consensio/*.so

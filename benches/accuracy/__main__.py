@@ -1,93 +1,92 @@
-"""The default estimators against their peers: `python -m benches.accuracy [--rows 3000 all]`."""
+"""Loss and time on raw tables, as ratios to CatBoost's: `python -m benches.accuracy [FOLDER]`."""
 
 import argparse
-from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib import pyplot
 
-import consensio
-from benches.accuracy import ingredients, peers, tables
+from benches.accuracy import raw_tables, tables, timing
+from benches.accuracy.raw_models import OURS, PEERS
 
-ALONE = {
-    "KFCBoost": (consensio.KFCBoostRegressor, consensio.KFCBoostClassifier),
-    "KFC": (consensio.KFCRegressor, consensio.KFCClassifier),
-}
+MODELS = OURS | PEERS
 
 
-def fit_alone(kinds, data):
-    kind = kinds[data.task == "classification"]
-    return data.predict(kind(random_state=data.seed).fit(data.X, data.y))
-
-
-def measure_split(data):
-    """Each method's test loss and processor seconds."""
-    pool = ingredients.RecordedPool()
-    measured = {"Consensus": peers.measure(pool.fit_and_predict, data)}
-    measured |= {name: peers.measure(partial(fit_alone, k), data) for name, k in ALONE.items()}
-    measured |= {peer: peers.baseline(peer, data) for peer in peers.PEERS}
-    return measured | {step: (loss, np.nan) for step, loss in pool.losses(data).items()}
-
-
-def measure_all(max_rows, done):
-    """A row for each table, seed and method. `done` holds the splits that two sizes share."""
+def measure(splits, models):
+    """A table's models run one after another, so that they meet the same load."""
     rows = []
-    for name in tables.names():
-        for seed in tables.SEEDS:
-            data = tables.split(name, seed, max_rows)
-            if (key := (name, seed, len(data.y))) not in done:
-                done[key] = measure_split(data)
-            rows += [(data.task, name, method, *pair) for method, pair in done[key].items()]
-    return pd.DataFrame(rows, columns=["task", "table", "method", "loss", "seconds"])
+    for data in splits:
+        for model in models:
+            if model in OURS:
+                measured = timing.measure(OURS[model], data)
+            else:
+                # ChimeraBoost compiles its kernels on first use, which must not count.
+                measured = timing.cached(
+                    f"raw-{model}", PEERS[model], data, model == "chimeraboost"
+                )
+            rows.append((data.task, data.name, model, *measured))
+            print(*rows[-1][1:], flush=True)
+    return pd.DataFrame(rows, columns=["task", "table", "model", "loss", "seconds"])
+
+
+def with_published(results, path, size):
+    """Peers' losses from the file replace ours. A time from another machine would mean nothing."""
+    published = pd.read_csv(path).query("size == @size and model in @PEERS")
+    published = published[published.table.isin(results.table)]
+    keys = ["task", "table", "model"]
+    return published.set_index(keys)[["loss"]].combine_first(results.set_index(keys)).reset_index()
 
 
 def report(results):
-    by_table = partial(results.pivot_table, index=["task", "table"], columns="method", sort=False)
-    losses = by_table(values="loss", aggfunc=tables.geometric_mean)
-    seconds = by_table(values="seconds")
-    ours, rivals = ["Consensus", *ALONE], list(peers.PEERS)
-
-    def ratios(method, peer):
-        return (losses[method] / losses[peer]).groupby("task").agg(tables.geometric_mean)
-
-    sections = {
-        "Test loss (RMSE or log loss)": losses[ours + rivals].map("{:.5g}".format),
-        "Loss over stacking's": losses[ours + rivals].div(losses["stacking"], axis=0),
-        "Processor seconds to fit and predict": seconds[ours + rivals],
-        "Geometric mean of the loss ratios": pd.DataFrame(
-            {(method, peer): ratios(method, peer) for method in ours for peer in rivals}
-        ).T,
-        "Geometric mean of the seconds": seconds[ours + rivals].agg(tables.geometric_mean),
-        "Ingredients, one added at a time: loss over stacking's": pd.DataFrame(
-            {step: ratios(step, "stacking") for step in ingredients.STEPS}
-        ).T,
-    }
+    """Prints the results, and returns each model's geometric means of the ratios."""
+    losses, seconds = (
+        results.pivot(index=["task", "table"], columns="model", values=values)
+        for values in ("loss", "seconds")
+    )
+    ratios = losses.div(losses.catboost, axis=0)
+    summary = ratios.groupby("task").agg(tables.geometric_mean).T
+    summary["worst"] = ratios.max()
+    summary["time"] = seconds.div(seconds.catboost, axis=0).agg(tables.geometric_mean)
+    sections = {"Loss over CatBoost's": ratios, "Processor seconds": seconds, "Means": summary}
     for title, table in sections.items():
-        print(f"\n{title}\n{table.round(3).to_string()}", flush=True)
-    return sections["Loss over stacking's"].droplevel("task")
+        print(f"\n{title}\n{table.round(3).to_string()}")
+    return summary
 
 
-def draw_chart(ratios, path):
-    figure, ax = pyplot.subplots(figsize=(8, 4.6), layout="constrained")
-    ratios = ratios.sort_values("Consensus", ascending=False)
-    marks = {"Consensus": "o", "KFCBoost": "D", "xgboost": "x", "catboost": "+"}
-    names = {"xgboost": "XGBoost, tuned", "catboost": "CatBoost"}
-    for method, mark in marks.items():
-        ax.plot(ratios[method], ratios.index, mark, label=names.get(method, method), alpha=0.85)
-    ax.axvline(1, color="black", linewidth=0.8)
-    ax.set_xlabel("Test loss over that of scikit-learn's stacking (lower is better)")
-    ax.grid(axis="y", alpha=0.3)
-    ax.legend(loc="upper right")
+def draw(summary, path):
+    measures = {"regression": "RMSE", "classification": "Log loss"}
+    tasks = [task for task in measures if task in summary]
+    figure, _ = pyplot.subplots(1, len(tasks), figsize=(9, 3.8), layout="constrained")
+    for task, ax in zip(tasks, figure.axes, strict=True):
+        for model, row in summary.dropna().iterrows():
+            ax.plot(row.time, row[task], "o", color="C0" if model in OURS else "gray")
+            ax.annotate(
+                model, (row.time, row[task]), (0, 6), textcoords="offset points", ha="center"
+            )
+        ax.set(
+            xscale="log", xlabel="Time over CatBoost's", title=f"{measures[task]} over CatBoost's"
+        )
+        ax.margins(0.15)
+        ax.grid(alpha=0.3)
     figure.savefig(path, dpi=100)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rows", nargs="+", default=["3000", "all"], help="caps on a table's rows")
-parser.add_argument("--chart", help="a picture file to draw the first cap's losses in")
-options, splits, ratios = parser.parse_args(), {}, []
-for cap in options.rows:
-    print(f"\n=== Rows: {cap} ===")
-    ratios.append(report(measure_all(None if cap == "all" else int(cap), splits)))
+parser.add_argument("folder", nargs="?", type=Path, help=raw_tables.in_folder.__doc__)
+parser.add_argument("--size", choices=raw_tables.SIZES, default="small")
+parser.add_argument("--tables", nargs="+", help="by default all")
+parser.add_argument("--models", nargs="+", choices=MODELS, help="by default all that are installed")
+parser.add_argument("--chart", help="a picture file for loss against time")
+options = parser.parse_args()
+models = options.models or [name for name in MODELS if name in OURS or find_spec(name)]
+if options.folder is None:
+    splits = raw_tables.untuned(options.tables, options.size)
+else:
+    splits = raw_tables.in_folder(options.folder, options.tables, options.size)
+results = measure(splits, list(dict.fromkeys([*models, "catboost"])))
+if options.folder is not None and (options.folder / "baselines.csv").exists():
+    results = with_published(results, options.folder / "baselines.csv", options.size)
+summary = report(results)
 if options.chart:
-    draw_chart(ratios[0], options.chart)
+    draw(summary, options.chart)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import consensio
-from benches.accuracy import peers, tables
+from benches.accuracy import peers, tables, timing
 from benches.compare.harness import with_peak_memory
 
 FEW_VIEWS = {"n_clusters": 3, "n_draws": 1, "max_features": None}
@@ -55,7 +55,9 @@ def fit_and_predict(method, parameters, data):
 
 def measure(method, parameters, suite):
     """Loss and seconds, as (splits, 2)."""
-    return np.array([peers.measure(partial(fit_and_predict, method, parameters), d) for d in suite])
+    return np.array(
+        [timing.measure(partial(fit_and_predict, method, parameters), d) for d in suite]
+    )
 
 
 def over_boosting(measured, suite):

@@ -1,25 +1,18 @@
 """The baselines, fitted on one thread and cached. Run this module to fill the cache."""
 
-import time
-import warnings
-from pathlib import Path
-
 import catboost
 import numpy as np
 import xgboost
 from sklearn import ensemble, linear_model, neighbors
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_approximation import Nystroem
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
-from threadpoolctl import threadpool_limits
 
 from benches.accuracy import tables
-
-CACHE = Path(__file__).parents[1] / ".cache"
+from benches.accuracy.timing import cached
 
 
 def folds(data):
@@ -122,22 +115,8 @@ PEERS = {
 }
 
 
-def measure(method, data):
-    """Test loss, and processor seconds on one thread."""
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        start = time.process_time()
-        predicted = method(data)
-        return data.loss(predicted), time.process_time() - start
-
-
 def baseline(peer, data):
-    """As `measure`, from the cache. Delete the cache after changing a peer."""
-    path = CACHE / f"{peer}-{data.name}-{len(data.y)}-{data.seed}.npy"
-    if not path.exists():
-        CACHE.mkdir(exist_ok=True)
-        np.save(path, measure(PEERS[peer], data))
-    return tuple(np.load(path))
+    return cached(peer, PEERS[peer], data)
 
 
 if __name__ == "__main__":
