@@ -13,6 +13,7 @@ nav:
       - Scaling out: dask.md
       - Moving from other packages: migration.md
   - Methods:
+      - The default model: default-model.md
       - Bregman k-means: kmeans.md
       - KFC: kfc.md
       - KFCBoost: kfc-boost.md

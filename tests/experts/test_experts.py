@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from consensio import experts
 from consensio._core import Deadline
 from consensio._loss import Pinball, Tweedie
+from consensio.experts._workers import workers
 
 NAMES = ["Linear", "Neighbors", "Forest", "Boosting"]
 QUICK = {"Forest": {"n_estimators": 16}, "Boosting": {"max_iter": 40, "learning_rate": 0.3}}
@@ -182,3 +184,13 @@ def test_linear_models_are_the_means_of_scikit_learns_on_each_fold():
 def test_a_bad_parameter_is_named(name, parameters):
     with pytest.raises(ValueError, match=next(iter(parameters))):
         new(name, **parameters).fit(X[:30], Y[:30])
+
+
+def test_an_interrupt_does_not_wait_for_running_tasks():
+    release = threading.Event()
+    with threadpool_limits(1, "consensio"), pytest.raises(KeyboardInterrupt), workers() as executor:
+        running, queued = executor.submit(release.wait, 30), executor.submit(int)
+        raise KeyboardInterrupt
+    assert queued.cancelled()
+    assert running.cancelled() or not running.done()
+    release.set()

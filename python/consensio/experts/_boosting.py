@@ -30,7 +30,7 @@ _SHARED_DOC = """
         The share of each tree that is added. By default it is 0.08, and more for many rows or
         classes. A short time limit raises it.
     max_iter : int, default=600
-        The most rounds.
+        The most rounds. Several classes get at most 3,000 trees a fold, one a class in each round.
     n_iter_no_change : int, default=30
         Stop once the held-out loss has not fallen for this many rounds.
     max_leaf_nodes : int, optional

@@ -17,7 +17,8 @@ from consensio.experts._workers import workers
 _PENALTIES = np.logspace(-3, 5, 17)
 _MOST_FEATURES = 400
 _MOST_ROWS, _MOST_CELLS, _CELLS_A_SECOND = 200_000, 4e6, 5e5
-_MOST_STEPS = 60
+# Hundreds of classes get fewer steps of descent, which bounds the scores computed in all.
+_STEPS, _MOST_SCORES = (8, 60), 2e7
 # Far enough to follow a trend, and near enough that one wild value does bounded harm.
 _MARGIN = 0.5
 
@@ -205,6 +206,7 @@ def _descend(
         if task.training.deadline.passed:
             raise StopIteration
 
+    n_steps = int(np.clip(_MOST_SCORES / hessian.size, *_STEPS))
     found = optimize.minimize(
         objective,
         np.zeros(shape).ravel(),
@@ -212,7 +214,7 @@ def _descend(
         method="L-BFGS-B",
         bounds=bounds,
         callback=check_time,
-        options={"maxiter": _MOST_STEPS, "ftol": 1e-5},
+        options={"maxiter": n_steps, "ftol": 1e-5},
     )
     return unpack(found.x)
 

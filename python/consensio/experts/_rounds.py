@@ -60,11 +60,10 @@ class Schedule:
     def stage(self, done: int, affordable: float, loss: Loss) -> _Stage:
         """The rounds that follow `done` others, in a fit that has time for `affordable` in all."""
         # The first stage is short, and tells how many rounds there is time for.
-        n_rounds = int(
-            min(_STAGE_ROUNDS if done else 2, self.most_rounds - done, affordable - done)
-        )
+        wanted = _STAGE_ROUNDS if done else 2
+        n_rounds = int(min(wanted, self.most_rounds - done, affordable - done))
         rate = max(self.rate, min(_USUAL_TOTAL_RATE / affordable, LARGEST_RATE))
-        n_leaves = round(self.most_leaves * min(0.2 + done * rate / 15, 1))
+        n_leaves = round(self.most_leaves * min(0.2 + done * rate / _USUAL_TOTAL_RATE, 1))
         return _Stage(n_rounds, rate, min(max(n_leaves, 4), self.most_leaves), loss)
 
 
@@ -115,23 +114,20 @@ def boost(
     task: Task, inputs: np.ndarray, options: dict[str, object], schedule: Schedule
 ) -> tuple[Trees, np.ndarray, int]:
     """The mean of the folds' models, each row's held-out scores, and the number of rounds."""
+    from lightgbm import Dataset
+
     options, splits = options | _FIXED_OPTIONS, task.splits
     seeds = [draw_seed(task.training.random) for _ in splits]
     # LightGBM keeps a verbosity for each thread, which any call with options sets.
-    with workers(partial(_bin, np.eye(2), _FIXED_OPTIONS)) as executor:
-        binned = executor.submit(_bin, inputs, options).result()
+    with workers(lambda: Dataset(np.eye(2), params=_FIXED_OPTIONS).construct()) as executor:
+        binned = Dataset(inputs, np.zeros(len(inputs)), params=options)
+        executor.submit(binned.construct).result()
         if not any(map(binned.feature_num_bin, range(inputs.shape[1]))):
             return Trees.none(task.loss.n_outputs), np.zeros((len(inputs), task.loss.n_outputs)), 0
         folds = list(executor.map(partial(_Fold, task, binned, options), splits, seeds))
         rounds, scores = _until_no_progress(task, folds, schedule, executor)
         parts = list(executor.map(from_lightgbm, [fold.booster for fold in folds], rounds))
     return Trees.mean(parts), scores, max(rounds)
-
-
-def _bin(inputs: np.ndarray, options: dict[str, object]) -> "Dataset":
-    import lightgbm
-
-    return lightgbm.Dataset(inputs, np.zeros(len(inputs)), params=options).construct()
 
 
 def _until_no_progress(
