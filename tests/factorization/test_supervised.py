@@ -84,7 +84,7 @@ def test_finite_differences_vanish_at_the_als_solution(n_classes, focal_gamma):
 @pytest.mark.parametrize(("n_classes", "focal_gamma"), [(2, 0), (3, 2)])
 def test_autograd_vanishes_at_the_als_solution(n_classes, focal_gamma):
     torch = pytest.importorskip("torch")
-    from consensio.factorization._gradient import Objective
+    from consensio._torch._gradient import Objective
 
     case = Case(n_classes, focal_gamma)
     solution = case.converge(BlockDescent(case.problem), 0.6, 600)

@@ -30,6 +30,13 @@ def run(script):
     return done.stdout.split()
 
 
+def test_no_optional_or_heavy_library_is_imported_before_it_is_needed():
+    assert not run("""
+        import sys, consensio.neural
+        print(*{"torch", "lightgbm", "matplotlib", "dask", "polars"} & sys.modules.keys())
+    """)
+
+
 def test_ctrl_c_stops_long_calls_and_the_next_fit_works():
     """Each call would take minutes. Processor time keeps a busy machine out of the verdict."""
     delays = run("""

@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from sklearn import model_selection
@@ -21,7 +20,7 @@ def is_fold_count(cv: object) -> bool:
 
 
 def make_folds(
-    cv: Any,
+    cv: object,
     X: object,
     y: np.ndarray,
     *,
@@ -67,7 +66,7 @@ def _deal(
 
 
 def _checked_splits(
-    cv: Any, X: object, y: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
+    cv: object, X: object, y: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
 ) -> list[Split]:
     cv = cv.build() if isinstance(cv, SavedSplitter) else cv
     splitter = seeded_splitter(model_selection.check_cv(cv), random)
@@ -89,7 +88,7 @@ def _checked_splits(
     return splits
 
 
-def _takes_groups(splitter: Any) -> bool:
+def _takes_groups(splitter: model_selection.BaseCrossValidator) -> bool:
     """scikit-learn's splitters that ignore groups warn if they are given some."""
     if not type(splitter).split.__module__.startswith("sklearn."):
         return True

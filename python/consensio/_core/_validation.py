@@ -31,10 +31,11 @@ def check_flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
+def check_count(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> int:
     """A whole number from `low` to `high`."""
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not (whole and low <= value <= high):
+    if isinstance(value, bool) or not (
+        isinstance(value, numbers.Integral) and low <= int(value) <= high
+    ):
         raise ValueError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
     return int(value)
 

@@ -39,7 +39,7 @@ def combiner_has(method: str) -> Callable[["Ensemble"], bool]:
 class Ensemble(TransformerMixin, TableModel):
     """A subclass says where experts come from. It has `combiner`, `refit` and `random_state`."""
 
-    combiner: Any
+    combiner: str | BaseEstimator | None
     expert_names_: list[str]
     _task: ClassVar[str]
     #: The name of the combiner that `combiner=None` means.

@@ -1,7 +1,6 @@
 """Choosing a combiner, fitting it, and judging it on rows that it has not seen."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -17,7 +16,7 @@ _ROWS_FOR_TWO_FOLDS = 2000
 _MOST_FOLD_ROWS = 5000
 
 
-def new_combiner(given: Any, task: str, random: np.random.RandomState) -> BaseEstimator:
+def new_combiner(given: BaseEstimator, task: str, random: np.random.RandomState) -> BaseEstimator:
     """A seeded clone of the user's combiner, set to the task."""
     if isinstance(given, type) or not hasattr(given, "fit"):
         raise TypeError(f"combiner={given!r} must be an instance, or one of {list(BY_NAME)}.")

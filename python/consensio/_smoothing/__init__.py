@@ -2,7 +2,7 @@
 
 from consensio._smoothing._axes import (
     Axes,
-    center_and_spread,
+    RankAxes,
     common_axes,
     directions,
     fit_axes,

@@ -1,36 +1,43 @@
 """From predictions and inputs to the points between which distances are taken."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from consensio._core import as_native
-from consensio._table import rank_table, relevance, to_ranks
+from consensio._table import center_and_spread, rank_table, relevance, to_ranks
 
-#: Plain state: which columns, and how to shift and scale them.
-Axes = dict[str, Any]
+
+class Axes(TypedDict):
+    """Coordinates: (values[:, columns] - center) / unit * factors, clipped to the bounds."""
+
+    columns: np.ndarray
+    center: np.ndarray
+    unit: np.ndarray
+    factors: np.ndarray
+    bounds: np.ndarray
+
+
+class RankAxes(Axes):
+    """Axes over the midranks of some `inputs`, with their rank table."""
+
+    inputs: np.ndarray
+    knots: np.ndarray
+    ranks: np.ndarray
+
 
 # Farther out than this many times the data's extent, rounding hides which row is the nearest.
 _HORIZON = 1e9
 _LARGEST_UNSCALED = 1e100
 
 
-def center_and_spread(values: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
-    """Weighted means and standard deviations along the rows, safe at any magnitude."""
-    shares = weights / weights.sum()
-    # Halved and measured from a row: nothing overflows, and a constant has no spread at all.
-    offsets = values / 2
-    offsets -= values[0] / 2
-    extent = np.maximum(offsets.max(axis=0), -offsets.min(axis=0))
-    offsets /= np.where(extent > 0, extent, 1.0)
-    mean = np.einsum("n,n...->...", shares, offsets)
-    offsets -= mean
-    variance = np.einsum("n,n...,n...->...", shares, offsets, offsets)
-    return 2 * (values[0] / 2 + extent * mean), extent * np.sqrt(variance) * 2
-
-
 def fit_axes(
-    values: np.ndarray, center: Any, unit: Any, factors: Any, reach: float = _HORIZON
+    values: np.ndarray,
+    center: ArrayLike,
+    unit: ArrayLike,
+    factors: ArrayLike,
+    reach: float = _HORIZON,
 ) -> Axes:
     """(values - center) / unit * factors, without the columns whose factor is zero.
 
@@ -39,7 +46,7 @@ def fit_axes(
     center, unit, factors = (np.broadcast_to(v, values.shape[1]) for v in (center, unit, factors))
     columns = np.flatnonzero(factors)
     unit = np.where(unit > 0, unit, 1.0)
-    axes = {
+    axes: Axes = {
         "columns": columns,
         "center": center[columns],
         "unit": unit[columns],
@@ -61,7 +68,9 @@ def unscaled_axes(values: np.ndarray) -> Axes:
     return fit_axes(values, 0.0, 1.0, 1.0)
 
 
-def standard_axes(values: np.ndarray, weights: np.ndarray, importance: Any = 1.0) -> Axes:
+def standard_axes(
+    values: np.ndarray, weights: np.ndarray, importance: np.ndarray | float = 1.0
+) -> Axes:
     """Each column standardised and multiplied by `importance`; the mean squared distance is 1."""
     center, spread = center_and_spread(values, weights)
     factors = (spread > 0) * importance
@@ -70,7 +79,9 @@ def standard_axes(values: np.ndarray, weights: np.ndarray, importance: Any = 1.0
     return fit_axes(values, center, spread, factors / np.sqrt(2 * np.sum(factors**2)))
 
 
-def common_axes(values: np.ndarray, weights: np.ndarray, center: Any, shares: np.ndarray) -> Axes:
+def common_axes(
+    values: np.ndarray, weights: np.ndarray, center: ArrayLike, shares: np.ndarray
+) -> Axes:
     """One unit for all columns, times the root of `shares`; the mean squared distance is 1."""
     used = np.flatnonzero(shares)
     spreads = center_and_spread(values[:, used], weights)[1]
@@ -97,15 +108,15 @@ def directions(points: np.ndarray) -> np.ndarray:
 
 def fit_rank_axes(
     inputs: np.ndarray, targets: list[np.ndarray], weights: np.ndarray, most_columns: int
-) -> Axes:
+) -> RankAxes:
     """Ranks of the inputs that say most about `targets`, each times its relevance^¼."""
     knots, ranks = table = rank_table(inputs, weights)
     ranked = to_ranks(inputs, table)
     shares = np.sum([relevance(ranked, target, weights) for target in targets], axis=0)
     kept = np.sort(np.argsort(-shares, kind="stable")[:most_columns])
     axes = standard_axes(ranked[:, kept], weights, shares[kept] ** 0.25)
-    return axes | {"inputs": kept, "knots": knots[kept], "ranks": ranks[kept]}
+    return RankAxes(**axes, inputs=kept, knots=knots[kept], ranks=ranks[kept])
 
 
-def place_ranks(axes: Axes, inputs: np.ndarray) -> np.ndarray:
+def place_ranks(axes: RankAxes, inputs: np.ndarray) -> np.ndarray:
     return place(axes, to_ranks(inputs[:, axes["inputs"]], (axes["knots"], axes["ranks"])))

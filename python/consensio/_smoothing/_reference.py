@@ -12,7 +12,7 @@ from consensio._core import as_native
 from consensio._smoothing._cells import find_cells, nearest_centers
 
 #: Plain state: arrays with one entry for each reference point, or for each member.
-Table = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
 
 # The rows that a cell remembers, to name neighbours and give quantiles.
 _MEMBERS_PER_CELL = 16
@@ -65,7 +65,7 @@ class TrainingRows:
             totals += sparse.csc_array((weights, cells, np.arange(len(part) + 1)), shape) @ values
         return totals
 
-    def reference(self, rows: np.ndarray) -> Table:
+    def reference(self, rows: np.ndarray) -> Arrays:
         """`points`, and for each its summed `payload`, its `mass`, and `sizes`: effective rows."""
         if self.cells is not None:
             return self.reference_from(self.tally(rows))
@@ -78,7 +78,7 @@ class TrainingRows:
             "sizes": np.ones(len(rows)),
         }
 
-    def reference_from(self, tally: np.ndarray) -> Table:
+    def reference_from(self, tally: np.ndarray) -> Arrays:
         """As `reference`. Each cell that has rows stands at their mean, and is named in `cells`."""
         cells = np.flatnonzero(tally[:, 0])
         mass, squares, offsets, payload = np.hsplit(tally[cells], [1, 2, 2 + self.points.shape[1]])
@@ -93,8 +93,8 @@ class TrainingRows:
 
 
 def choose_members(
-    training: TrainingRows, reference: Table, targets: np.ndarray, random: np.random.Generator
-) -> Table:
+    training: TrainingRows, reference: Arrays, targets: np.ndarray, random: np.random.Generator
+) -> Arrays:
     """The training `rows` that stand for each point of the reference set.
 
     Each has its point (`places`), its target, its own weight, and its share of the point's `mass`.

@@ -1,10 +1,9 @@
 """A stack that corrects a trusted expert by the others' differences from it."""
 
-from typing import Any
-
 import numpy as np
 from scipy import special
 
+from consensio._core import Table
 from consensio.combiners._base import REGRESSION, Sample, WeightedCombiner
 from consensio.combiners._linear import fit_log_pool, least_squares, pool_logits
 
@@ -54,7 +53,7 @@ class AnchoredStack(WeightedCombiner):
             shares, self.intercept_ = _fit_classes(sample)
         self.weights_ = np.append(1 - shares.sum(), shares)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         if self.task_ == REGRESSION:
             anchor = predictions[:, :1]
             return anchor[:, 0] + np.einsum("nm,m->n", predictions - anchor, self.weights_)

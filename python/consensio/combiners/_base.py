@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metadata_routing import UNUSED
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
     Estimator,
+    Table,
     as_native,
     atomic_fit,
     check_choice,
@@ -42,7 +44,7 @@ class Sample:
     #: Numbered from 0.
     groups: np.ndarray | None
     #: As given, one row for each row of predictions.
-    inputs: Any
+    inputs: Table
     #: 0 for regression.
     n_classes: int
 
@@ -75,27 +77,24 @@ class Combiner(Estimator, ABC):
     __metadata_request__score: ClassVar = {"predictions": UNUSED}
 
     @abstractmethod
-    def _fit(self, sample: Sample) -> np.ndarray | None:
-        """Learn from `sample`.
-
-        A regressor flexible enough to memorise rows returns its leave-one-out predictions for them
-        (NaN where it made none), on which an ensemble calibrates its intervals.
-        """
+    def _fit(self, sample: Sample) -> None:
+        """Learn from `sample`."""
 
     @abstractmethod
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         """Values of shape (rows,), or probabilities of shape (rows, classes)."""
 
     @atomic_fit
+    @serial_blas
     def fit(
         self,
-        predictions: Any,
-        y: Any,
+        predictions: Table,
+        y: ArrayLike,
         *,
-        inputs: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        classes: Any = None,
+        inputs: Table = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
     ) -> Self:
         """Learn to combine predictions that were made on rows the experts had not seen.
 
@@ -110,24 +109,20 @@ class Combiner(Estimator, ABC):
         classes : array-like, optional
             Every class, needed only if `y` lacks one.
         """
-        self._fit_held_out(predictions, y, inputs, sample_weight, groups, classes)
+        self._fit(self._read_sample(predictions, y, inputs, sample_weight, groups, classes))
         return self
 
-    @serial_blas
-    def _fit_held_out(self, *training: Any) -> np.ndarray | None:
-        return self._fit(self._read_sample(*training))
-
-    def predict(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+    def predict(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
         """The combined value, or the likeliest class, for each row."""
         combined = self._combine(predictions, inputs)
         return combined if self.task_ == REGRESSION else self.classes_[combined.argmax(axis=1)]
 
     @available_if(lambda self: self._known_task() != REGRESSION)
-    def predict_proba(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+    def predict_proba(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
         """The combined probabilities, of shape (rows, classes)."""
         return self._combine(predictions, inputs)
 
-    def _combine(self, predictions: Any, inputs: Any) -> np.ndarray:
+    def _combine(self, predictions: Table, inputs: Table) -> np.ndarray:
         values = self._read_query(predictions, inputs)
         with np.errstate(over="ignore", invalid="ignore"):
             combined = self._predict(values, inputs)
@@ -147,7 +142,12 @@ class Combiner(Estimator, ABC):
         raise NotImplementedError
 
     def score(
-        self, predictions: Any, y: Any, *, inputs: Any = None, sample_weight: Any = None
+        self,
+        predictions: Table,
+        y: ArrayLike,
+        *,
+        inputs: Table = None,
+        sample_weight: ArrayLike | None = None,
     ) -> float:
         """R² for regression, accuracy for classes."""
         predicted = self.predict(predictions, inputs=inputs)
@@ -170,7 +170,7 @@ class Combiner(Estimator, ABC):
             return self._tasks[0]
         return self.task_ if hasattr(self, "task_") else self.task
 
-    def _choose_task(self, values: np.ndarray, y: Any) -> str:
+    def _choose_task(self, values: np.ndarray, y: Table) -> str:
         task = self._known_task()
         check_choice("task", task, ("auto", *self._tasks))
         if task != "auto":
@@ -185,7 +185,13 @@ class Combiner(Estimator, ABC):
         return REGRESSION
 
     def _read_sample(
-        self, predictions: Any, y: Any, inputs: Any, sample_weight: Any, groups: Any, classes: Any
+        self,
+        predictions: Table,
+        y: ArrayLike,
+        inputs: Table,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+        classes: ArrayLike | None,
     ) -> Sample:
         """Check the training data, and set `task_`, `classes_` and `n_features_in_`."""
         values = _predictions.read_array(predictions)
@@ -207,7 +213,7 @@ class Combiner(Estimator, ABC):
             n_classes,
         )
 
-    def _read_query(self, predictions: Any, inputs: Any = None) -> np.ndarray:
+    def _read_query(self, predictions: Table, inputs: Table = None) -> np.ndarray:
         """Check further predictions against those of `fit`."""
         check_is_fitted(self, "task_")
         values = _predictions.read_array(predictions)
@@ -220,7 +226,7 @@ class Combiner(Estimator, ABC):
             check_columns(self, predictions, reset=False)
         return self._read_values(values, inputs)
 
-    def _read_values(self, values: np.ndarray, inputs: Any) -> np.ndarray:
+    def _read_values(self, values: np.ndarray, inputs: Table) -> np.ndarray:
         if inputs is not None and count_rows(inputs) != len(values):
             raise ValueError(
                 f"inputs has {count_rows(inputs)} rows and predictions has "
@@ -268,7 +274,7 @@ class WeightedCombiner(Combiner):
         self.weights_, self.n_features_in_ = self.weights_[experts], len(experts)
 
 
-def _could_be_labels(y: Any, n_rows: int) -> bool:
+def _could_be_labels(y: ArrayLike, n_rows: int) -> bool:
     if any(isinstance(value, str | bytes) for value in np.ravel(y)[:1]):
         return True
     target = read_target(y, n_rows)
@@ -276,7 +282,9 @@ def _could_be_labels(y: Any, n_rows: int) -> bool:
     return bool(low < high and ((target == low) | (target == high)).all())
 
 
-def _read_classes(y: Any, classes: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _read_classes(
+    y: ArrayLike, classes: ArrayLike | None, n_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
     if classes is None:
         return read_labels(y, n_rows)
     (seen, codes), classes = distinct_labels(y, n_rows), np.unique(classes)

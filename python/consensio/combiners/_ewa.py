@@ -1,13 +1,10 @@
 """Exponentially weighted averaging."""
 
-from typing import Any
-
 import numpy as np
 
-from consensio._core import check_number
+from consensio._core import Table, check_number
+from consensio._loss import LEAST_PROBABILITY
 from consensio.combiners._base import Combiner, Sample
-
-_LEAST_PROBABILITY = 1e-15
 
 
 class Ewa(Combiner):
@@ -52,9 +49,9 @@ class Ewa(Combiner):
             with np.errstate(over="ignore"):
                 outcomes = (errors / unit).clip(-1e140, 1e140)
 
-        def mean_loss(values: np.ndarray) -> Any:
+        def mean_loss(values: np.ndarray) -> np.ndarray:
             if sample.n_classes:
-                return -shares @ np.log(np.maximum(values, _LEAST_PROBABILITY))
+                return -shares @ np.log(np.maximum(values, LEAST_PROBABILITY))
             return shares @ values**2
 
         losses = mean_loss(outcomes)
@@ -68,7 +65,7 @@ class Ewa(Combiner):
                 rate = min(self.beta_ * np.float64(unit) * unit, np.finfo(float).max)
             self.weights_ = _weights(excess, rate)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         return np.einsum("nm...,m->n...", predictions, self.weights_)
 
 

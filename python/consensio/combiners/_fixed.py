@@ -1,9 +1,8 @@
 """Combiners that treat every expert alike."""
 
-from typing import Any
-
 import numpy as np
 
+from consensio._core import Table
 from consensio.combiners._base import CLASSIFICATION, Combiner, Sample
 from consensio.combiners._predictions import from_labels
 
@@ -47,7 +46,7 @@ class Mean(Combiner):
         self.weights_ = np.full(self.n_features_in_, 1 / self.n_features_in_)
         self._fallback = sample.mean_target
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         return _mean_of_answers(predictions, self._fallback)
 
 
@@ -76,7 +75,7 @@ class Vote(Combiner):
     def _fit(self, sample: Sample) -> None:
         self._fallback = sample.mean_target
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         answered = ~np.isnan(predictions[:, :, :1])
         chosen = predictions.argmax(axis=2)[..., None] == np.arange(len(self.classes_))
         votes, voters = (chosen & answered).sum(axis=1), answered.sum(axis=1)

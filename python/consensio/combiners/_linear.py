@@ -1,11 +1,9 @@
 """Combiners with one learned weight an expert: on values, or on log-probabilities."""
 
-from typing import Any
-
 import numpy as np
 from scipy import linalg, optimize, special
 
-from consensio._core import check_flag
+from consensio._core import Table, check_flag
 from consensio.combiners._base import CLASSIFICATION, REGRESSION, Sample, WeightedCombiner
 
 
@@ -120,7 +118,7 @@ class WeightedMean(WeightedCombiner):
         )
         self.intercept_ = float(mean_target - means @ self.weights_)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         return np.einsum("nm,m->n", predictions, self.weights_) + self.intercept_
 
 
@@ -150,6 +148,6 @@ class LogPool(WeightedCombiner):
         logs = floored_logs(sample.predictions)
         self.weights_, self.intercept_ = fit_log_pool(logs, sample.y, sample.weights)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         logits = pool_logits(floored_logs(predictions), self.weights_, self.intercept_)
         return special.softmax(logits, axis=1)

@@ -1,11 +1,10 @@
 """Reading the experts' predictions, as numbers, probabilities or labels."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from consensio._core import as_native, find_missing
+from consensio._core import Table, as_native, find_missing
 
 # Probabilities may stray this far from [0, 1] by rounding in float32,
 _RANGE_SLACK = 1e-6
@@ -13,7 +12,7 @@ _RANGE_SLACK = 1e-6
 _SUM_SLACK = 0.05
 
 
-def as_probabilities(predictions: Any, classes: Any = None) -> np.ndarray:
+def as_probabilities(predictions: Table, classes: ArrayLike | None = None) -> np.ndarray:
     """Put classifiers' predictions in the form (rows, experts, classes).
 
     Parameters
@@ -54,7 +53,7 @@ def _are_labels(values: np.ndarray) -> bool:
     return bool((present == present.round()).all() and ((present < 0) | (present > 1)).any())
 
 
-def read_array(predictions: Any) -> np.ndarray:
+def read_array(predictions: Table) -> np.ndarray:
     if sparse.issparse(predictions):
         raise TypeError("Predictions cannot be sparse. Pass an array, with NaN for no answer.")
     if isinstance(predictions, np.ma.MaskedArray):

@@ -1,13 +1,11 @@
 """Any scikit-learn estimator as a combiner."""
 
-from typing import Any
-
 import numpy as np
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from consensio._core import class_probabilities, fit_arguments
+from consensio._core import Table, class_probabilities, fit_arguments
 from consensio.combiners._base import REGRESSION, Combiner, Sample
 
 
@@ -34,7 +32,7 @@ class Stacking(Combiner):
     array([8.])
     """
 
-    def __init__(self, final_estimator: Any = None, *, task: str = "auto") -> None:
+    def __init__(self, final_estimator: BaseEstimator | None = None, *, task: str = "auto") -> None:
         self.final_estimator = final_estimator
         self.task = task
 
@@ -53,7 +51,7 @@ class Stacking(Combiner):
             final = clone(final).fit(_flat(sample.predictions), sample.y, **arguments)
         self.final_estimator_ = final
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         if self.task_ == REGRESSION:
             return self.final_estimator_.predict(predictions)
         codes = np.arange(len(self.classes_))

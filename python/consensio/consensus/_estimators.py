@@ -49,7 +49,7 @@ class _Consensus(Ensemble):
         self,
         estimators: list[tuple[str, BaseEstimator]] | None = None,
         *,
-        combiner: Any = "local_stack",
+        combiner: str | BaseEstimator = "local_stack",
         cv: object = 5,
         refit: bool = True,
         n_jobs: int | None = None,

@@ -71,7 +71,9 @@ class Cobra(combiners.Cobra):
         numbers = da.arange(sum(lengths), chunks=(lengths,))
         partitions = Partitions(predictions, sample_weight, y=y, groups=groups, rows=numbers)
         if self._fits_driver(partitions.n_rows):
-            self._fit_held_out(*_training(partitions.take(np.arange(partitions.n_rows)), classes))
+            every = partitions.take(np.arange(partitions.n_rows))
+            with serial_blas:
+                self._fit(self._read_sample(*_training(every, classes)))
         else:
             self._fit_partitions(partitions, classes)
         return self

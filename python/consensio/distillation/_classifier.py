@@ -1,18 +1,21 @@
 """The estimator that asks a teacher, then trains a student."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import ClassifierMixin, is_regressor
+from sklearn.base import BaseEstimator, ClassifierMixin, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
     Estimator,
+    Seed,
+    Table,
     atomic_fit,
     check_columns,
     check_number,
@@ -73,13 +76,13 @@ class DistilledClassifier(ClassifierMixin, Estimator):
 
     def __init__(
         self,
-        teacher: Any = None,
-        student: Any = None,
+        teacher: BaseEstimator | None = None,
+        student: BaseEstimator | None = None,
         *,
         temperature: float = 2.0,
         alpha: float = 0.7,
         regularization: float = 1e-4,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.teacher = teacher
         self.student = student
@@ -91,12 +94,12 @@ class DistilledClassifier(ClassifierMixin, Estimator):
     @atomic_fit
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
         *,
-        groups: Any = None,
-        X_unlabeled: Any = None,
+        groups: ArrayLike | None = None,
+        X_unlabeled: Table = None,
     ) -> Self:
         """Fit the teacher on the labelled rows, then the student on all rows.
 
@@ -148,7 +151,7 @@ class DistilledClassifier(ClassifierMixin, Estimator):
         return self
 
     def _ask_teacher(
-        self, teacher: Any, training: Training, every_row: Any
+        self, teacher: BaseEstimator, training: Training, every_row: Table
     ) -> tuple[np.ndarray, np.ndarray]:
         """Its probabilities, and each label's position in `classes_`."""
         labels = np.asarray(training.classes)
@@ -193,17 +196,17 @@ class DistilledClassifier(ClassifierMixin, Estimator):
             encoded = self._encoder.transform(copies.X)[rows]
             self.student_ = fit_expert(student, replace(copies, X=encoded), classes)
 
-    def _check_columns(self, X: Any, *, reset: bool) -> None:
+    def _check_columns(self, X: Table, *, reset: bool) -> None:
         # One axis is a column of documents, or a mistake that the models explain better.
         if getattr(X, "ndim", 2) != 1:
             check_columns(self, X, reset=reset)
 
-    def _read_query(self, X: Any) -> Any:
+    def _read_query(self, X: Table) -> Table:
         (X,) = indexable(X)
         self._check_columns(X, reset=False)
         return X
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Table) -> np.ndarray:
         """The student's probabilities, of shape (rows, classes)."""
         check_is_fitted(self, "student_")
         X = self._read_query(X)
@@ -214,7 +217,7 @@ class DistilledClassifier(ClassifierMixin, Estimator):
         X = X if self._encoder is None else self._encoder.transform(X)
         return class_probabilities(self.student_, X, self._student_classes)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """The student's likeliest class for each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
@@ -229,14 +232,14 @@ class DistilledClassifier(ClassifierMixin, Estimator):
         return tags
 
 
-def _check_classifier(role: str, model: Any, method: str) -> None:
+def _check_classifier(role: str, model: BaseEstimator, method: str) -> None:
     if isinstance(model, type) or not hasattr(model, method):
         raise TypeError(f"The {role} must be a classifier instance with {method}, not {model!r}.")
     if hasattr(model, "__sklearn_tags__") and is_regressor(model):
         raise TypeError(f"The {role} must be a classifier, but {model!r} is a regressor.")
 
 
-def _is_clean(X: Any) -> bool:
+def _is_clean(X: Table) -> bool:
     values = np.asarray(X)
     return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())
 
@@ -246,7 +249,7 @@ def _with_own_groups(groups: np.ndarray | None, n_rows: int) -> np.ndarray | Non
     return None if groups is None else np.append(groups, np.arange(len(groups), n_rows))
 
 
-def _stack_rows(X: Any, more: Any) -> Any:
+def _stack_rows(X: Table, more: Table) -> Table:
     """The rows of both, in the container of `X`."""
     if sparse.issparse(X):
         return sparse.vstack([X, type(X)(more)], format="csr")

@@ -1,13 +1,13 @@
 """The built-in student."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
-from consensio._core import Estimator, serial_blas
+from consensio._core import Estimator, Table, serial_blas
 from consensio._table import TableEncoder
 from consensio.distillation._loss import DistillationLoss
 from consensio.factorization import rebuild
@@ -27,7 +27,7 @@ class SoftmaxStudent(Estimator):
     """
 
     @serial_blas
-    def _learn(self, X: Any, loss: DistillationLoss, ridge: float) -> Self:
+    def _learn(self, X: Table, loss: DistillationLoss, ridge: float) -> Self:
         self._encoder = None if sparse.issparse(X) else TableEncoder()
         numbers = _as_sparse(X) if self._encoder is None else self._encoder.fit_transform(X)
         largest = abs(numbers).max(axis=0)
@@ -43,14 +43,14 @@ class SoftmaxStudent(Estimator):
         return self
 
     @np.errstate(over="ignore")
-    def _standardize(self, numbers: Any) -> Any:
+    def _standardize(self, numbers: Table) -> Table:
         if self._encoder is not None:
             features = (numbers / self._units - self._center) / self._spread
             return features.clip(-_FARTHEST, _FARTHEST, out=features)
         data = (numbers.data / self._units[numbers.indices]).clip(-_FARTHEST, _FARTHEST)
         return sparse.csr_array((data, numbers.indices, numbers.indptr), shape=numbers.shape)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Table) -> np.ndarray:
         """Probabilities of shape (rows, classes)."""
         if self._encoder is None:
             logits = self._standardize(_as_sparse(X)) @ self.coef_.T
@@ -59,11 +59,11 @@ class SoftmaxStudent(Estimator):
         return special.softmax(logits + self.intercept_, axis=1)
 
 
-def _as_sparse(X: Any) -> sparse.csr_array:
+def _as_sparse(X: Table) -> sparse.csr_array:
     return sparse.csr_array(check_array(X, "csr", dtype=np.float64, input_name="X"))
 
 
-def _minimize(features: Any, loss: DistillationLoss, ridge: float) -> np.ndarray:
+def _minimize(features: Table, loss: DistillationLoss, ridge: float) -> np.ndarray:
     """Each class's coefficients, with its intercept last, by Newton's method in a trust region."""
     shape, total = (len(loss.soft), features.shape[1] + 1), loss.weights.sum()
     penalty = np.broadcast_to(np.append(np.full(shape[1] - 1, 2 * ridge), 0), shape).ravel()

@@ -2,12 +2,6 @@
 
 from consensio.factorization._cells import Cells, SparseCells, rebuild
 from consensio.factorization._factor_analysis import FactorModel, analyse_factors
-from consensio.factorization._gradient import (
-    GradientDescent,
-    label_losses,
-    one_torch_thread,
-    tensor_maker,
-)
 from consensio.factorization._input import check_confidence, read_cells
 from consensio.factorization._logistic import Expansion, Labels, Penalty, newton, probabilities_of
 from consensio.factorization._mixing import contrasts, expand_mixing, fit_mixing, mix

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from consensio._core import as_native, read_matrix
+from consensio._core import Table, as_native, read_matrix
 from consensio.factorization._cells import Cells, SparseCells
 
 
-def read_cells(X: Any, confidence: Any) -> Cells | SparseCells:
+def read_cells(X: Table, confidence: Table) -> Cells | SparseCells:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     X = read_matrix(X)
@@ -28,7 +28,7 @@ def read_cells(X: Any, confidence: Any) -> Cells | SparseCells:
     return Cells(as_native(X)[:, None], as_native(confidence))
 
 
-def _read_confidence(confidence: Any, shape: tuple[int, int]) -> Any:
+def _read_confidence(confidence: Table, shape: tuple[int, int]) -> Any:
     if confidence is None:
         return np.ones((1, shape[1]))
     if not sparse.issparse(confidence):
@@ -55,7 +55,7 @@ def check_confidence(confidence: np.ndarray, values: np.ndarray) -> None:
         )
 
 
-def _read_sparse(matrix: sparse.csr_array, confidence: Any) -> SparseCells:
+def _read_sparse(matrix: sparse.csr_array, confidence: Table) -> SparseCells:
     matrix.check_format()
     if not matrix.has_canonical_format:
         matrix = matrix.copy()

@@ -16,7 +16,7 @@ _SPARE_DIRECTIONS = 10
 _POWER_STEPS = 3
 
 
-def choose_rank(n_components: Any, n_columns: int) -> int:
+def choose_rank(n_components: int | None, n_columns: int) -> int:
     wanted = _DEFAULT_RANK if n_components is None else check_count("n_components", n_components)
     if wanted > _HIGHEST_RANK:
         raise ValueError(

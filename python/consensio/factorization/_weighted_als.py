@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
     Estimator,
+    Seed,
+    Table,
     Total,
     atomic_fit,
     check_columns,
@@ -94,7 +96,7 @@ class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         regularization: float = 0.01,
         max_iter: int = 50,
         tol: float = 1e-4,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -105,7 +107,7 @@ class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.verbose = verbose
 
     @atomic_fit
-    def fit(self, X: Any, y: Any = None, *, confidence: Any = None) -> Self:
+    def fit(self, X: Table, y: object = None, *, confidence: Table = None) -> Self:
         """Learn the components.
 
         Parameters
@@ -144,7 +146,7 @@ class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.n_iter_ = len(self.loss_curve_)
         return self
 
-    def transform(self, X: Any, *, confidence: Any = None) -> np.ndarray:
+    def transform(self, X: Table, *, confidence: Table = None) -> np.ndarray:
         """Fold rows in: the best factors for each, of shape (rows, n_components_).
 
         `X` and `confidence` are as in `fit`.
@@ -156,11 +158,11 @@ class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             return check_finite(cells.fold_in(self.components_.T, self._ridge)[0])
         return check_finite(cells.fold_in(self.components_.T, self._ridge)[:, 0])
 
-    def fit_transform(self, X: Any, y: Any = None, *, confidence: Any = None) -> np.ndarray:
+    def fit_transform(self, X: Table, y: object = None, *, confidence: Table = None) -> np.ndarray:
         """`fit`, then `transform` with the same confidence."""
         return self.fit(X, confidence=confidence).transform(X, confidence=confidence)
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
+    def inverse_transform(self, X: Table) -> np.ndarray:
         """The complete rows that the factors `X` stand for."""
         check_is_fitted(self, "components_")
         factors = check_array(X, dtype=np.float64)

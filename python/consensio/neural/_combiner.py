@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 from sklearn.utils import check_random_state
 
-from consensio._core import check_count, check_flag, check_number, chunks
+from consensio._core import Seed, Table, check_count, check_flag, check_number, chunks
 from consensio.combiners import (
     FactorCombiner,
     Sample,
@@ -106,16 +105,16 @@ class NeuralCFEnsemble(FactorCombiner):
         n_components: int | None = None,
         hidden_size: int = 32,
         regularization: float = 0.01,
-        confidence: Any = "uniform",
+        confidence: object = "uniform",
         alpha: float = 0.5,
-        class_weight: Any = None,
+        class_weight: object = None,
         dropout: float = 0.6,
         batch_size: int = 128,
         learning_rate: float = 0.003,
         max_iter: int = 100,
         n_iter_no_change: int = 8,
-        device: Any = "cpu",
-        random_state: Any = None,
+        device: str = "cpu",
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.rho = rho
@@ -197,11 +196,11 @@ class NeuralCFEnsemble(FactorCombiner):
     def _pool(self, rebuilt: np.ndarray) -> np.ndarray:
         return contrasts(rebuild(rebuilt, self.weights_[None])[:, :, 0] + self.intercept_)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         scores = mix(self._pool(self._rebuilt_scores(predictions)), self._mixing)
         return probabilities_of(scores, layer_basis(len(self.classes_)))
 
-    def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _reconstruct(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         return unsmoothed(self._rebuilt_scores(predictions), layer_basis(len(self.classes_)))
 
 

@@ -5,16 +5,18 @@ a class) go through the same weights.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from consensio.combiners import SMOOTHING, with_class_axis
 
-#: Arrays or tensors by name. A matrix has shape (outputs, inputs).
-Network = dict[str, Any]
+#: A NumPy array or a PyTorch tensor.
+Array: TypeAlias = Any
+#: By name. A matrix has shape (outputs, inputs).
+Network = dict[str, Array]
 #: Applies a matrix to the last axis.
-Product = Callable[[Any, Any], Any]
+Product = Callable[[Array, Array], Array]
 
 # Log-odds are a few units large, and hidden units learn fastest on inputs near 1.
 _TYPICAL_SCORE = 3.0
@@ -47,13 +49,13 @@ def new_network(directions: np.ndarray, hidden_size: int, random: np.random.Rand
     }
 
 
-def fill_gaps(scores: Any, mask: Any) -> Any:
+def fill_gaps(scores: Array, mask: Array) -> Array:
     """Gaps take the row's mean. `mask`, of shape (rows, 1, experts), is 0 there and 1 elsewhere."""
     mean = (scores * mask).sum(-1) / mask.sum(-1).clip(min=1)
     return scores * mask + mean[..., None] * (1 - mask)
 
 
-def encode(network: Network, scores: Any, mask: Any, product: Product) -> Any:
+def encode(network: Network, scores: Array, mask: Array, product: Product) -> Array:
     """The factors, of shape (rows, layers, rank), from finite scores."""
     filled = fill_gaps(scores, mask) / _TYPICAL_SCORE
     hidden = product(filled, network["encoder_scores"]) + product(1 - mask, network["encoder_gaps"])
@@ -61,7 +63,7 @@ def encode(network: Network, scores: Any, mask: Any, product: Product) -> Any:
     return product(filled, network["encoder_linear"]) + product(hidden, network["encoder_out"])
 
 
-def decode(network: Network, factors: Any, product: Product) -> Any:
+def decode(network: Network, factors: Array, product: Product) -> Array:
     """Every expert's rebuilt score."""
     hidden = (product(factors, network["decoder_factors"]) + network["decoder_bias"]).clip(min=0)
     rebuilt = product(factors, network["decoder_linear"]) + product(hidden, network["decoder_out"])

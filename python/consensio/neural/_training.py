@@ -5,13 +5,14 @@ Every random draw is NumPy's, which leaves PyTorch's global generator alone.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from consensio._core import chunks, needs_extra, progress
+from consensio._torch import label_losses, one_torch_thread, tensor_maker
 from consensio.combiners import SMOOTHING
-from consensio.factorization import Labels, label_losses, one_torch_thread, tensor_maker
+from consensio.factorization import Labels
 from consensio.neural._network import Network, decode, encode
 
 with needs_extra("neural"):
@@ -42,7 +43,7 @@ class Plan:
     learning_rate: float
     max_iter: int
     patience: int
-    device: Any
+    device: str
     verbose: bool
 
 
@@ -129,12 +130,14 @@ class Trainer:
         factors = encode(self.network, scores, self.tensor(mask), torch.nn.functional.linear)
         return factors, decode(self.network, factors, torch.nn.functional.linear)
 
-    def _errors(self, rows: np.ndarray, factors: Any, rebuilt: Any) -> "torch.Tensor":
+    def _errors(
+        self, rows: np.ndarray, factors: "torch.Tensor", rebuilt: "torch.Tensor"
+    ) -> "torch.Tensor":
         misses = _probabilities(self.tensor(self.rows.scores[rows])) - _probabilities(rebuilt)
         errors = (self.tensor(self.rows.confidence[rows]) * misses.square()).sum()
         return errors + self.plan.ridge * factors.square().sum()
 
-    def _label_loss(self, rows: np.ndarray, rebuilt: Any) -> "torch.Tensor":
+    def _label_loss(self, rows: np.ndarray, rebuilt: "torch.Tensor") -> "torch.Tensor":
         labels = self.rows.labels
         scores = rebuilt @ self.network["weights"] + self.network["intercept"]
         losses = label_losses(scores, self.tensor(labels.codes[rows]).long(), labels)

@@ -3,11 +3,12 @@
 import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from consensio._core import as_native, atomic_fit, check_number, count_rows, serial_blas
+from consensio._core import Table, as_native, atomic_fit, check_number, count_rows, serial_blas
 from consensio.combiners._base import CLASSIFICATION, Combiner, Sample
 from consensio.combiners._predictions import with_class_axis
 from consensio.factorization import Labels
@@ -15,7 +16,7 @@ from consensio.factorization import Labels
 
 class Unlabeled(NamedTuple):
     predictions: np.ndarray
-    inputs: Any
+    inputs: Table
 
 
 class FactorCombiner(Combiner):
@@ -30,22 +31,22 @@ class FactorCombiner(Combiner):
         """Learn from the labelled rows, and from unlabelled ones, of which there may be none."""
 
     @abstractmethod
-    def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _reconstruct(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         """Probabilities of shape (rows, experts, classes)."""
 
     @atomic_fit
     @serial_blas
     def fit(
         self,
-        predictions: Any,
-        y: Any,
+        predictions: Table,
+        y: ArrayLike,
         *,
-        inputs: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        classes: Any = None,
-        unlabeled: Any = None,
-        unlabeled_inputs: Any = None,
+        inputs: Table = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+        unlabeled: Table = None,
+        unlabeled_inputs: Table = None,
     ) -> Self:
         """Learn to combine probabilities that were made on rows the experts had not seen.
 
@@ -73,7 +74,7 @@ class FactorCombiner(Combiner):
         self._fit(sample, unlabeled, unlabeled_inputs)
         return self
 
-    def _fit(self, sample: Sample, unlabeled: Any = None, inputs: Any = None) -> None:
+    def _fit(self, sample: Sample, unlabeled: Table = None, inputs: Table = None) -> None:
         self._check_classes()
         if unlabeled is None or not count_rows(unlabeled):
             return self._fit_rows(sample, Unlabeled(sample.predictions[:0], None))
@@ -88,7 +89,7 @@ class FactorCombiner(Combiner):
                 "every class as `classes`, and the experts' probabilities for each."
             )
 
-    def reconstruct(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+    def reconstruct(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
         """Every expert's probabilities as the factors explain them, with the gaps filled.
 
         The result has the shape of `predictions`.
@@ -125,7 +126,7 @@ def layer_basis(n_classes: int) -> np.ndarray:
 
 
 def weighted_labels(
-    sample: Sample, classes: np.ndarray, class_weight: Any, focal_gamma: Any
+    sample: Sample, classes: np.ndarray, class_weight: object, focal_gamma: float
 ) -> Labels:
     weights = sample.weights
     if class_weight is not None:
@@ -136,7 +137,7 @@ def weighted_labels(
     return Labels(sample.y, weights, layer_basis(len(classes)), gamma)
 
 
-def _class_weights(sample: Sample, classes: np.ndarray, class_weight: Any) -> np.ndarray:
+def _class_weights(sample: Sample, classes: np.ndarray, class_weight: object) -> np.ndarray:
     if isinstance(class_weight, str) and class_weight == "balanced":
         shares = sample.mean_target
         return 1 / np.where(shares > 0, shares * np.count_nonzero(shares), 1.0)

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from consensio._core import check_choice, check_flag, check_number, draw_seed
+from consensio._core import Seed, Table, check_choice, check_flag, check_number, draw_seed
 from consensio.combiners._base import Sample
 from consensio.combiners._factor import _confidence
 from consensio.combiners._factor._base import (
@@ -19,7 +18,7 @@ from consensio.combiners._factor._base import (
     weighted_labels,
 )
 from consensio.combiners._factor._folds import label_folds
-from consensio.combiners._factor._solvers import Solver
+from consensio.combiners._factor._solvers import Rho, Solver
 from consensio.factorization import (
     Cells,
     Problem,
@@ -105,21 +104,21 @@ class CFEnsemble(FactorCombiner):
     def __init__(
         self,
         *,
-        rho: Any = 0.5,
+        rho: Rho | str = 0.5,
         n_components: int | None = None,
         regularization: float = 0.01,
-        confidence: Any = "uniform",
+        confidence: object = "uniform",
         aggregator: str = "learned",
         alpha: float = 0.5,
         refit: bool = True,
-        class_weight: Any = None,
+        class_weight: object = None,
         focal_gamma: float = 0.0,
         solver: str = "als",
-        device: Any = "cpu",
+        device: str = "cpu",
         max_iter: int = 100,
         tol: float = 1e-4,
-        cv: Any = 5,
-        random_state: Any = None,
+        cv: object = 5,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.rho = rho
@@ -175,7 +174,7 @@ class CFEnsemble(FactorCombiner):
         return problem, plain, problem.start(rank, seed)
 
     def _solve(
-        self, problem: Problem, plain: Cells, start: Solution, solver: Solver, rho: Any
+        self, problem: Problem, plain: Cells, start: Solution, solver: Solver, rho: Rho
     ) -> None:
         solution, curve, self.rho_ = solver.minimize(problem, start, rho)
         self._mixing = None
@@ -197,7 +196,12 @@ class CFEnsemble(FactorCombiner):
         self.loss_curve_, self.n_iter_ = np.array(curve), len(curve)
 
     def _choose_rho(
-        self, sample: Sample, unlabeled: Unlabeled, solver: Solver, seed: int, random: Any
+        self,
+        sample: Sample,
+        unlabeled: Unlabeled,
+        solver: Solver,
+        seed: int,
+        random: np.random.RandomState,
     ) -> float:
         """Each fold hides its labels, by giving them no weight, and keeps its cells."""
         losses, total = np.zeros(len(_RHO_CANDIDATES)), 0.0
@@ -213,7 +217,7 @@ class CFEnsemble(FactorCombiner):
         self.rho_losses_ = dict(zip(_RHO_CANDIDATES, (losses / total).tolist(), strict=True))
         return _RHO_CANDIDATES[losses.argmin()]
 
-    def _cells(self, predictions: np.ndarray, inputs: Any) -> Cells:
+    def _cells(self, predictions: np.ndarray, inputs: Table) -> Cells:
         confidence = _confidence.apply_strategy(self._strategy, predictions, inputs)
         return Cells(as_layers(predictions), confidence)
 
@@ -234,16 +238,16 @@ class CFEnsemble(FactorCombiner):
             combined = probabilities_of(mixed, layer_basis(len(self.classes_)))
         return np.where(self._blank(cells)[:, None], self._fallback, combined)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         return self._aggregate(self._cells(predictions, inputs))
 
-    def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _reconstruct(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         cells, loadings = self._cells(predictions, inputs), self.components_.T
         rebuilt = from_layers(rebuild(cells.fold_in(loadings, self._ridge), loadings))
         unknown = self._blank(cells)[:, None] | ~self._seen
         return np.where(unknown[:, :, None], self._aggregate(cells)[:, None], rebuilt)
 
-    def trust(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+    def trust(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
         """The weight that each expert's answer carried, of shape (rows, experts).
 
         A class's score is its intercept plus the sum of trust times the experts' probabilities

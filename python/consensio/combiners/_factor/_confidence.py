@@ -1,14 +1,15 @@
 """How much each cell counts in CF-Ensemble's reconstruction.
 
-A fitted strategy is a plain dict. Confidence is (rows, experts), or (1, experts) if rows share it.
+Confidence is (rows, experts), or (1, experts) if rows share it.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Required, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from consensio._core import as_native, chunks, seeded_clone
+from consensio._core import Table, as_native, chunks, seeded_clone
 from consensio.combiners._base import Sample
 from consensio.combiners._factor._learned_confidence import LearnedConfidence
 from consensio.combiners._factor._statistics import brier_scores, of_class, over_rows, spread
@@ -19,8 +20,19 @@ NAMES = ("uniform", "certainty", "calibration", "adaptive", "label_aware", "lear
 _LEAST_CALIBRATION = 0.1
 
 
+class Strategy(TypedDict, total=False):
+    """A fitted way to give confidence: its `name`, and whatever that one needs."""
+
+    name: Required[str]
+    model: LearnedConfidence
+    function: Callable[[np.ndarray], ArrayLike]
+    #: Each expert's 1 - Brier score.
+    calibration: np.ndarray
+    largest_spread: float
+
+
 def _by_chunks(
-    formula: Callable[..., np.ndarray], predictions: np.ndarray, *others: Any
+    formula: Callable[..., np.ndarray], predictions: np.ndarray, *others: np.ndarray
 ) -> np.ndarray:
     parts = chunks(len(predictions), predictions[:1].size)
     return np.concatenate(
@@ -37,15 +49,15 @@ def _disagreement(probabilities: np.ndarray) -> np.ndarray:
 
 
 def fit_strategy(
-    confidence: Any, sample: Sample, unlabeled: np.ndarray, random: np.random.RandomState
-) -> tuple[dict[str, Any], np.ndarray]:
+    confidence: object, sample: Sample, unlabeled: np.ndarray, random: np.random.RandomState
+) -> tuple[Strategy, np.ndarray]:
     """The fitted strategy, and the labelled rows' confidence with no trace of their own labels."""
     if isinstance(confidence, str) and confidence == "learned":
         confidence = LearnedConfidence()
     if isinstance(confidence, LearnedConfidence):
         model = seeded_clone(confidence, random)
         return {"name": "learned", "model": model}, model._cross_fit(sample)
-    strategy: dict[str, Any]
+    strategy: Strategy
     if callable(confidence):
         strategy = {"name": "callable", "function": confidence}
     elif isinstance(confidence, str) and confidence in NAMES:
@@ -66,7 +78,7 @@ def fit_strategy(
     return strategy, apply_strategy(strategy, sample.predictions, sample.inputs)
 
 
-def apply_strategy(strategy: dict[str, Any], predictions: np.ndarray, inputs: Any) -> np.ndarray:
+def apply_strategy(strategy: Strategy, predictions: np.ndarray, inputs: Table) -> np.ndarray:
     """The confidence of rows whose labels are unknown."""
     name = strategy["name"]
     if name == "uniform" or not len(predictions):
@@ -82,7 +94,7 @@ def apply_strategy(strategy: dict[str, Any], predictions: np.ndarray, inputs: An
     return _by_chunks(_certainty, predictions)
 
 
-def with_labels(strategy: dict[str, Any], sample: Sample, label_free: np.ndarray) -> np.ndarray:
+def with_labels(strategy: Strategy, sample: Sample, label_free: np.ndarray) -> np.ndarray:
     """The labelled rows' confidence while the loadings are learned."""
     if strategy["name"] != "label_aware":
         return label_free
@@ -90,14 +102,16 @@ def with_labels(strategy: dict[str, Any], sample: Sample, label_free: np.ndarray
     return np.where(sample.weights[:, None] > 0, informed, label_free)
 
 
-def _adaptive(strategy: dict[str, Any], probabilities: np.ndarray) -> np.ndarray:
+def _adaptive(strategy: Strategy, probabilities: np.ndarray) -> np.ndarray:
     agreement = np.maximum(1 - _disagreement(probabilities) / strategy["largest_spread"], 0)
     return (
         0.5 * _certainty(probabilities) + 0.3 * strategy["calibration"] + 0.2 * agreement[:, None]
     )
 
 
-def _from_function(function: Callable[[np.ndarray], Any], probabilities: np.ndarray) -> np.ndarray:
+def _from_function(
+    function: Callable[[np.ndarray], ArrayLike], probabilities: np.ndarray
+) -> np.ndarray:
     shape = probabilities.shape[:2]
     confidence = as_native(np.atleast_2d(function(probabilities.copy())))
     if confidence.shape not in (shape, (1, shape[1])):

@@ -1,12 +1,20 @@
 """FactorPool: factor analysis of log-probabilities, then a log pool of what it rebuilds."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import linalg, special
 
-from consensio._core import Total, add_up, check_count, check_flag, chunks, progress, total_over
+from consensio._core import (
+    Table,
+    Total,
+    add_up,
+    check_count,
+    check_flag,
+    chunks,
+    progress,
+    total_over,
+)
 from consensio.combiners._base import Sample
 from consensio.combiners._factor._base import FactorCombiner, Unlabeled, from_layers
 from consensio.combiners._predictions import with_class_axis
@@ -175,15 +183,15 @@ class FactorPool(FactorCombiner):
     def _model(self) -> FactorModel:
         return FactorModel(self.components_.T, self._offsets, self.confidence_)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         scores = _pooled_scores(self._model(), self._pool, score_cells(predictions))
         return probabilities_of(mix(scores, self._mixing), linalg.helmert(len(self.classes_)))
 
-    def _reconstruct(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _reconstruct(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         scores = _rebuilt_scores(self._model(), score_cells(predictions))
         return unsmoothed(scores, linalg.helmert(len(self.classes_)))
 
-    def trust(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+    def trust(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
         """The weight that each expert's answer carried, of shape (rows, experts).
 
         A class's score is a constant, which depends on who answered, plus the sum of trust times

@@ -1,7 +1,6 @@
 """Inner folds over the labelled rows."""
 
 import numbers
-from typing import Any
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, check_cv
@@ -11,7 +10,7 @@ from consensio.combiners._base import Sample
 
 
 def label_folds(
-    cv: Any, sample: Sample, random: np.random.RandomState
+    cv: object, sample: Sample, random: np.random.RandomState
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Training and test rows, none of weight 0. A number of folds shrinks to fit the rows."""
     labeled = sample.weights > 0

@@ -1,13 +1,14 @@
 """A regressor that predicts how reliable each cell is."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
-from consensio._core import Estimator, check_flag, chunks, fit_arguments, seeded_clone
+from consensio._core import Estimator, Seed, Table, check_flag, chunks, fit_arguments, seeded_clone
 from consensio._table import TableEncoder
 from consensio.combiners._base import Sample
 from consensio.combiners._factor import _statistics as statistics
@@ -16,6 +17,12 @@ from consensio.combiners._predictions import with_class_axis
 
 # No cell is ever ignored altogether.
 _LEAST_RELIABILITY = 0.1
+
+
+class _Fold(TypedDict):
+    regressor: BaseEstimator
+    #: Each expert's Brier score and accuracy on the fold's training rows.
+    records: np.ndarray
 
 
 class LearnedConfidence(Estimator):
@@ -48,11 +55,11 @@ class LearnedConfidence(Estimator):
 
     def __init__(
         self,
-        regressor: Any = None,
+        regressor: BaseEstimator | None = None,
         *,
         use_inputs: bool = False,
-        cv: Any = 3,
-        random_state: Any = None,
+        cv: object = 3,
+        random_state: Seed = None,
     ) -> None:
         self.regressor = regressor
         self.use_inputs = use_inputs
@@ -78,7 +85,7 @@ class LearnedConfidence(Estimator):
 
     def _fit_fold(
         self, sample: Sample, inputs: np.ndarray, rows: np.ndarray, random: np.random.RandomState
-    ) -> dict[str, Any]:
+    ) -> _Fold:
         probabilities = with_class_axis(sample.predictions[rows])
         y, weights = sample.y[rows], sample.weights[rows]
         scores = statistics.brier_scores(probabilities, y), statistics.hits(probabilities, y)
@@ -107,12 +114,12 @@ class LearnedConfidence(Estimator):
             )
         return {"regressor": regressor, "records": records}
 
-    def _encode(self, inputs: Any, n_rows: int) -> np.ndarray:
+    def _encode(self, inputs: Table, n_rows: int) -> np.ndarray:
         if self._encoder is None:
             return np.empty((n_rows, 0))
         return self._encoder.transform(_required(inputs))
 
-    def _reliability(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _reliability(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         encoded = self._encode(inputs, len(predictions))
         total = np.zeros(predictions.shape[:2])
         for fold in self._folds:
@@ -120,7 +127,7 @@ class LearnedConfidence(Estimator):
         return total / len(self._folds)
 
 
-def _required(inputs: Any) -> Any:
+def _required(inputs: Table) -> Table:
     if inputs is None:
         raise ValueError(
             "LearnedConfidence has use_inputs=True. Pass `inputs`, and `unlabeled_inputs` with "
@@ -141,7 +148,7 @@ def _features(probabilities: np.ndarray, records: np.ndarray, inputs: np.ndarray
     return np.column_stack([own, own - mean[rows], top, records[experts], of_row[rows]])
 
 
-def _predict(fold: dict[str, Any], predictions: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+def _predict(fold: _Fold, predictions: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     reliability = np.zeros(predictions.shape[:2])
     for rows in chunks(len(predictions), predictions.shape[1]):
         probabilities = with_class_axis(predictions[rows])

@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from consensio._core import serial_blas
+from consensio._core import Table, serial_blas
 from consensio.combiners._factor import _statistics as statistics
 from consensio.combiners._factor._factor_pool import FactorPool
 from consensio.combiners._predictions import with_class_axis
@@ -12,7 +13,11 @@ from consensio.combiners._predictions import with_class_axis
 
 @serial_blas
 def pool_report(
-    predictions: Any, y: Any, *, sample_weight: Any = None, classes: Any = None
+    predictions: Table,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
 ) -> dict[str, dict[str, Any]]:
     """How good each classifier is, how much they differ, and how their plain mean compares.
 

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from consensio._consensio_native import cobra as native
-from consensio._core import check_count, draw_seed, thread_count
+from consensio._core import Table, check_count, draw_seed, thread_count
 from consensio._smoothing import BATCH, Kernel, Pairs, Term, TrainingRows, choose_members, subsample
 from consensio._table import TableEncoder, encode
 from consensio.combiners._base import Combiner, Sample
@@ -22,9 +22,6 @@ from consensio.combiners._kernel._trials import Folds, Tuning
 _PILOT_ROWS_PER_CELL = 32
 FEWEST_PILOT_ROWS = 16_384
 _ROW_FIELDS = "predictions", "y", "weights", "groups", "inputs"
-
-#: Training rows, and what was predicted for them while they were held out.
-HeldOut = tuple[np.ndarray, np.ndarray]
 
 
 class KernelCombiner(Combiner):
@@ -43,7 +40,7 @@ class KernelCombiner(Combiner):
         """Check the parameters, and fix the axes, `_terms` and `_kernel`."""
 
     @abstractmethod
-    def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _points(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         """The coordinates between which distances are taken."""
 
     @abstractmethod
@@ -51,33 +48,28 @@ class KernelCombiner(Combiner):
         """The sample as points with payloads."""
 
     @abstractmethod
-    def _tune(self, tuning: Tuning) -> HeldOut | None:
-        """Set `_bandwidths` and `_shares`. A regressor returns its held-out predictions."""
+    def _tune(self, tuning: Tuning) -> None:
+        """Set `_bandwidths` and `_shares`."""
 
-    def _fit_encoder(self, inputs: Any) -> TableEncoder | None:
+    def _fit_encoder(self, inputs: Table) -> TableEncoder | None:
         return None
 
     def _folds(self, sample: Sample, rows: np.ndarray, seed: int) -> Folds:
         """How to hold out the pilot's `rows`."""
         return None
 
-    def _fit(self, sample: Sample) -> np.ndarray | None:
+    def _fit(self, sample: Sample) -> None:
         self._encoder = self._fit_encoder(sample.inputs)
         sample = replace(sample, inputs=self._encoded(sample.inputs))
         seed, live = draw_seed(self.random_state), np.flatnonzero(sample.weights)
         rows = live[subsample(len(live), self._pilot_size(len(live)), np.random.default_rng(seed))]
-        held_out = self._fit_pilot(
+        self._fit_pilot(
             sample if len(rows) == len(sample.y) else _take(sample, rows),
             rows,
             self._folds(sample, rows, seed),
             seed,
             (lambda centers: self._tally(sample, centers)) if len(rows) < len(live) else None,
         )
-        if held_out is None:
-            return None
-        scattered = np.full(len(sample.y), np.nan)
-        scattered[rows[held_out[0]]] = held_out[1]
-        return scattered
 
     def _pilot_size(self, n_rows: int) -> int:
         if self.max_reference is None:
@@ -92,12 +84,12 @@ class KernelCombiner(Combiner):
         folds: Folds,
         seed: int,
         tally_all: Callable[[np.ndarray], np.ndarray] | None,
-    ) -> HeldOut | None:
+    ) -> None:
         """If the pilot is only a part, `tally_all` sums all rows around the centres given."""
         random = np.random.default_rng([seed, 1])
         self._fit_space(pilot, random)
         training = self._training_rows(pilot).compressed(self.max_reference, random)
-        held_out = self._tune(Tuning(pilot, training, folds, random))
+        self._tune(Tuning(pilot, training, folds, random))
         if tally_all is None:
             reference = training.reference(np.arange(len(rows)))
         else:
@@ -106,7 +98,6 @@ class KernelCombiner(Combiner):
         self._members = members | {"rows": rows[members["rows"]]}
         reference.pop("cells", None)
         self._reference, self.n_reference_ = reference, len(reference["points"])
-        return held_out
 
     def _tally(self, sample: Sample, centers: np.ndarray) -> Any:
         live = np.flatnonzero(sample.weights)
@@ -114,7 +105,7 @@ class KernelCombiner(Combiner):
         parts = (self._training_rows(_take(sample, live[batch])) for batch in batches)
         return sum(part.assigned(centers).tally(np.arange(len(part.points))) for part in parts)
 
-    def _encoded(self, inputs: Any) -> np.ndarray | None:
+    def _encoded(self, inputs: Table) -> np.ndarray | None:
         if self._encoder is None:
             return None
         if inputs is None:
@@ -123,20 +114,22 @@ class KernelCombiner(Combiner):
             )
         return encode(self._encoder, inputs)
 
-    def _pairs(self, predictions: np.ndarray, inputs: Any) -> Pairs:
+    def _pairs(self, predictions: np.ndarray, inputs: Table) -> Pairs:
         return self._pairs_at(self._points(predictions, self._encoded(inputs)))
 
     def _pairs_at(self, queries: np.ndarray) -> Pairs:
         points, payload = self._reference["points"], self._reference["payload"]
         return Pairs(queries, points, payload, self._terms, self._kernel, self._bandwidths)
 
-    def _member_pairs(self, predictions: Any, inputs: Any, order: Any = ...) -> Pairs:
+    def _member_pairs(
+        self, predictions: Table, inputs: Table, order: np.ndarray | slice = slice(None)
+    ) -> Pairs:
         """Pairs with the remembered training rows, each standing where its cell does."""
         pairs = self._pairs(self._read_query(predictions, inputs), inputs)
         return replace(pairs, reference=pairs.reference[self._members["places"][order]])
 
     def neighbors(
-        self, predictions: Any, *, inputs: Any = None, n_neighbors: int = 5
+        self, predictions: Table, *, inputs: Table = None, n_neighbors: int = 5
     ) -> tuple[np.ndarray, np.ndarray]:
         """The training rows that each prediction leans on most.
 
@@ -161,7 +154,7 @@ class KernelCombiner(Combiner):
         )
         return members["rows"][chosen], weights
 
-    def effective_neighbors(self, predictions: Any, *, inputs: Any = None) -> np.ndarray:
+    def effective_neighbors(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
         """How many training rows each prediction rests on: (Σ weight)² / Σ weight².
 
         Parameters

@@ -1,9 +1,11 @@
 """COBRA: the mean target of the held-out rows on which the experts said much the same."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from consensio._core import Seed
 from consensio.combiners._kernel._search import Search, read_grid
 from consensio.combiners._kernel._smoother import Smoother
 
@@ -86,21 +88,21 @@ class Cobra(Smoother):
         *,
         kernel: str = "gaussian",
         distance: str = "sqeuclidean",
-        bandwidth: Any = None,
+        bandwidth: ArrayLike | None = None,
         scale: str | None = "weighted",
         epsilon: float = 0.0,
         agreement: float = 1.0,
         kernel_power: float = 1.0,
         threshold: float = 0.5,
         minkowski_power: float = 3.0,
-        loss: Any = "auto",
+        loss: str | Callable[..., float] = "auto",
         quantile: float = 0.5,
         huber_delta: float | None = None,
-        cv: Any = None,
+        cv: object = None,
         search: str = "grid",
         max_reference: int | None = 4096,
         task: str = "auto",
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.kernel = kernel
         self.distance = distance

@@ -8,7 +8,8 @@ from scipy import special
 
 from consensio._consensio_native import cobra as native
 from consensio._core import as_native, thread_count
-from consensio._smoothing import Axes, center_and_spread, fit_axes, place
+from consensio._smoothing import Axes, fit_axes, place
+from consensio._table import center_and_spread
 from consensio.combiners._kernel._stacks import SAME, LinearStack, LogStack
 
 Rows = np.ndarray | slice

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.utils import gen_batches
 
+from consensio._core import Seed, Table
 from consensio._smoothing import (
     GAUSSIAN,
     TrainingRows,
@@ -19,7 +19,7 @@ from consensio._smoothing import (
 )
 from consensio._table import TableEncoder, encoder_if_table
 from consensio.combiners._base import REGRESSION, Sample
-from consensio.combiners._kernel._base import HeldOut, KernelCombiner
+from consensio.combiners._kernel._base import KernelCombiner
 from consensio.combiners._kernel._corrections import Classification, Regression
 from consensio.combiners._kernel._trials import Tuning, held_out_rows
 
@@ -78,7 +78,7 @@ class LocalStack(KernelCombiner):
     _shares_table = True
 
     def __init__(
-        self, *, max_reference: int | None = 4096, task: str = "auto", random_state: Any = 0
+        self, *, max_reference: int | None = 4096, task: str = "auto", random_state: Seed = 0
     ) -> None:
         self.max_reference = max_reference
         self.task = task
@@ -88,13 +88,13 @@ class LocalStack(KernelCombiner):
     def _kind(self) -> type[Regression] | type[Classification]:
         return Regression if self.task_ == REGRESSION else Classification
 
-    def _fit(self, sample: Sample) -> np.ndarray | None:
+    def _fit(self, sample: Sample) -> None:
         live = slice(None) if sample.weights.all() else sample.weights > 0
         # The penalties count rows, so a typical row must weigh 1.
         sample = replace(sample, weights=sample.weights / sample.weights[live].mean())
         self._base = self._kind.fit(sample.predictions[live], sample.y[live], sample.weights[live])
         self.weights_, self.intercept_ = self._base.stack.weights, self._base.stack.intercept
-        return super()._fit(sample)
+        super()._fit(sample)
 
     def _needed(self) -> np.ndarray:
         return self._base.needed()
@@ -103,7 +103,7 @@ class LocalStack(KernelCombiner):
         self._base, self.n_features_in_ = self._base.take(experts), len(experts)
         self.weights_ = self._base.stack.weights
 
-    def _fit_encoder(self, inputs: Any) -> TableEncoder | None:
+    def _fit_encoder(self, inputs: Table) -> TableEncoder | None:
         return encoder_if_table(inputs) if self._kind.input_bandwidths else None
 
     def _fit_space(self, pilot: Sample, random: np.random.Generator) -> None:
@@ -131,7 +131,7 @@ class LocalStack(KernelCombiner):
         # The first of two classes says nothing that the second does not.
         return chosen[:, :, 1] if chosen.shape[2:] == (2,) else chosen.reshape(len(chosen), -1)
 
-    def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _points(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         points = place(self._prediction_axes, self._chosen(predictions))
         if inputs is None:
             return points
@@ -144,8 +144,8 @@ class LocalStack(KernelCombiner):
             points, sample.weights, lambda rows: stack.payload(rows, sample.y[rows])
         )
 
-    def _tune(self, tuning: Tuning) -> HeldOut | None:
-        """Each correction's share is how often it wins when rows or groups weigh at random."""
+    def _tune(self, tuning: Tuning) -> None:
+        """Each correction's share is how often it wins under a Bayesian bootstrap."""
         sample, random = tuning.sample, tuning.random
         stack = self._kind(self._base, sample.predictions)
         trials = tuning.trials(self._terms, self._kernel)
@@ -159,27 +159,26 @@ class LocalStack(KernelCombiner):
                 yield stack.corrected(rows, sums[:, kernel], penalties[penalty])
 
         losses = np.array([stack.row_losses(each, sample.y[rows]) for each in candidates()])
-        harms = (losses - losses[0]) * (sample.weights[rows] / sample.weights.max())
+        excess_losses = (losses - losses[0]) * (sample.weights[rows] / sample.weights.max())
         if sample.groups is not None and np.ptp(sample.groups[rows]):
             groups = np.unique(sample.groups[rows], return_inverse=True)[1]
-            harms = np.array([np.bincount(groups, each) for each in harms])
-        # A correction starts one standard error behind, since the best of many is partly luck.
-        handicaps = np.sqrt(np.einsum("cn,cn->c", harms, harms))
-        weighted = harms @ random.exponential(size=(harms.shape[1], _N_WEIGHTINGS))
-        winners = (weighted + handicaps[:, None]).argmin(axis=0)
+            excess_losses = np.array([np.bincount(groups, each) for each in excess_losses])
+        # The one-standard-error rule, since the best of many corrections is partly luck.
+        standard_errors = np.sqrt(np.einsum("cn,cn->c", excess_losses, excess_losses))
+        weighted = excess_losses @ random.exponential(size=(excess_losses.shape[1], _N_WEIGHTINGS))
+        winners = (weighted + standard_errors[:, None]).argmin(axis=0)
         votes = np.bincount(winners, minlength=len(losses))[1:].reshape(-1, len(penalties))
         # With no correction, the best of the kernels still says which rows are near.
         support = votes.sum(axis=1)
         if not support.any():
-            support[harms[1:].sum(axis=1).argmin() // len(penalties)] = 1
+            support[excess_losses[1:].sum(axis=1).argmin() // len(penalties)] = 1
         kept = support > 0
         self._bandwidths, self._votes = self._bandwidths[kept], votes[kept] / _N_WEIGHTINGS
         self._penalties, self._shares = penalties, (support[kept] / support.sum()).tolist()
         self.correction_share_ = int(votes.sum()) / _N_WEIGHTINGS
-        return None if sample.n_classes else (rows, self._average(stack, rows, sums[:, kept]))
 
     def _average(
-        self, stack: Regression | Classification, rows: Any, sums: np.ndarray
+        self, stack: Regression | Classification, rows: np.ndarray | slice, sums: np.ndarray
     ) -> np.ndarray:
         plain = stack.stacked[rows]
         average = plain.copy()
@@ -188,7 +187,7 @@ class LocalStack(KernelCombiner):
             average += self._votes[kernel, penalty] * (corrected - plain)
         return average if self.task_ == REGRESSION else average.clip(0, 1)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         stack, inputs = self._kind(self._base, predictions), self._encoded(inputs)
         if not self.correction_share_:
             return stack.stacked

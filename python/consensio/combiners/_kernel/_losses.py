@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,35 +13,37 @@ RowLoss = Callable[[np.ndarray, np.ndarray, float], tuple[np.ndarray, np.ndarray
 _LEAST_PROBABILITY = 1e-15
 
 
-def _squared(truth: np.ndarray, predicted: np.ndarray, _: float) -> Any:
+def _squared(truth: np.ndarray, predicted: np.ndarray, _: float) -> tuple[np.ndarray, np.ndarray]:
     errors = predicted - truth
     return np.einsum("nk,nk->n", errors, errors), 2 * errors
 
 
-def _absolute(truth: np.ndarray, predicted: np.ndarray, _: float) -> Any:
+def _absolute(truth: np.ndarray, predicted: np.ndarray, _: float) -> tuple[np.ndarray, np.ndarray]:
     errors = predicted - truth
     return np.abs(errors).sum(axis=1), np.sign(errors)
 
 
-def _huber(truth: np.ndarray, predicted: np.ndarray, delta: float) -> Any:
+def _huber(truth: np.ndarray, predicted: np.ndarray, delta: float) -> tuple[np.ndarray, np.ndarray]:
     errors = predicted - truth
     slopes = errors.clip(-delta, delta)
     return (slopes * (errors - slopes / 2)).sum(axis=1), slopes
 
 
-def _pinball(truth: np.ndarray, predicted: np.ndarray, level: float) -> Any:
+def _pinball(
+    truth: np.ndarray, predicted: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
     errors = predicted - truth
     slopes = (errors > 0) - level
     return (slopes * errors).sum(axis=1), slopes
 
 
-def _log_loss(truth: np.ndarray, predicted: np.ndarray, _: float) -> Any:
+def _log_loss(truth: np.ndarray, predicted: np.ndarray, _: float) -> tuple[np.ndarray, np.ndarray]:
     given = np.einsum("nk,nk->n", truth, predicted)
     floored = np.maximum(given, _LEAST_PROBABILITY)
     return -np.log(floored), truth * ((given > _LEAST_PROBABILITY) / -floored)[:, None]
 
 
-def _hinge(truth: np.ndarray, predicted: np.ndarray, _: float) -> Any:
+def _hinge(truth: np.ndarray, predicted: np.ndarray, _: float) -> tuple[np.ndarray, np.ndarray]:
     """1 minus the lead of the true class over its strongest rival; a lead never exceeds 1."""
     rivals = (predicted - 2 * truth).argmax(axis=1)
     slopes = (rivals[:, None] == np.arange(truth.shape[1])) - truth
@@ -60,7 +61,7 @@ _REGRESSION = _EITHER_TASK | {"huber": (_huber, 2), "quantile": (_pinball, 1)}
 _CLASSIFICATION = _EITHER_TASK | {"log_loss": (_log_loss, 0), "hinge": (_hinge, 0)}
 
 
-def named_loss(name: Any, classify: bool) -> tuple[RowLoss, int]:
+def named_loss(name: str, classify: bool) -> tuple[RowLoss, int]:
     losses = _CLASSIFICATION if classify else _REGRESSION
     check_choice("loss", name, ["auto", *losses])
     return losses[("log_loss" if classify else "mse") if name == "auto" else name]

@@ -1,10 +1,11 @@
 """MixCOBRA: COBRA with a second distance, between the inputs."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from consensio._core import check_flag, check_number
+from consensio._core import Seed, Table, check_flag, check_number
 from consensio._smoothing import place, standard_axes, unscaled_axes
 from consensio._table import TableEncoder
 from consensio.combiners._base import Sample
@@ -63,26 +64,26 @@ class MixCobra(Cobra):
     def __init__(
         self,
         *,
-        alpha: Any = None,
-        beta: Any = None,
+        alpha: ArrayLike | None = None,
+        beta: ArrayLike | None = None,
         one_parameter: bool = False,
         kernel: str = "gaussian",
         distance: str = "sqeuclidean",
-        bandwidth: Any = None,
+        bandwidth: ArrayLike | None = None,
         scale: str | None = "weighted",
         epsilon: float = 0.0,
         agreement: float = 1.0,
         kernel_power: float = 1.0,
         threshold: float = 0.5,
         minkowski_power: float = 3.0,
-        loss: Any = "auto",
+        loss: str | Callable[..., float] = "auto",
         quantile: float = 0.5,
         huber_delta: float | None = None,
-        cv: Any = None,
+        cv: object = None,
         search: str = "grid",
         max_reference: int | None = 4096,
         task: str = "auto",
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(
             kernel=kernel,
@@ -107,7 +108,7 @@ class MixCobra(Cobra):
         self.beta = beta
         self.one_parameter = one_parameter
 
-    def _fit_encoder(self, inputs: Any) -> TableEncoder:
+    def _fit_encoder(self, inputs: Table) -> TableEncoder:
         if inputs is None:
             raise ValueError(
                 "MixCobra needs the rows that the experts were given. Pass inputs=, or use Cobra."
@@ -122,7 +123,7 @@ class MixCobra(Cobra):
         else:
             self._input_axes = standard_axes(sample.inputs, sample.weights)
 
-    def _blocks(self, predictions: np.ndarray, inputs: Any) -> list[tuple[np.ndarray, int]]:
+    def _blocks(self, predictions: np.ndarray, inputs: Table) -> list[tuple[np.ndarray, int]]:
         placed = place(self._input_axes, inputs)
         blocks = [(placed, 1), *super()._blocks(predictions, inputs)]
         return [(np.hstack([block for block, _ in blocks]), 1)] if self._joined else blocks

@@ -1,6 +1,6 @@
 """The kernel-weighted mean, and its held-out loss as a function of the bandwidths."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.utils import gen_batches
@@ -51,21 +51,13 @@ class Objective:
     loss: MeanLoss | OwnLoss
     epsilon: float
     neutral: np.ndarray
-    _known: dict[bytes, np.ndarray] = field(default_factory=dict)
-
-    def held_out(self, bandwidths: np.ndarray) -> np.ndarray:
-        """(queries, 1): the regression means at bandwidths that have been tried."""
-        return self._known[bandwidths.tobytes()]
 
     def _means(self, candidates: np.ndarray, *, slopes: bool = False) -> np.ndarray:
         parts = [
             weighted_means(trial.pairs.at(candidates), self.epsilon, self.neutral, slopes=slopes)
             for trial in self.trials
         ]
-        means = np.concatenate(parts)
-        if len(self.neutral) == 1:
-            self._known.update({row.tobytes(): means[:, i, 0] for i, row in enumerate(candidates)})
-        return means
+        return np.concatenate(parts)
 
     def losses(self, candidates: np.ndarray) -> np.ndarray:
         # Along a ray, each Gaussian candidate is a square or two of the one before.

@@ -1,25 +1,25 @@
 """Fitting, tuning and predicting with a kernel-weighted mean: the body of Cobra and MixCobra."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._consensio_native import cobra as native
-from consensio._core import as_native, check_choice, check_number, thread_count
+from consensio._core import Table, as_native, check_choice, check_number, thread_count
 from consensio._smoothing import (
     TrainingRows,
-    center_and_spread,
     common_axes,
     directions,
     place,
     subsample,
     unscaled_axes,
 )
+from consensio._table import center_and_spread
 from consensio.combiners._base import CLASSIFICATION, Sample
-from consensio.combiners._kernel._base import HeldOut, KernelCombiner
+from consensio.combiners._kernel._base import KernelCombiner
 from consensio.combiners._kernel._losses import MeanLoss, OwnLoss, named_loss
 from consensio.combiners._kernel._objective import Objective, weighted_means
 from consensio.combiners._kernel._options import DISTANCES, read_kernel, read_term
@@ -81,7 +81,7 @@ class Smoother(KernelCombiner):
         weights, center, unit = sample.weights, 0.0, 0.0
         self._neutral = sample.mean_target if sample.n_classes else np.zeros(1)
         if not sample.n_classes:
-            center, unit = center_and_spread(sample.y, weights)
+            center, unit = map(float, center_and_spread(sample.y, weights))
         # A positive epsilon draws predictions toward zero, so zero must stay where it is.
         self._origin = 0.0 if self._epsilon else float(center)
         self._unit = float(unit or abs(center) or 1.0)
@@ -109,7 +109,7 @@ class Smoother(KernelCombiner):
                 return stack / stack.sum()
         return np.full(n_experts, 1 / n_experts)
 
-    def _blocks(self, predictions: np.ndarray, inputs: Any) -> list[tuple[np.ndarray, int]]:
+    def _blocks(self, predictions: np.ndarray, inputs: Table) -> list[tuple[np.ndarray, int]]:
         """For each term, its scaled columns and how many of them an expert has."""
         if self._prediction_axes is None:
             return [(predictions.argmax(axis=2) if predictions.ndim == 3 else predictions, 1)]
@@ -120,7 +120,7 @@ class Smoother(KernelCombiner):
         parts = [directions(b) if self._distance == "cosine" else b for b, _ in blocks]
         return as_native(np.hstack(parts) if len(parts) > 1 else parts[0])
 
-    def _points(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _points(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         return self._join(self._blocks(predictions, inputs))
 
     def _training_rows(self, sample: Sample) -> TrainingRows:
@@ -142,7 +142,7 @@ class Smoother(KernelCombiner):
             return means.clip(0, 1)
         return self._origin + self._unit * means[:, 0]
 
-    def _tune(self, tuning: Tuning) -> HeldOut | None:
+    def _tune(self, tuning: Tuning) -> None:
         sample, given = tuning.sample, self._given_bandwidths()
         fixed = all(values is not None and len(values) == 1 for values in given.values())
         if not fixed and sample.groups is not None and not np.ptp(sample.groups):
@@ -167,7 +167,6 @@ class Smoother(KernelCombiner):
         with np.errstate(over="ignore", invalid="ignore"):
             factor = np.float64(self._unit) ** degree
             self._record(found, np.where(found.losses == 0, 0.0, found.losses * factor))
-        return None if sample.n_classes else (rows, self._restore(objective.held_out(found.best)))
 
     def _loss_parameter(self, sample: Sample, rows: np.ndarray) -> float:
         if self.loss != "huber":
@@ -178,13 +177,13 @@ class Smoother(KernelCombiner):
         typical = np.median(errors, axis=0).min() / self._unit / _MEDIAN_NORMAL_ERROR
         return _HUBER_DELTA * (typical or 1.0)
 
-    def _predict(self, predictions: np.ndarray, inputs: Any) -> np.ndarray:
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         means = weighted_means(self._pairs(predictions, inputs), self._epsilon, self._neutral)
         return self._restore(means[:, 0, 0])
 
     @available_if(lambda self: self._known_task() != CLASSIFICATION)
     def predict_quantiles(
-        self, predictions: Any, quantiles: Any = (0.05, 0.5, 0.95), *, inputs: Any = None
+        self, predictions: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95), *, inputs: Table = None
     ) -> np.ndarray:
         """Quantiles of the training targets under each row's kernel weights.
 

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import linalg, special
 
-from consensio._smoothing import center_and_spread, subsample
+from consensio._smoothing import subsample
+from consensio._table import center_and_spread
 from consensio.combiners._linear import fit_log_pool, least_squares, pool_logits
 from consensio.factorization import Labels, expand_mixing, fit_mixing, mix
 
@@ -36,7 +37,7 @@ class LinearStack:
 
     @classmethod
     def fit(cls, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
-        center, unit = center_and_spread(y, weights)
+        center, unit = map(float, center_and_spread(y, weights))
         design = predictions - center
         # Columns of one size keep a wild expert from drowning the others in rounding.
         sizes = np.maximum(design.max(axis=0), -design.min(axis=0))

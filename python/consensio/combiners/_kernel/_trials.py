@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, check_cv
@@ -29,16 +29,16 @@ class Trial(NamedTuple):
     pairs: Pairs
 
 
-def is_splitter(cv: Any) -> bool:
+def is_splitter(cv: object) -> bool:
     return not isinstance(cv, numbers.Integral | LeaveOneOut | LeaveOneGroupOut | None)
 
 
-def read_folds(cv: Any) -> int | None:
+def read_folds(cv: object) -> int | None:
     """Any `cv` but a splitter."""
     return check_count("cv", cv, 2) if isinstance(cv, numbers.Integral) else None
 
 
-def splits_among(rows: np.ndarray, cv: Any, sample: Sample, seed: int) -> Iterator[Split]:
+def splits_among(rows: np.ndarray, cv: object, sample: Sample, seed: int) -> Iterator[Split]:
     """A splitter's splits of the whole sample, as positions in `rows`."""
     splitter = seeded_splitter(check_cv(cv), np.random.RandomState(seed))
     positions = np.full(len(sample.y), -1)

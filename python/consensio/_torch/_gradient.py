@@ -1,18 +1,13 @@
-"""CF-Ensemble's objective in PyTorch, and its minimisation from gradients.
-
-Import this module only when a fit needs it.
-"""
+"""CF-Ensemble's objective in PyTorch, and its minimisation from gradients."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from consensio._core import needs_extra
-from consensio.factorization._cells import Cells
-from consensio.factorization._logistic import Labels
-from consensio.factorization._supervised import Problem, Solution
+from consensio.factorization import Cells, Labels, Problem, Solution
 
 with needs_extra("neural"):
     import torch
@@ -21,7 +16,7 @@ with needs_extra("neural"):
 _STEPS = 20
 
 
-def tensor_maker(device: Any) -> Callable[[Any], "torch.Tensor"]:
+def tensor_maker(device: str) -> Callable[[ArrayLike], torch.Tensor]:
     """A function that copies arrays to `device`, in float64."""
     try:
         torch.zeros(1, dtype=torch.float64, device=device).item()
@@ -48,7 +43,7 @@ def _without_gaps(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     return np.nan_to_num(cells.values), cells.observed_confidence()[:, None]
 
 
-def label_losses(scores: "torch.Tensor", codes: "torch.Tensor", labels: Labels) -> "torch.Tensor":
+def label_losses(scores: torch.Tensor, codes: torch.Tensor, labels: Labels) -> torch.Tensor:
     """Each row's unweighted loss."""
     logs = torch.log_softmax(scores @ scores.new_tensor(labels.basis), dim=1)
     log_true = logs.gather(1, codes[:, None])[:, 0]
@@ -60,7 +55,7 @@ def label_losses(scores: "torch.Tensor", codes: "torch.Tensor", labels: Labels) 
 class Objective:
     """The two terms, as a function of the loadings, all rows' factors, weights and intercept."""
 
-    def __init__(self, problem: Problem, device: Any) -> None:
+    def __init__(self, problem: Problem, device: str) -> None:
         self.problem, self.tensor = problem, tensor_maker(device)
         parts = zip(_without_gaps(problem.labeled), _without_gaps(problem.unlabeled), strict=True)
         self.values, self.confidence = (self.tensor(np.concatenate(part)) for part in parts)
@@ -72,7 +67,13 @@ class Objective:
         factors = np.concatenate([solution.factors, others])
         return [solution.loadings, factors, solution.weights, solution.intercept]
 
-    def __call__(self, loadings: Any, factors: Any, weights: Any, intercept: Any) -> tuple:
+    def __call__(
+        self,
+        loadings: torch.Tensor,
+        factors: torch.Tensor,
+        weights: torch.Tensor,
+        intercept: torch.Tensor,
+    ) -> tuple:
         errors = (self.confidence * (self.values - factors @ loadings.T).square()).sum()
         norms = loadings.square().sum() + factors.square().sum()
         scores = factors[: len(self.codes)] @ (weights @ loadings) + intercept
@@ -86,7 +87,7 @@ class Objective:
 class GradientDescent:
     """L-BFGS on parameters scaled to a like curvature, without which it crawls."""
 
-    def __init__(self, problem: Problem, start: Solution, device: Any) -> None:
+    def __init__(self, problem: Problem, start: Solution, device: str) -> None:
         self.objective = Objective(problem, device)
         values = self.objective.parameters(start)
         loadings, factors, *_ = values
@@ -105,10 +106,10 @@ class GradientDescent:
         ]
         self.rho = np.nan
 
-    def _parameters(self) -> list["torch.Tensor"]:
+    def _parameters(self) -> list[torch.Tensor]:
         return [value * scale for value, scale in zip(self.variables, self.scales, strict=True)]
 
-    def _evaluate(self) -> "torch.Tensor":
+    def _evaluate(self) -> torch.Tensor:
         self.optimizer.zero_grad()
         reconstruction, supervision = self.objective(*self._parameters())
         loss = self.rho * reconstruction + (1 - self.rho) * supervision
