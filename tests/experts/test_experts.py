@@ -34,7 +34,7 @@ def new(name, task="Regressor", **parameters):
 def held_out(model, X, y, weights=None, groups=None, **changes):
     """Fits the model as an ensemble does."""
     training = replace(model._read_training(X, y, weights, groups), **changes)
-    return model._learn(training, as_expert=True)
+    return model._learn(replace(training, as_expert=True))
 
 
 @pytest.mark.parametrize(("name", "most"), [*zip(NAMES, [2.7, 2.4, 2.3, 1.6], strict=True)])
@@ -154,7 +154,7 @@ def test_a_large_table_is_sampled_but_its_sample_is_held_out(name, monkeypatch):
     monkeypatch.setattr("consensio._table._prepared.SAMPLE_ROWS", 300)
     model = new(name)
     training = replace(model._read_training(X, Y, None, None), deadline=Deadline(0.0))
-    own = model._learn(training, as_expert=True)
+    own = model._learn(replace(training, as_expert=True))
     assert_array_equal(np.flatnonzero(np.isfinite(own)), training.table.sample)
 
 

@@ -27,7 +27,7 @@ def as_expert(model, X, y, weights=None, groups=None, **changes):
     """The model, and its held-out predictions."""
     model = model(random_state=0)
     training = replace(model._read_training(X, y, weights, groups), **changes)
-    return model, model._learn(training, as_expert=True)
+    return model, model._learn(replace(training, as_expert=True))
 
 
 @pytest.fixture(scope="module")

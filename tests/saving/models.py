@@ -167,6 +167,13 @@ def on_raw_tables():
         ),
         "raw distilled": case(consensio.DistilledClassifier(classifier(max_iter=3)), RAW, LABELS),
         "sales": case(regressor(max_iter=8, loss="poisson"), SALES, SOLD),
+        "loss": case(
+            consensio.ConsensusRegressor(
+                [("boost", regressor(max_iter=8))], combiner="mean", loss="quantile", quantile=0.8
+            ),
+            RAW,
+            VALUES,
+        ),
         "raw local stack": case(combiners.LocalStack(), GUESSES, VALUES, inputs=RAW),
     }
 

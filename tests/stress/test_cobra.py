@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from consensio._consensio_native import cobra as native
-from consensio._intervals._symmetric import fit_intervals, interval_half_width
+from consensio._intervals import Predicted, fit_quantiles
 from consensio._smoothing._pairs import GAUSSIAN, Pairs
+from consensio._table import unit_weights
 from consensio.combiners import Cobra, Ewa, LocalStack, MixCobra
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
@@ -100,11 +101,11 @@ def test_combiners(name, drawing, job):
 def test_intervals(drawing, n_rows):
     table, new = (np.nan_to_num(drawing.draw(tables(n, 6)), posinf=1e300) for n in (n_rows, 5))
     weights = drawing.draw(row_weights(n_rows).filter(lambda w: w is None or w.max() > 1e-100))
-    clues = {"experts": table[:, 1:3], "inputs": table[:, 3:5], "sample_weight": weights}
-    state = fit_intervals(table[:, 0], table[:, 5], **clues, random_state=0)
-    widths = interval_half_width(state, new[:, 0], 0.5, experts=new[:, 1:3], inputs=new[:, 3:5])
-    assert np.isfinite(widths).all()
-    assert widths.min() >= 0
+    rows, new = (Predicted(t[:, 0], t[:, 1:3], t[:, 3:5]) for t in (table, new))
+    model = fit_quantiles(rows, table[:, 5], unit_weights(weights, n_rows), None, None, 100, 0)
+    bounds = model.at(np.array([0.25, 0.75]), new)
+    assert np.isfinite(bounds).all()
+    assert (bounds[:, 0] <= bounds[:, 1]).all()
 
 
 def matrices(n_rows, n_columns):

@@ -26,6 +26,7 @@ from consensio._core._validation import (
     check_columns,
     check_count,
     check_flag,
+    check_fraction,
     check_input_features,
     check_largest_weight,
     check_length,

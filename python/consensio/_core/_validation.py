@@ -52,6 +52,13 @@ def check_number(
     return float(value)
 
 
+def check_fraction(name: str, value: object) -> float:
+    """A number above 0 and below 1."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name} must be above 0 and below 1, such as 0.9 for 90%, not {value!r}.")
+    return float(value)
+
+
 def draw_seed(random_state: Seed) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 

@@ -48,7 +48,13 @@ def fit_expert(
     # Holding out a rare class can leave a single one, which most classifiers refuse.
     one_class = classes is not None and np.ptp(training.y) == 0
     model = DummyClassifier() if one_class else clone(expert, safe=False)
-    model.fit(training.X, y, **fit_arguments(model, training.weights, training.given_groups))
+    try:
+        arguments = fit_arguments(model, training.weights, training.given_groups)
+    except ValueError:
+        if not training.only_class_weights:
+            raise
+        arguments = fit_arguments(model, None, training.given_groups)
+    model.fit(training.X, y, **arguments)
     return model
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._model import TableModel
 from consensio._ensemble._summary import Summary, loss_where_answered
 from consensio._ensemble._training import Training
+from consensio._loss import Huber
 from consensio._table import PreparedTable
 from consensio.combiners import Combiner, named_combiner
 
@@ -57,7 +59,7 @@ class Ensemble(TransformerMixin, TableModel):
 
     def _fit_prepared(self, training: Training, X_unlabeled: Table | None = None) -> np.ndarray:
         check_flag("refit", self.refit)
-        combiner = new_combiner(self._combiner_object(), self._task, training.random)
+        combiner = self._new_combiner(training)
         if X_unlabeled is not None and not has_fit_parameter(combiner, "unlabeled"):
             raise ValueError(
                 f"{type(combiner).__name__} cannot use X_unlabeled. Pass combiner='factor_pool' "
@@ -72,7 +74,10 @@ class Ensemble(TransformerMixin, TableModel):
         combined = self._fit_combiner(combiner, held_out, rows, X_unlabeled)
         return average_held_out(len(training.y), [(held_out.rows, combined)])
 
-    def _learn(self, training: Training, *, as_expert: bool = False) -> np.ndarray:
+    def _new_combiner(self, training: Training) -> BaseEstimator:
+        return new_combiner(self._combiner_object(), self._task, training.random)
+
+    def _learn(self, training: Training) -> np.ndarray:
         # Intervals need the experts' predictions too, so `_fit_combiner` fits them.
         self._adopt(training)
         return self._fit_prepared(training)
@@ -89,16 +94,27 @@ class Ensemble(TransformerMixin, TableModel):
         self.combiner_ = fit_combiner(unfitted, predictions, rows, **unlabeled)
         if isinstance(self.combiner_, Combiner):
             self._voters = self.combiner_._needed()
+        if isinstance(rows.loss, Huber):
+            huber = rows.loss.scaled_to_best(predictions, rows.y, rows.unit_weights)
+            rows = replace(rows, loss=huber)
         self._summary = Summary.measure(held_out, rows)
-        combined = cross_fit_combiner(unfitted, predictions, rows)
+        combined = self._cross_fit(unfitted, predictions, rows)
         if combined is None:
             combined = np.full_like(predictions[:, 0], np.nan)
+        combined = self._calibrate(rows, combined, predictions)
         self.held_out_loss_ = loss_where_answered(combined, rows)
-        self._calibrate(rows, combined, predictions)
         return combined
 
-    def _calibrate(self, rows: Training, combined: np.ndarray, predictions: np.ndarray) -> None:
-        """Regressors fit their intervals here."""
+    def _cross_fit(
+        self, unfitted: BaseEstimator, predictions: np.ndarray, rows: Training
+    ) -> np.ndarray | None:
+        return cross_fit_combiner(unfitted, predictions, rows)
+
+    def _calibrate(
+        self, rows: Training, combined: np.ndarray, predictions: np.ndarray
+    ) -> np.ndarray:
+        """Regressors fit their intervals here, and may adjust the `combined` predictions."""
+        return combined
 
     def _keep_voters(self) -> None:
         """Forget the experts that have no say. A subclass drops their models."""
@@ -177,8 +193,9 @@ class Ensemble(TransformerMixin, TableModel):
         Returns
         -------
         Bunch
-            Columns for a data frame: `expert`, `loss` (RMSE or log loss), `weight` (NaN if the
-            combiner has no weight for each expert) and `seconds` of fitting.
+            Columns for a data frame: `expert`, `loss` (the model's own, with squared error as the
+            RMSE), `weight` (NaN if the combiner has no weight for each expert) and `seconds` of
+            fitting.
         """
         check_is_fitted(self, "combiner_")
         return self._summary.table(self.expert_names_, self.combiner_)

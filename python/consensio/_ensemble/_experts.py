@@ -164,7 +164,7 @@ def _fit(
     deadline = min(training.deadline, Deadline.after(getattr(model, "time_limit", None)))
     random = check_random_state(model.random_state)
     own = replace(training, classes=expert.classes, random=random, deadline=deadline)
-    return model, model._learn(model._configure(own), as_expert=True)
+    return model, model._learn(model._configure(replace(own, as_expert=True)))
 
 
 def _fitted(results: list[_Result]) -> FittedExpert:

@@ -1,5 +1,6 @@
 """The base of every model of raw tables, which is also the protocol of an expert."""
 
+import warnings
 from abc import abstractmethod
 from dataclasses import replace
 from typing import ClassVar, Self
@@ -7,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils import Bunch, Tags
+from sklearn.utils import Bunch, Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import (
@@ -15,15 +16,18 @@ from consensio._core import (
     Table,
     as_rows,
     atomic_fit,
+    check_fraction,
     check_room,
+    draw_seed,
     is_fold_count,
 )
+from consensio._ensemble._monotonic import encoded_signs, input_signs
 from consensio._ensemble._reading import prepare
 from consensio._ensemble._reasons import Explainable
 from consensio._ensemble._training import Training
-from consensio._intervals import fit_intervals, interval_half_width
+from consensio._intervals import Predicted, Quantiles, fit_quantiles
 from consensio._loss import regression_loss
-from consensio._table import Kinds, PreparedTable, TableEncoder
+from consensio._table import SAMPLE_ROWS, Kinds, PreparedTable, TableEncoder
 
 MOST_CLASSES = 1000
 # About how many numbers a fit holds for each row and class.
@@ -34,8 +38,8 @@ class TableModel(Explainable):
     """A subclass writes `_fit_prepared` and `_predict_prepared`.
 
     It has the parameters `columns` and `random_state`, and may have `cv`, `time_limit`,
-    `class_weight`, and `loss` with `quantile` and `power`. An ensemble prepares the table once, and
-    calls `_learn` and `_predict_prepared` on each of its experts.
+    `class_weight`, `monotonic_cst`, and `loss` with `quantile` and `power`. An ensemble prepares
+    the table once, and calls `_learn` and `_predict_prepared` on each of its experts.
     """
 
     #: The number of folds that `cv=None`, or no such parameter, means.
@@ -128,9 +132,11 @@ class TableModel(Explainable):
         cv = getattr(self, "cv", None)
         return training.with_splits(self._default_folds if cv is None else cv)
 
-    def _learn(self, training: Training, *, as_expert: bool = False) -> np.ndarray:
+    def _learn(self, training: Training) -> np.ndarray:
         """Fit on rows that are prepared already, and return the held-out predictions."""
         self._adopt(training)
+        if (signs := input_signs(self, training.loss.n_classes)) is not None:
+            training = replace(training, monotonic=encoded_signs(signs, training.table.encoder))
         return self._fit_prepared(training)
 
     def _adopt(self, training: Training) -> None:
@@ -172,9 +178,12 @@ class TableModel(Explainable):
 
 
 class TableRegressor(RegressorMixin, TableModel):
-    def _learn(self, training: Training, *, as_expert: bool = False) -> np.ndarray:
+    #: None if no row was held out.
+    _intervals: Quantiles | None
+
+    def _learn(self, training: Training) -> np.ndarray:
         held_out = super()._learn(training)
-        self._fit_intervals(training, held_out, by_inputs=not as_expert)
+        self._fit_intervals(training, held_out)
         return held_out
 
     def _fit_intervals(
@@ -182,18 +191,16 @@ class TableRegressor(RegressorMixin, TableModel):
         training: Training,
         held_out: np.ndarray,
         experts: np.ndarray | None = None,
-        *,
-        by_inputs: bool = True,
     ) -> None:
-        by_inputs = by_inputs and training.table.encoder is not None
-        self._intervals = fit_intervals(
-            held_out,
+        by_inputs = not training.as_expert and training.table.encoder is not None
+        self._intervals = fit_quantiles(
+            Predicted(held_out, experts, training.table.values),
             training.y,
-            experts=experts,
-            inputs=training.table.values if by_inputs else None,
-            sample_weight=training.weights,
-            groups=training.groups,
-            random_state=training.random,
+            training.unit_weights,
+            training.groups,
+            training.scaling(clip=True) if by_inputs else None,
+            most_rows=512 if training.as_expert else 6144,
+            seed=draw_seed(training.random),
         )
 
     def _predict_with_experts(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray | None]:
@@ -204,18 +211,50 @@ class TableRegressor(RegressorMixin, TableModel):
         """The predicted value of each row."""
         return self._predict_in_batches(self._prepare(X))
 
-    def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that held about `coverage` of the held-out targets.
+    def predict_quantiles(self, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """Quantiles of each row's target, calibrated on the rows held out in `fit`.
 
-        They are wider where similar training rows had larger errors. The coverage is empirical,
-        not guaranteed.
+        They never cross, and are not negative if no training target was.
+
+        Parameters
+        ----------
+        X : data frame, array or list of dicts
+        quantiles : float or array-like of shape (levels,), default=(0.05, 0.5, 0.95)
+            Above 0 and below 1, in any order.
+
+        Returns
+        -------
+        ndarray of shape (rows, levels), or (rows,) for one number
         """
+        levels = [check_fraction("quantiles", level) for level in np.ravel(quantiles).tolist()]
+        found = self._quantiles(X, np.array(levels))
+        return found if np.ndim(quantiles) else found[:, 0]
+
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds: the quantiles that leave (1 - coverage) / 2 on each side.
+
+        The coverage is calibrated on held-out rows, not guaranteed.
+        """
+        tail = (1 - check_fraction("coverage", coverage)) / 2
+        # Rounded, so that a coverage of 0.9 gives exactly the quantiles at 0.05 and 0.95.
+        lower, upper = self._quantiles(X, np.round([tail, 1 - tail], 15)).T
+        return lower.copy(), upper.copy()
+
+    def _quantiles(self, X: Table, levels: np.ndarray) -> np.ndarray:
         table = self._prepare(X)
-        middle, experts = self._predict_with_experts(table)
-        half_width = interval_half_width(
-            self._intervals, middle, coverage, experts=experts, inputs=table.values
-        )
-        return middle - half_width, middle + half_width
+        if self._intervals is None:
+            raise ValueError("No row was held out in fit, so there are no errors to learn from.")
+        n_rows, coverage = self._intervals.n_rows, np.abs(2 * levels - 1).max(initial=0)
+        if coverage * (n_rows + 1) > n_rows + 1e-9:
+            warnings.warn(
+                f"{n_rows} held-out rows support a coverage of at most {n_rows / (n_rows + 1):.4g}"
+                f", so the bounds for {coverage:g} are a guess. Fit on more rows, or ask for less.",
+                stacklevel=3,
+            )
+        rows = Predicted(*self._predict_with_experts(table), table.values)
+        batches = gen_batches(len(table), SAMPLE_ROWS)
+        levels = levels.clip(1e-15, 1 - 1e-15)
+        return np.concatenate([self._intervals.at(levels, rows.take(batch)) for batch in batches])
 
 
 class TableClassifier(ClassifierMixin, TableModel):

@@ -8,6 +8,7 @@ from sklearn.utils import Bunch
 
 from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._training import Training
+from consensio._loss import Tweedie
 
 
 def loss_where_answered(predictions: np.ndarray, rows: Training) -> float:
@@ -29,6 +30,9 @@ class Summary:
     @classmethod
     def measure(cls, held_out: HeldOut, rows: Training) -> Self:
         experts = held_out.predictions
+        if isinstance(rows.loss, Tweedie):
+            least = rows.loss.least_prediction(rows.y, rows.unit_weights)
+            experts = np.where(experts <= 0, least, experts)
         mean = np.ma.masked_invalid(experts).mean(axis=1).filled(np.nan)
         losses = [loss_where_answered(one, rows) for one in (*experts.swapaxes(0, 1), mean)]
         return cls(np.array(losses), held_out.seconds)

@@ -8,21 +8,41 @@ from consensio._ensemble._base import Ensemble, combiner_has
 from consensio._ensemble._combining import combine
 from consensio._ensemble._model import TableClassifier, TableRegressor
 from consensio._ensemble._training import Training
+from consensio._loss import SquaredError
 from consensio._table import PreparedTable
-from consensio.combiners import CLASSIFICATION, REGRESSION
+from consensio.combiners import CLASSIFICATION, REGRESSION, LossStack
 
 
 class EnsembleRegressor(Ensemble, TableRegressor):
     _task = REGRESSION
+    #: Takes the output of a combiner that knows nothing of the loss to the loss's best prediction.
+    _recalibration: LossStack | None = None
 
-    def _calibrate(self, rows: Training, combined: np.ndarray, predictions: np.ndarray) -> None:
-        if np.isnan(combined).all():
-            combined = combine(self.combiner_, predictions, rows.table)
-        self._fit_intervals(rows, combined, self._votes(predictions, combined))
+    def _calibrate(
+        self, rows: Training, combined: np.ndarray, predictions: np.ndarray
+    ) -> np.ndarray:
+        cross_fitted = not np.isnan(combined).all()
+        best = combined if cross_fitted else combine(self.combiner_, predictions, rows.table)
+        self._recalibration = None
+        if not (isinstance(rows.loss, SquaredError) or isinstance(self.combiner_, LossStack)):
+            known = np.isfinite(best)
+            self._recalibration = LossStack(rows.loss).fit(
+                best[known, None], rows.y[known], sample_weight=rows.unit_weights[known]
+            )
+            best[known] = self._recalibrated(best[known])
+        self._fit_intervals(rows, best, self._votes(predictions, best))
+        return best if cross_fitted else combined
+
+    def _recalibrated(self, combined: np.ndarray) -> np.ndarray:
+        stack = self._recalibration
+        return combined if stack is None else stack.predict(combined[:, None])
+
+    def _predict_prepared(self, table: PreparedTable) -> np.ndarray:
+        return self._recalibrated(super()._predict_prepared(table))
 
     def _predict_with_experts(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
         predictions = self._ask(table)
-        combined = combine(self.combiner_, predictions, table)
+        combined = self._recalibrated(combine(self.combiner_, predictions, table))
         return combined, self._votes(predictions, combined)
 
     def _votes(self, predictions: np.ndarray, combined: np.ndarray) -> np.ndarray:

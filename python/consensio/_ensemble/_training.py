@@ -56,6 +56,10 @@ class Training:
     #: For each encoded column, 1 if predictions may not fall as it rises, -1 if they may not rise,
     #: and otherwise 0. None without constraints.
     monotonic: np.ndarray | None = None
+    #: Whether `weights` only balance the classes, which the combiner can do for an expert.
+    only_class_weights: bool = False
+    #: Whether the model is one expert of an ensemble. Its own intervals must then cost little.
+    as_expert: bool = False
     #: `groups` as the user gave them, before copies of a row were joined.
     given_groups: np.ndarray | None = None
     #: If there are copies: each row's first copy, by its position in the whole table.
@@ -109,7 +113,8 @@ class Training:
             check_choice("class_weight, if not a dict,", class_weight, ("balanced",))
             totals = np.bincount(self.y, weights, len(self.classes))
             factors = totals.mean() / np.where(totals > 0, totals, np.inf)
-        return replace(self, weights=read_weights(weights * factors[self.y], len(self.y)))
+        product = read_weights(weights * factors[self.y], len(self.y))
+        return replace(self, weights=product, only_class_weights=self.weights is None)
 
     def with_splits(self, cv: object) -> Self:
         """A number means shuffled folds that keep groups whole and classes balanced."""

@@ -1,3 +1,3 @@
-"""Prediction intervals from held-out errors, for any regressor."""
+"""Quantiles and prediction intervals from held-out errors, for any regressor."""
 
-from consensio._intervals._symmetric import fit_intervals, interval_half_width
+from consensio._intervals._quantiles import Predicted, Quantiles, fit_quantiles

@@ -79,3 +79,18 @@ class Loss(ABC):
     def scaled_to(self, residuals: NDArray, weights: NDArray | None = None) -> Self:
         """The same loss, with its threshold (if it has one) suited to errors of this size."""
         return self
+
+    def scaled_to_best(self, predictions: NDArray, y: NDArray, weights: NDArray) -> Self:
+        """`scaled_to` the errors of the best of (rows, experts), in which NaN is no answer."""
+        errors = np.nan_to_num(np.abs(predictions - y[:, None]), nan=np.ptp(y))
+        return self.scaled_to(errors[:, np.argmin(weights / weights.sum() @ errors)], weights)
+
+    def least_prediction(self, y: NDArray, weights: NDArray) -> float:
+        """What stands in for a prediction that is outside the loss's domain."""
+        return -np.inf
+
+
+def first_unless_beaten(losses: NDArray) -> int:
+    """The best of (candidates, rows), when all but the first start one standard error behind."""
+    excess = losses - losses[0]
+    return int(np.argmin(excess.sum(axis=1) + np.hypot.reduce(excess, axis=1, initial=0)))

@@ -84,6 +84,13 @@ class Tweedie(Loss):
     def inverse_link(self, scores: NDArray) -> NDArray:
         return np.exp(scores[:, 0].clip(*_LOG_RANGE))
 
+    def least_prediction(self, y: NDArray, weights: NDArray) -> float:
+        """A thousandth of the mean target, or half the least positive one if that is lower."""
+        return (
+            float(min(1e-3 * (weights / weights.sum() @ y), y[y > 0].min(initial=np.inf) / 2))
+            or 1e-3
+        )
+
     def check_target(self, y: NDArray, weights: NDArray | None = None) -> None:
         y = y if weights is None else y[weights > 0]
         if self.power == 2 and (y <= 0).any():

@@ -1,6 +1,6 @@
 """From the parameters `loss`, `quantile` and `power` to a loss."""
 
-from consensio._core import check_choice, check_number
+from consensio._core import check_choice, check_fraction, check_number
 from consensio._loss._base import Loss
 from consensio._loss._likelihoods import SquaredError, Tweedie
 from consensio._loss._robust import AbsoluteError, Huber, Pinball
@@ -21,7 +21,5 @@ def regression_loss(name: str, quantile: float = 0.5, power: float = 1.5) -> Los
     if name == "tweedie":
         return Tweedie(check_number("power", power, 1, 2))
     if name == "quantile":
-        if check_number("quantile", quantile, 0, 1, above=True) == 1:
-            raise ValueError("quantile must be below 1. For the 90th percentile, pass 0.9.")
-        return Pinball(float(quantile))
+        return Pinball(check_fraction("quantile", quantile))
     return _WITHOUT_PARAMETERS[name]

@@ -32,6 +32,7 @@ from consensio.combiners._kernel import (
 from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
 from consensio.combiners._kernel._trials import is_splitter, read_folds
 from consensio.combiners._linear import LogPool, WeightedMean
+from consensio.combiners._loss_stack import LossStack as LossStack
 from consensio.combiners._names import BY_NAME, named_combiner
 from consensio.combiners._predictions import as_probabilities, read_array, with_class_axis
 from consensio.combiners._stacking import Stacking

@@ -15,19 +15,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import Seed, Table, as_rows, atomic_fit, check_columns, is_fold_count
 from consensio._ensemble import (
+    ClassWeight,
+    Constraints,
     Ensemble,
     EnsembleClassifier,
     EnsembleRegressor,
     HeldOut,
     TableModel,
     Training,
+    check_combiner,
+    constrained,
     fit_experts,
     group_copies,
+    input_signs,
     prepare,
     shares_table,
 )
 from consensio._explain import TreePart
+from consensio._loss import LogLoss, SquaredError
 from consensio._table import Encoded, Kinds, PreparedTable, TableEncoder, is_records, record_columns
+from consensio.combiners import LocalStack, LogPool, LossStack
 from consensio.consensus._default import default_experts
 
 # Released programs may have given an expert one of these names.
@@ -45,28 +52,10 @@ _LATER_PARAMETERS = {
 class _Consensus(Ensemble):
     _default_combiner: ClassVar[str] = "local_stack"
 
-    def __init__(
-        self,
-        estimators: list[tuple[str, BaseEstimator]] | None = None,
-        *,
-        combiner: str | BaseEstimator = "local_stack",
-        cv: object = 5,
-        refit: bool = True,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-        time_limit: float | None = None,
-        columns: Kinds | None = None,
-    ) -> None:
-        self.estimators = estimators
-        self.combiner = combiner
-        self.cv = cv
-        self.refit = refit
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-        self.time_limit = time_limit
-        self.columns = columns
+    estimators: list[tuple[str, BaseEstimator]] | None
+    cv: object
+    n_jobs: int | None
+    verbose: bool
 
     def _check_size(self, training: Training) -> None:
         if any(shares_table(expert) for _, expert in self._checked_experts()):
@@ -101,9 +90,24 @@ class _Consensus(Ensemble):
         # Its experts may need X as it came, and rows that `cv` holds out from them.
         return False
 
+    def _new_combiner(self, training: Training) -> BaseEstimator:
+        combiner, loss = super()._new_combiner(training), training.loss
+        monotonic = input_signs(self, loss.n_classes) is not None
+        # LocalStack corrects the mean, by steps that may go either way.
+        if type(combiner) is LocalStack and (
+            monotonic or not isinstance(loss, SquaredError | LogLoss)
+        ):
+            return LogPool() if loss.n_classes else LossStack(loss)
+        if monotonic:
+            check_combiner(combiner)
+        return combiner
+
     def _fit_experts(self, training: Training) -> HeldOut:
+        experts = self._checked_experts()
+        if (signs := input_signs(self, training.loss.n_classes)) is not None:
+            experts = constrained(experts, signs, list(getattr(self, "feature_names_in_", ())))
         self._experts, held_out = fit_experts(
-            self._checked_experts(),
+            experts,
             training,
             own_splits=not is_fold_count(self.cv),
             refit=self.refit,
@@ -289,6 +293,16 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
     columns : dict, optional
         Kinds for some columns, by name or position: "number", "category", "text", "date", a
         `strftime` format, or "drop". The others are inferred.
+    loss : str, default="squared_error"
+        Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". The combiner
+        minimises it, and so do this package's experts unless they are given another.
+    quantile : float, default=0.5
+        The level of `loss="quantile"`.
+    power : float, default=1.5
+        That of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma).
+    monotonic_cst : dict or array-like, optional
+        By name or position: 1 for a column in which predictions never fall, and -1 for one in
+        which they never rise. Only the experts that can keep this take part.
 
     Attributes
     ----------
@@ -317,6 +331,37 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
     True
     """
 
+    def __init__(
+        self,
+        estimators: list[tuple[str, BaseEstimator]] | None = None,
+        *,
+        combiner: Any = "local_stack",
+        cv: object = 5,
+        refit: bool = True,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: bool = False,
+        time_limit: float | None = None,
+        columns: Kinds | None = None,
+        loss: str = "squared_error",
+        quantile: float = 0.5,
+        power: float = 1.5,
+        monotonic_cst: Constraints = None,
+    ) -> None:
+        self.estimators = estimators
+        self.combiner = combiner
+        self.cv = cv
+        self.refit = refit
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.time_limit = time_limit
+        self.columns = columns
+        self.loss = loss
+        self.quantile = quantile
+        self.power = power
+        self.monotonic_cst = monotonic_cst
+
 
 class ConsensusClassifier(_Consensus, EnsembleClassifier):
     """Classifiers, joined by a combiner that learns from their held-out probabilities.
@@ -325,7 +370,9 @@ class ConsensusClassifier(_Consensus, EnsembleClassifier):
     stacking, experts learn classes numbered from 0, unless they are frozen or have or search a
     `class_weight` dictionary.
 
-    The parameters and attributes are those of `ConsensusRegressor`, with `classes_` besides.
+    The parameters and attributes are those of `ConsensusRegressor`, with `classes_` besides, and
+    `class_weight` (a dict or "balanced", as in scikit-learn) in place of the loss. `monotonic_cst`
+    is for two classes, and binds the second's probability.
 
     Examples
     --------
@@ -339,6 +386,33 @@ class ConsensusClassifier(_Consensus, EnsembleClassifier):
     >>> model.score(X[1::2], y[1::2]) > 0.9
     True
     """
+
+    def __init__(
+        self,
+        estimators: list[tuple[str, BaseEstimator]] | None = None,
+        *,
+        combiner: Any = "local_stack",
+        cv: object = 5,
+        refit: bool = True,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: bool = False,
+        time_limit: float | None = None,
+        columns: Kinds | None = None,
+        class_weight: ClassWeight = None,
+        monotonic_cst: Constraints = None,
+    ) -> None:
+        self.estimators = estimators
+        self.combiner = combiner
+        self.cv = cv
+        self.refit = refit
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.time_limit = time_limit
+        self.columns = columns
+        self.class_weight = class_weight
+        self.monotonic_cst = monotonic_cst
 
     @atomic_fit
     def fit(

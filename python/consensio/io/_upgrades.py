@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from consensio._core import Estimator
-from consensio._ensemble import Ensemble, FittedExpert, Summary
+from consensio._ensemble import Ensemble, FittedExpert, Summary, TableRegressor
 from consensio._table import Scaling, TargetScale
 from consensio.combiners import LinearStack, LocalStack, LogStack, StackBase
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor
-from consensio.io._legacy import pool
+from consensio.io._legacy import SymmetricIntervals, pool
 from consensio.kfc import (
     Clustering,
     KFCBoostClassifier,
@@ -98,6 +98,11 @@ def _ensemble(state: State) -> None:
     state["_encoder"] = state.pop("_interval_encoder", state["_encoder"])
 
 
+def _intervals(state: State) -> None:
+    saved = state.get("_intervals")
+    state["_intervals"] = SymmetricIntervals.of(saved) if saved else None
+
+
 #: Each step edits the fitted state of its classes and of any subclass. They run in this order.
 _FROM_FORMAT_1: dict[type | tuple[type, ...], Callable[[State], None]] = {
     (pool.PoolRegressor, pool.PoolClassifier): _pool_expert,
@@ -106,6 +111,7 @@ _FROM_FORMAT_1: dict[type | tuple[type, ...], Callable[[State], None]] = {
     LocalStack: _local_stack,
     (ConsensusRegressor, ConsensusClassifier): _consensus,
     Ensemble: _ensemble,
+    TableRegressor: _intervals,
 }
 
 

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from consensio._core import Seed, as_native, average_held_out, check_room
-from consensio._ensemble import TableClassifier, TableModel, TableRegressor, Training
+from consensio._ensemble import ClassWeight, TableClassifier, TableModel, TableRegressor, Training
 from consensio._loss import Huber, Loss, Pinball, Tweedie
 from consensio._table import Kinds, PreparedTable, TargetScale
 from consensio.kfc._kernel_calibration import Calibration
@@ -26,6 +26,8 @@ _SHARED_DOC = """
     random_state : int or RandomState, optional
     verbose : bool, default=False
         Whether to show a progress bar.
+    class_weight : dict or "balanced", optional
+        Only for the classifier: multiplies the weights of each class's rows.
 """
 
 
@@ -104,6 +106,17 @@ class KFCKernelClassifier(TableClassifier, _KFCKernel):
     >>> model.score(X[400:], y[400:]) > 0.97
     True
     """
+
+    def __init__(
+        self,
+        *,
+        columns: Kinds | None = None,
+        random_state: Seed = None,
+        verbose: bool = False,
+        class_weight: ClassWeight = None,
+    ) -> None:
+        super().__init__(columns=columns, random_state=random_state, verbose=verbose)
+        self.class_weight = class_weight
 
     def _fit(self, training: Training) -> np.ndarray:
         y, weights, loss = training.y, training.unit_weights, training.loss

@@ -1,14 +1,29 @@
 """KFC: cluster the inputs in many ways, fit a model in each cluster, and combine the views."""
 
+import contextlib
+from collections.abc import Sequence
+
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 
-from consensio._ensemble import EnsembleClassifier, EnsembleRegressor
-from consensio._table import PreparedTable
+from consensio._core import Seed, average_held_out
+from consensio._ensemble import (
+    ClassWeight,
+    EnsembleClassifier,
+    EnsembleRegressor,
+    Training,
+    combine,
+    fit_combiner,
+)
+from consensio._table import Kinds, PreparedTable
 from consensio.combiners import AnchoredStack, Blend, Ewa, Mean, Stacking, WeightedMean
 from consensio.kfc._base import BaseKFC
 from consensio.kfc._built_in import LinearModels
 from consensio.kfc._explanation import explanation, in_target_units
+from consensio.kfc._views import DIVERGENCES
+
+_NESTED_FOLDS = 4
 
 _SHARED_DOC = """
     Each *view* is a clustering with a local model in every cluster, and is one expert. There are
@@ -48,6 +63,8 @@ _SHARED_DOC = """
     columns : dict, optional
         Kinds for some columns, by name or position: "number", "category", "text", "date", a
         `strftime` format, or "drop". The others are inferred.
+    class_weight : dict or "balanced", optional
+        Only for the classifier: multiplies the weights of each class's rows.
 
     Attributes
     ----------
@@ -88,6 +105,36 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
     True
     """
 
+    def _cross_fit(
+        self, unfitted: BaseEstimator, predictions: np.ndarray, rows: Training
+    ) -> np.ndarray | None:
+        """On few rows, the views are fitted again in each fold along with the combiner.
+
+        A row's target moves the other rows' held-out predictions, which a combiner of many views
+        exploits. Cross-fitting the combiner alone would make the intervals too narrow.
+        """
+        n_units = len(rows.y if rows.groups is None else np.unique(rows.groups))
+        most = min(200 + 10 * rows.table.values.shape[1], 1000)
+        few = 2 * _NESTED_FOLDS <= n_units <= most and len(rows.y) <= 10 * most
+        if few and not rows.as_expert and self.local_model is None and self.cv is None:
+            # A part of the rows may be too few for the parameters, or for the combiner.
+            with contextlib.suppress(ValueError, IndexError):
+                splits = rows.with_splits(_NESTED_FOLDS).splits
+                parts = [(test, self._refit(unfitted, rows, fit, test)) for fit, test in splits]
+                return average_held_out(len(rows.y), parts)
+        return super()._cross_fit(unfitted, predictions, rows)
+
+    def _refit(
+        self, unfitted: BaseEstimator, rows: Training, fit: np.ndarray, test: np.ndarray
+    ) -> np.ndarray:
+        """The predictions for the `test` rows by a model of the rows in `fit`."""
+        # Not a clone: the subclass for Dask would learn from all of its partitions.
+        model = KFCRegressor(**{name: getattr(self, name) for name in KFCRegressor().get_params()})
+        model.verbose, part, table = False, rows.take(fit), rows.table.take(test)
+        held_out = model._fit_experts(part)
+        combiner = fit_combiner(unfitted, held_out.predictions, part.take(held_out.rows))
+        return model._clipped(combine(combiner, model._model.predict(table.values), table))
+
     def _clipped(self, values: np.ndarray) -> np.ndarray:
         target = getattr(self._model, "target", None)
         return values if target is None else values.clip(*target.bounds)
@@ -124,6 +171,45 @@ class KFCClassifier(BaseKFC, EnsembleClassifier):
     >>> model.score(X[400:], y[400:]) > 0.95
     True
     """
+
+    def __init__(
+        self,
+        *,
+        divergences: object = DIVERGENCES,
+        n_clusters: int | Sequence[int] | str = "auto",
+        n_draws: int = 3,
+        max_features: int | None = 4,
+        local_model: BaseEstimator | None = None,
+        include_global: bool = True,
+        combiner: str | BaseEstimator | None = None,
+        domain: str | BaseEstimator | None = "rank",
+        softness: float = 0.0,
+        clip: bool = True,
+        cv: object = None,
+        refit: bool = True,
+        random_state: Seed = None,
+        verbose: bool = False,
+        columns: Kinds | None = None,
+        class_weight: ClassWeight = None,
+    ) -> None:
+        super().__init__(
+            divergences=divergences,
+            n_clusters=n_clusters,
+            n_draws=n_draws,
+            max_features=max_features,
+            local_model=local_model,
+            include_global=include_global,
+            combiner=combiner,
+            domain=domain,
+            softness=softness,
+            clip=clip,
+            cv=cv,
+            refit=refit,
+            random_state=random_state,
+            verbose=verbose,
+            columns=columns,
+        )
+        self.class_weight = class_weight
 
     def _explain(self, table: PreparedTable) -> Bunch:
         model = self._model

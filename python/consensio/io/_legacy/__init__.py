@@ -2,3 +2,4 @@
 
 from consensio.io._legacy import _encoder as encoder
 from consensio.io._legacy import _pool as pool
+from consensio.io._legacy._intervals import SymmetricIntervals
