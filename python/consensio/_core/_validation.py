@@ -77,7 +77,7 @@ def count_rows(X: Table) -> int:
 
 def as_rows(X: Table) -> Table:
     """`X` in a container that `take_rows` can index: its own, wherever that will do."""
-    return X if type(X) is np.ndarray else indexable(X)[0]
+    return X if type(X) in (np.ndarray, list) or hasattr(X, "iloc") else indexable(X)[0]
 
 
 def take_rows(X: Table, rows: np.ndarray) -> Table:

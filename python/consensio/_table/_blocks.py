@@ -1,7 +1,7 @@
 """What the parts of an encoder share. Each part gives a block of the encoded columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,6 +36,10 @@ class Block(ABC):
     @abstractmethod
     def encode(self, batch: Batch) -> np.ndarray:
         """Finite values of shape (rows, roles)."""
+
+    def encode_row(self, row: Sequence[object], levels: dict[int, int]) -> list[float] | None:
+        """A shortcut to `encode` for one row, or None if its values need more care."""
+        return None
 
 
 #: A block and its encoding of the training rows, which is cross-fitted if it uses the target.

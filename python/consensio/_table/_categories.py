@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -83,6 +83,14 @@ class Levels:
                 )
         return column.per_row(found)
 
+    def look_up_one(self, value: object) -> int:
+        """One value's level number. It is negative if that takes `look_up`."""
+        if isinstance(value, str):
+            return self._number(value if value.strip() else None)
+        if value is None or isinstance(value, int):
+            return self._number(value)
+        return self._number(None) if isinstance(value, float) and value != value else _AMBIGUOUS
+
     def _number(self, value: object) -> int:
         text = _GAP if value is None else as_text(value)
         if not isinstance(value, str) and text in self.aliases:
@@ -118,3 +126,7 @@ class Indicators(Block):
         levels = batch.levels[self.sources[0]][:, None]
         indicators, new = levels == self.shown, levels == self.n_levels
         return np.where(new, self.unseen, indicators) if new.any() else indicators
+
+    def encode_row(self, row: Sequence[object], levels: dict[int, int]) -> list[float]:
+        level = levels[self.sources[0]]
+        return (self.unseen if level == self.n_levels else self.shown == level).tolist()

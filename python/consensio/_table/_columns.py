@@ -165,6 +165,16 @@ def native_columns(X: Table, keys: Sequence[Hashable] | None = None) -> dict[Has
     return dict(enumerate(check_array(X, dtype=None, ensure_all_finite=False, input_name="X").T))
 
 
+def columns_in_order(X: Table, keys: Sequence[Hashable]) -> list[Table]:
+    """The values of `native_columns`, but sooner for pandas' columns that are NumPy arrays."""
+    if not (nw.dependencies.is_pandas_dataframe(X) and X.size and X.columns.is_unique):
+        return list(native_columns(X, keys).values())
+    return [
+        one.to_numpy() if isinstance(one.dtype, np.dtype) else nw.from_native(one, series_only=True)
+        for _, one in X.items()
+    ]
+
+
 def read_column(name: Hashable, native: Table) -> Column:
     """One of `native_columns`."""
     if isinstance(native, nw.Series):

@@ -20,7 +20,8 @@ from consensio._core import (
 )
 from consensio._table import _kinds as kinds
 from consensio._table._blocks import Batch, Block
-from consensio._table._columns import Column, TableWarning, is_records, native_columns, read_column
+from consensio._table._columns import Column, TableWarning, columns_in_order, is_records, native_columns, read_column
+from consensio._table._few_rows import encode_few_rows
 from consensio._table._numbers import Numbers
 from consensio._table._plan import Planner
 from consensio._table._target import Target
@@ -180,6 +181,8 @@ class TableEncoder(Estimator):
         # The full checks would take most of the time of a one-row prediction.
         if self._is_clean(X) and not hasattr(self, "feature_names_in_"):
             return as_native(X)
+        if (few := encode_few_rows(X, self._names, self._levels, self._blocks)) is not None:
+            return few
         return self._encode(*self._batch(X, None if self.lenient else _warn))
 
     def transform_with_levels(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -198,7 +201,7 @@ class TableEncoder(Estimator):
                 values[:, (self.sources == block.sources).all(axis=1)] = block.encode(batch)
 
     def _batch(self, X: Table, warn: Callable[[str], None] | None) -> tuple[Batch, int]:
-        natives = list(native_columns(X, self._names).values())
+        natives = columns_in_order(X, self._names)
         if not is_records(X):
             check_columns(self, X, reset=False)
         used = dict.fromkeys(source for block in self._blocks for source in block.sources)

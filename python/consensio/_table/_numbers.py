@@ -1,7 +1,9 @@
 """Numbers and dates, as finite columns with a flag for gaps."""
 
 import datetime
+import sys
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -199,6 +201,15 @@ class Numbers(_Filled):
 
     def _parse(self, column: Column) -> np.ndarray:
         return read_numbers(column, self.decimal_mark, self.sort)
+
+    def encode_row(self, row: Sequence[Any], levels: dict[int, int]) -> list[float] | None:
+        value = row[self.sources[0]]
+        if self.sort != NUMBERS or not (value is None or isinstance(value, float | int)):
+            return None
+        if value is None or value != value:
+            return self.fills.tolist() + [1.0] * self.flags_gaps
+        finite = abs(value) <= sys.float_info.max
+        return [float(value)] + [0.0] * self.flags_gaps if finite else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ ratio of the variance within levels to that between them.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +43,13 @@ class Statistics(Block):
         keys = _keys(self.sources, batch)
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return self.table[places] * (self.keys[places] == keys)[:, None]
+
+    def encode_row(self, row: Sequence[object], levels: dict[int, int]) -> list[float]:
+        first, *second = (levels[source] for source in self.sources)
+        key = first << 32 | second[0] if second else first
+        place = min(self.keys.searchsorted(key), len(self.keys) - 1)
+        found = self.table[place]
+        return (found if self.keys[place] == key else 0 * found).tolist()
 
 
 def _keys(sources: tuple[int, ...], batch: Batch) -> np.ndarray:
