@@ -121,8 +121,37 @@ def test_the_wrong_model_is_told_which_would_do():
     with pytest.raises(TypeError, match="Cobra or MixCobra"):
         plot.BandwidthDisplay.from_estimator(regressor("mean"))
     with pytest.raises(TypeError, match="kernel or factor"):
-        plot.ExplanationDisplay.from_estimator(regressor("mean"), FRAME)
+        plot.ExplanationDisplay.from_estimator(regressor("mean"), FRAME, kind="neighbors")
     with pytest.raises(NotFittedError):
         plot.LossCurveDisplay.from_estimator(FactorPool())
     with pytest.raises(ValueError, match="2 columns"):
         plot.ClusterDisplay.from_estimator(consensio.BregmanKMeans(2).fit(np.eye(3)), np.eye(3))
+
+
+def test_an_ensemble_is_explained_by_its_columns_and_their_values():
+    model = regressor("cobra")
+    display = plot.ExplanationDisplay.from_estimator(model, FRAME, row=2)
+    np.testing.assert_allclose(display.values, model.explain(FRAME[2:3]).contributions[0])
+    assert f"{NAMES[0]} = {FRAME.iloc[2, 0]:.6g}" in drawn_text(display)
+    rows = plot.ExplanationDisplay.from_estimator(model, FRAME, kind="neighbors")
+    assert rows.names[0].startswith("training row")
+
+
+def test_importances_and_effects_are_those_of_the_model():
+    table = FRAME.assign(level=[f"$level_{row % 20}$" for row in range(len(FRAME))])
+    model = consensio.KFCBoostClassifier(max_iter=5, random_state=0).fit(table, LABELS)
+    bars = plot.ImportanceDisplay.from_estimator(model, n_columns=2).ax_.patches
+    assert bars[0].get_width() == model.feature_importances_.max()
+    assert sum(bar.get_width() for bar in bars) == pytest.approx(1)
+    expected, target = model.explain(table).contributions[:, :, 1], model.classes_[1]
+    numbers = plot.EffectDisplay.from_estimator(model, table, 0, target=target)
+    np.testing.assert_array_equal(
+        numbers.ax_.lines[1].get_data(), [FRAME.iloc[:, 0], expected[:, 0]]
+    )
+    levels = plot.EffectDisplay.from_estimator(model, table, "level", target=target)
+    np.testing.assert_array_equal(levels.contributions, expected[:, -1])
+    assert "$level_0$" in drawn_text(levels) and "8 more" in drawn_text(levels)
+    with pytest.raises(ValueError, match="target must be"):
+        plot.EffectDisplay.from_estimator(model, table, 0)
+    with pytest.raises(ValueError, match="not a column"):
+        plot.EffectDisplay.from_estimator(model, table, "other", target=target)

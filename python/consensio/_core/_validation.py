@@ -65,7 +65,8 @@ def draw_seed(random_state: Seed) -> int:
 
 def as_native(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
     """`values` as the native core takes them, copied only if they must be."""
-    return np.require(values, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+    array = np.asarray(values, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
 
 
 def count_rows(X: Table) -> int:

@@ -32,6 +32,8 @@ class FittedExpert:
     def predict(self, table: PreparedTable) -> np.ndarray:
         with blamed_on(self.name):
             answers = [self._ask(model, table) for model in self.models]
+        if len(answers) == 1:
+            return answers[0]
         return np.sum([answer / len(answers) for answer in answers], axis=0)
 
     def _ask(self, model: BaseEstimator, table: PreparedTable) -> np.ndarray:

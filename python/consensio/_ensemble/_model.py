@@ -169,7 +169,8 @@ class TableModel(Explainable):
         return PreparedTable(X, self._encoder, self._encoder.transform(X))
 
     def _predict_in_batches(self, table: PreparedTable) -> np.ndarray:
-        return np.concatenate([self._predict_prepared(batch) for batch in table.batches()])
+        parts = [self._predict_prepared(batch) for batch in table.batches()]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,6 +5,7 @@ from consensio._table._columns import (
     TableWarning,
     is_records,
     native_columns,
+    read_column,
     record_columns,
 )
 from consensio._table._copies import find_copies

@@ -20,7 +20,14 @@ from consensio._core import (
 )
 from consensio._table import _kinds as kinds
 from consensio._table._blocks import Batch, Block
-from consensio._table._columns import Column, TableWarning, columns_in_order, is_records, native_columns, read_column
+from consensio._table._columns import (
+    Column,
+    TableWarning,
+    columns_in_order,
+    is_records,
+    native_columns,
+    read_column,
+)
 from consensio._table._few_rows import encode_few_rows
 from consensio._table._numbers import Numbers
 from consensio._table._plan import Planner

@@ -47,7 +47,7 @@ class Statistics(Block):
     def encode_row(self, row: Sequence[object], levels: dict[int, int]) -> list[float]:
         first, *second = (levels[source] for source in self.sources)
         key = first << 32 | second[0] if second else first
-        place = min(self.keys.searchsorted(key), len(self.keys) - 1)
+        place = min(int(self.keys.searchsorted(key)), len(self.keys) - 1)
         found = self.table[place]
         return (found if self.keys[place] == key else 0 * found).tolist()
 

@@ -10,7 +10,8 @@ with needs_extra("plot"):
     from consensio.plot._clusters import ClusterDisplay
     from consensio.plot._experts import ConfidenceDisplay, ExpertDisplay
     from consensio.plot._mixtures import BICDisplay
-    from consensio.plot._predictions import ExplanationDisplay, IntervalDisplay
+    from consensio.plot._predictions import IntervalDisplay
+    from consensio.plot._reasons import EffectDisplay, ExplanationDisplay, ImportanceDisplay
     from consensio.plot._tuning import BandwidthDisplay, LossCurveDisplay
 
 __all__ = [
@@ -18,8 +19,10 @@ __all__ = [
     "BandwidthDisplay",
     "ClusterDisplay",
     "ConfidenceDisplay",
+    "EffectDisplay",
     "ExpertDisplay",
     "ExplanationDisplay",
+    "ImportanceDisplay",
     "IntervalDisplay",
     "LossCurveDisplay",
 ]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
 import numpy as np
-from scipy import special
 
 from consensio._consensio_native import cobra as native
 from consensio._core import as_native, thread_count
@@ -93,6 +92,12 @@ class Regression:
         return ((predicted - y) / self.stack.unit) ** 2
 
 
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    """For one row, SciPy's spends most of its time on choosing an array library."""
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
 class Classification:
     """The log pool, corrected by one damped Newton step on the neighbours' residuals."""
 
@@ -103,7 +108,7 @@ class Classification:
 
     def __init__(self, base: StackBase, predictions: np.ndarray) -> None:
         self.logits = base.stack.logits(predictions)
-        self.stacked = special.softmax(self.logits, axis=1)
+        self.stacked = _softmax(self.logits)
 
     @classmethod
     def fit(cls, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> StackBase:
@@ -117,10 +122,11 @@ class Classification:
         return np.hstack([truth - pooled, 4 * pooled * (1 - pooled)])
 
     def corrected(self, rows: Rows, sums: np.ndarray, penalty: float) -> np.ndarray:
-        residuals, curvature = np.hsplit(sums, 2)
+        n_classes = self.logits.shape[1]
+        residuals, curvature = sums[:, :n_classes], sums[:, n_classes:]
         # Two classes move their logits apart, so each takes half the step.
-        gain = 2 if residuals.shape[1] == 2 else 4
-        return special.softmax(self.logits[rows] + gain * residuals / (curvature + penalty), axis=1)
+        gain = 2 if n_classes == 2 else 4
+        return _softmax(self.logits[rows] + gain * residuals / (curvature + penalty))
 
     def row_losses(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
         return -np.log(np.maximum(predicted[np.arange(len(y)), y], 1e-300))

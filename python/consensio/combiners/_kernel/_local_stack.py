@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from consensio._core import Seed, Table
 from consensio._smoothing import (
@@ -192,7 +191,7 @@ class LocalStack(KernelCombiner):
         if not self.correction_share_:
             return stack.stacked
         points = self._points(predictions, inputs)
-        batches = gen_batches(len(points), _BATCH)
+        batches = (slice(start, start + _BATCH) for start in range(0, len(points), _BATCH))
         return np.concatenate(
             [self._average(stack, rows, self._pairs_at(points[rows]).sums()) for rows in batches]
         )
