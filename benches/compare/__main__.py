@@ -7,7 +7,7 @@ import joblib
 
 from benches.compare import harness, report
 
-FAMILIES = ["kmeans", "cobra", "als", "solvers", "kfc", "kernel_cells"]
+FAMILIES = ["kmeans", "cobra", "als", "solvers", "kfc", "kernel_cells", "serving"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("families", nargs="*", default=FAMILIES)
