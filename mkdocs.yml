@@ -15,6 +15,7 @@ nav:
   - Methods:
       - The default model: default-model.md
       - Bregman k-means: kmeans.md
+      - Mixtures: mixtures.md
       - KFC: kfc.md
       - KFCBoost: kfc-boost.md
       - Simple combiners: combiners.md

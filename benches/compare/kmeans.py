@@ -15,8 +15,9 @@ from superkmeans import SuperKMeans
 
 from benches.accuracy import tables
 from benches.compare.harness import OURS, Case
-from consensio import BregmanKMeans, BregmanMixture, pairwise_divergences
-from consensio.cluster import Points
+from consensio import BregmanKMeans, pairwise_divergences
+from consensio.cluster._mixture import _EM
+from consensio.cluster._points import Mixture, Points
 from consensio.cluster._seeding import plus_plus_seeds
 
 SHAPES = [(200_000, 8, 8), (200_000, 32, 64), (50_000, 128, 256)]
@@ -172,26 +173,29 @@ def embedding_cases():
         )
 
 
-def fit_mixture(model, X):
+def our_em(X, start):
+    """BregmanMixture takes no start, so this is its fit less the seeding."""
+    points = Points(X, "euclidean")
+    survey = points.survey()
+    em = _EM(points, survey, points.origin(survey))
+    return em.run(Mixture(start, np.ones(len(start)), 2.0), ITERATIONS, 0).mixture.means
+
+
+def scikit_learn_em(X, start):
+    k = len(start)
+    given = {"means_init": start, "weights_init": np.ones(k) / k, "precisions_init": np.ones(k)}
+    model = GaussianMixture(k, covariance_type="spherical", max_iter=ITERATIONS, tol=0, **given)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return model.fit(X)
+        return model.fit(X).means_
 
 
 def mixture_cases():
-    """Whole fits. Ours includes its seeding, and scikit-learn starts from random rows."""
-    settings = {"max_iter": ITERATIONS, "tol": 0, "random_state": 0}
     for n_rows, n_columns, k in [(100_000, 8, 8), (30_000, 32, 32), (10_000, 128, 16)]:
         X = np.random.default_rng(0).normal(size=(n_rows, n_columns))
-        models = {
-            OURS: BregmanMixture(k, **settings),
-            "scikit-learn": GaussianMixture(
-                k, covariance_type="spherical", init_params="random_from_data", **settings
-            ),
-        }
         yield Case(
-            f"Mixture, {n_rows:,} x {n_columns} x {k}",
-            {name: partial(fit_mixture, model, X) for name, model in models.items()},
-            lambda model, X=X: -model.score(X),
+            f"EM, {n_rows:,} x {n_columns} x {k}",
+            {OURS: partial(our_em, X, X[:k]), "scikit-learn": partial(scikit_learn_em, X, X[:k])},
+            partial(euclidean_inertia, X),
         )
 
 

@@ -55,7 +55,7 @@ pub struct Assignment<'a> {
 }
 
 fn worth_quantizing(points: &dyn Points, n_centers: usize) -> bool {
-    !points.is_sparse() && points.n_columns() >= 48 && n_centers >= 24 && points.n_rows() >= 1000
+    !points.is_sparse() && points.n_columns() >= 48 && n_centers >= 64 && points.n_rows() >= 1000
 }
 
 /// Each row's nearest centre.
@@ -156,7 +156,7 @@ impl<'a> Assignment<'a> {
     /// Whether to keep a bound for each row and panel, which needs no more memory than the rows.
     fn should_bound_panels(&self) -> bool {
         let (width, n_clusters) = (self.data.points.n_columns(), self.data.n_clusters);
-        self.algorithm != Algorithm::Lloyd && (64..=8 * width).contains(&n_clusters)
+        self.algorithm != Algorithm::Lloyd && n_clusters <= 8 * width
     }
 
     /// Quantizes the rows when that starts to pay, and drops them when it stops.
@@ -299,8 +299,14 @@ impl<'a> Assignment<'a> {
 impl Rows for Assignment<'_> {
     fn sums(&mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<Array2<f64>> {
         self.assign(runtime, centers)?;
-        self.data
-            .recount(runtime, &self.labels, &mut self.sums, &mut self.peaks)?;
+        let one_scale = matches!(self.divergence, Divergence::Named(Named::Euclidean));
+        self.data.recount(
+            runtime,
+            &self.labels,
+            one_scale,
+            &mut self.sums,
+            &mut self.peaks,
+        )?;
         Ok(self.sums.clone())
     }
 

@@ -1,7 +1,9 @@
 //! Ward's agglomeration under a divergence.
 //!
 //! Merging clusters of weights v and w and means a and b into their mean m raises the inertia by
-//! `v D(a, m) + w D(b, m)`.
+//! `v D(a, m) + w D(b, m)`. In a mixture it also saves coding which of the two a row is from, which
+//! takes `v ln((v + w) / v) + w ln((v + w) / w)`. A merge costs the first less a multiple of the
+//! second, so that the halves of a large cluster merge before a small cluster is lost.
 
 use ndarray::{Array1, Array2, Axis, Zip};
 
@@ -14,22 +16,29 @@ use crate::runtime::{Runtime, memory};
 struct Clusters {
     means: Array2<f64>,
     weights: Vec<f64>,
+    entropy_weight: f64,
 }
 
-/// Merges the cheapest pair of clusters until `n_clusters` are left, and returns their means.
+/// Merges the cheapest pair of clusters until `n_clusters` are left, and returns their means
+/// and weights.
 pub fn merge_down(
     runtime: &Runtime,
     divergence: Divergence,
     means: Array2<f64>,
     weights: Vec<f64>,
+    entropy_weight: f64,
     n_clusters: usize,
-) -> Result<Array2<f64>> {
+) -> Result<(Array2<f64>, Vec<f64>)> {
     require(
         weights.len() == means.nrows() && means.ncols() > 0 && n_clusters > 0,
         "merging needs one weight a cluster, and a cluster to keep",
     )?;
     let mut left: Vec<_> = (0..weights.len()).collect();
-    let mut clusters = Clusters { means, weights };
+    let mut clusters = Clusters {
+        means,
+        weights,
+        entropy_weight,
+    };
     // The cost of a pair stands in the row of its later cluster.
     let mut costs = memory::zeros::<f64>(left.len(), left.len())?;
     let mut changed = left.clone();
@@ -56,7 +65,8 @@ pub fn merge_down(
         clusters.weights[kept] += clusters.weights[gone];
         changed.push(kept);
     }
-    Ok(clusters.means.select(Axis(0), &left))
+    let weights = left.iter().map(|&kept| clusters.weights[kept]).collect();
+    Ok((clusters.means.select(Axis(0), &left), weights))
 }
 
 impl Clusters {
@@ -91,8 +101,14 @@ impl Clusters {
         let labels: Vec<_> = (0..others.len() as u32).flat_map(|i| [i, i]).collect();
         let ruler = Ruler::new(runtime, &parts, divergence, merged.view())?;
         let found = ruler.own(runtime, 0..labels.len(), &labels)?;
-        let cost =
-            |(&b, pair): (&usize, &[f64])| self.weights[a] * pair[0] + self.weights[b] * pair[1];
+        let cost = |(&b, pair): (&usize, &[f64])| {
+            let total = self.weights[a] + self.weights[b];
+            let part = |weight: f64, divergence: f64| match weight {
+                0.0 => 0.0,
+                _ => weight * (divergence - self.entropy_weight * (total.ln() - weight.ln())),
+            };
+            part(self.weights[a], pair[0]) + part(self.weights[b], pair[1])
+        };
         Ok(others.iter().zip(found.chunks(2)).map(cost).collect())
     }
 }

@@ -9,12 +9,11 @@ use std::ops::Range;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
-use ndarray::linalg::general_mat_mul;
 use ndarray::{Array1, Array2, ArrayView2, Axis, aview1, s};
 
 use super::distances::Ruler;
 use super::divergence::Divergence;
-use super::points::{Entry, Points, Scorer, weight_of};
+use super::points::{Points, Scorer, weight_of};
 use super::scores::{Scores, overflow};
 use crate::error::{Result, require};
 use crate::numeric::elementary::{decay, ln};
@@ -157,7 +156,13 @@ impl<'a> Mixture<'a> {
                 if let Some(weights) = weights {
                     shares *= &aview1(&weights[rows.clone()]);
                 }
-                self.add(runtime, rows, shares.view(), &mut part.sums)
+                for (size, shares) in part.sums.column_mut(width).iter_mut().zip(shares.rows()) {
+                    *size += shares.sum();
+                }
+                let sums = part.sums.as_slice_mut().expect("C order");
+                self.points
+                    .add_shares(runtime.level, rows, shares.view(), self.origin, sums);
+                Ok(())
             })?;
             Ok(part)
         };
@@ -170,48 +175,6 @@ impl<'a> Mixture<'a> {
         total.divergence +=
             self.dispersion * total.sums.column(width).dot(&aview1(self.log_weights));
         Ok(total)
-    }
-
-    /// Adds `rows` to each component's sums, in the given shares.
-    fn add(
-        &self,
-        runtime: &Runtime,
-        rows: Range<usize>,
-        shares: ArrayView2<f64>,
-        sums: &mut Array2<f64>,
-    ) -> Result<()> {
-        if self.points.is_sparse() {
-            let cells = shares.indexed_iter().filter(|&(_, &share)| share > 0.0);
-            let entry = |((cluster, i), &weight): ((usize, usize), _)| Entry {
-                row: rows.start + i,
-                cluster: cluster as u32,
-                weight,
-            };
-            let (entries, sums): (Vec<_>, _) = (cells.map(entry).collect(), sums.as_slice_mut());
-            self.points
-                .add(runtime.level, &entries, self.origin, sums.expect("C order"));
-            return Ok(());
-        }
-        let width = self.origin.len();
-        let mut centered = memory::zeros(rows.len(), width)?;
-        let cells = centered.as_slice_mut().expect("C order");
-        for (row, values) in rows.zip(cells.chunks_exact_mut(width)) {
-            self.points.write_row(row, values);
-            values
-                .iter_mut()
-                .zip(self.origin)
-                .for_each(|(value, origin)| *value -= origin);
-        }
-        general_mat_mul(
-            1.0,
-            &shares,
-            &centered,
-            1.0,
-            &mut sums.slice_mut(s![.., ..width]),
-        );
-        sums.column_mut(width)
-            .scaled_add(1.0, &shares.sum_axis(Axis(1)));
-        Ok(())
     }
 
     /// Each row's log-likelihood without the base measure.

@@ -6,6 +6,7 @@
 
 mod assignment;
 mod dense;
+mod dense_kernels;
 mod distances;
 mod divergence;
 mod lloyd;

@@ -16,19 +16,45 @@ pub const BLOCK: usize = 384;
 /// The most candidates drawn at once: a row has one bit for each.
 pub const POOL: usize = u64::BITS as usize;
 
+/// One step's candidates.
+pub struct Trials<'a> {
+    pub points: &'a dyn Points,
+    pub weights: Option<&'a [f64]>,
+    /// Their positions in their pool.
+    pub slots: Vec<usize>,
+    /// Theirs, then the newest centre's.
+    pub scores: &'a Scores,
+    pub scorer: &'a dyn Scorer,
+    /// For the newest centre alone.
+    pub newest: &'a dyn Scorer,
+}
+
 /// A few rows' progress.
 #[derive(Default)]
 pub struct Block {
     pub rows: Range<usize>,
     /// Less a centre's score, this is the divergence from that centre.
     base: Vec<f64>,
-    /// The divergence from the nearest centre so far.
+    /// The divergence from the nearest centre so far, which until `settle` may leave out the newest.
     pub nearest: Vec<f64>,
     /// For each row, a bit for each candidate that may be nearer than that. Empty if any may be.
     may_win: Vec<u64>,
-    /// The rows and trials that `scores` belong to, or None for every row under each trial in turn.
-    pairs: Option<(Vec<usize>, Vec<u32>)>,
-    scores: Vec<f64>,
+    last_step: Step,
+}
+
+/// What a step's trials would do to a block.
+#[derive(Default)]
+enum Step {
+    /// Nothing: `nearest` is up to date.
+    #[default]
+    Settled,
+    /// Some rows, each with a trial and its divergence from that.
+    Pairs(Vec<usize>, Vec<u32>, Vec<f64>),
+    /// The block's potential under each trial. Scoring the winner again in the next pass is quicker
+    /// than storing every score.
+    Potentials(Vec<f64>),
+    /// The winner is chosen, with this potential, but is not yet in `nearest`.
+    Pending(f64),
 }
 
 impl Block {
@@ -41,25 +67,84 @@ impl Block {
         }
     }
 
-    /// Forgets the last pool of candidates, and returns the weighted sum of the divergences.
+    /// Forgets the last pool of candidates, and returns the potential: the weighted sum of the
+    /// divergences.
     pub fn start_pool(&mut self, level: Level, weights: Option<&[f64]>) -> f64 {
         self.may_win.clear();
-        dispatch!(level, simd => dot(simd, &self.nearest, self.weights(weights)))
+        match self.last_step {
+            Step::Pending(potential) => potential,
+            _ => dispatch!(level, simd => dot(simd, &self.nearest, self.weights(weights))),
+        }
     }
 
-    /// Marks the rows that each candidate of a pool may win.
+    /// After `settle`, marks the rows that each candidate of a pool may win.
     pub fn mark(&mut self, level: Level, rows: &QuantizedRows, pool: &[Panel]) {
         dispatch!(level, simd => mark(simd, self, rows, pool));
     }
 
-    /// After `score`, adds what each trial would take off the weighted sum of the divergences.
-    pub fn add_gains(&self, level: Level, weights: Option<&[f64]>, gains: &mut [f64]) {
-        dispatch!(level, simd => add_gains(simd, self, weights, gains));
+    /// Brings `nearest` up to date. `newest` scores the newest centre alone.
+    pub fn settle(&mut self, level: Level, newest: &dyn Scorer) {
+        if let Step::Pending(_) = self.last_step {
+            let (rows, mut scores): (Vec<_>, _) = (self.rows.clone().collect(), [0.0; BLOCK]);
+            newest.all(level, &rows, &mut scores[..rows.len()]);
+            dispatch!(level, simd => absorb(simd, self, &scores));
+        }
     }
 
-    /// After `score`, takes the winning trial into `nearest`.
-    pub fn record(&mut self, level: Level, winner: usize) {
-        dispatch!(level, simd => record(simd, self, winner));
+    /// Adds to each trial's cost the potential that it would leave, give or take a constant.
+    pub fn try_out(
+        &mut self,
+        level: Level,
+        trials: &Trials,
+        scratch: &mut Vec<f64>,
+        costs: &mut [f64],
+    ) {
+        if let Some((rows, tried)) = self.few_pairs(&trials.slots) {
+            self.settle(level, trials.newest);
+            let mut found = trials
+                .points
+                .pair_scores(level, trials.scores, &rows, &tried);
+            for ((&row, &trial), found) in rows.iter().zip(&tried).zip(&mut found) {
+                let i = row - self.rows.start;
+                *found = (self.base[i] - *found).max(0.0);
+                costs[trial as usize] -=
+                    weight_of(trials.weights, row) * (self.nearest[i] - *found).max(0.0);
+            }
+            self.last_step = Step::Pairs(rows, tried, found);
+            return;
+        }
+        let rows: Vec<_> = self.rows.clone().collect();
+        scratch.resize(rows.len() * trials.scores.n_centers(), 0.0);
+        trials.scorer.all(level, &rows, scratch);
+        let (tried, newest) = scratch.split_at(rows.len() * costs.len());
+        if let Step::Pending(_) = self.last_step {
+            dispatch!(level, simd => absorb(simd, self, newest));
+        }
+        let weights = self.weights(trials.weights);
+        let potential =
+            |scores| dispatch!(level, simd => potential_with(simd, self, scores, weights));
+        let potentials: Vec<_> = tried.chunks(rows.len()).map(potential).collect();
+        costs
+            .iter_mut()
+            .zip(&potentials)
+            .for_each(|(cost, potential)| *cost += potential);
+        self.last_step = Step::Potentials(potentials);
+    }
+
+    /// After `try_out`, makes a centre of one of the trials.
+    pub fn record(&mut self, winner: usize) {
+        match std::mem::take(&mut self.last_step) {
+            Step::Potentials(potentials) => self.last_step = Step::Pending(potentials[winner]),
+            Step::Pairs(rows, tried, found) => {
+                for ((row, trial), found) in rows.into_iter().zip(tried).zip(found) {
+                    if trial as usize == winner {
+                        let nearest = &mut self.nearest[row - self.rows.start];
+                        *nearest = nearest.min(found);
+                    }
+                }
+            }
+            Step::Settled | Step::Pending(_) => {}
+        }
     }
 
     pub fn weights<'w>(&self, weights: Option<&'w [f64]>) -> &'w [f64] {
@@ -95,24 +180,6 @@ impl Block {
         }
         (rows.len() < self.may_win.len()).then_some((rows, found))
     }
-
-    /// Scores the trials, which have these `slots` in their pool.
-    pub fn score(
-        &mut self,
-        level: Level,
-        points: &dyn Points,
-        (scores, scorer): (&Scores, &dyn Scorer),
-        slots: &[usize],
-    ) {
-        self.pairs = self.few_pairs(slots);
-        if let Some((rows, trials)) = &self.pairs {
-            self.scores = points.pair_scores(level, scores, rows, trials);
-        } else {
-            let rows: Vec<_> = self.rows.clone().collect();
-            self.scores.resize(rows.len() * slots.len(), 0.0);
-            scorer.all(level, &rows, &mut self.scores);
-        }
-    }
 }
 
 #[simd]
@@ -147,49 +214,32 @@ fn mark<S: Simd>(simd: S, block: &mut Block, quantized: &QuantizedRows, panels: 
     }
 }
 
+/// The block's potential if a centre with these `scores` were added.
 #[simd]
-fn add_gains<S: Simd>(simd: S, block: &Block, weights: Option<&[f64]>, gains: &mut [f64]) {
-    if let Some((rows, trials)) = &block.pairs {
-        for ((&row, &trial), score) in rows.iter().zip(trials).zip(&block.scores) {
-            let i = row - block.rows.start;
-            let gain = block.nearest[i] - (block.base[i] - score).max(0.0);
-            gains[trial as usize] += weight_of(weights, row) * gain.max(0.0);
-        }
-        return;
-    }
-    let weights = block.weights(weights);
-    let (base, nearest) = (
-        &block.base[..weights.len()],
-        &block.nearest[..weights.len()],
+fn potential_with<S: Simd>(simd: S, block: &Block, scores: &[f64], weights: &[f64]) -> f64 {
+    let n_rows = weights.len();
+    let (base, nearest, scores) = (
+        &block.base[..n_rows],
+        &block.nearest[..n_rows],
+        &scores[..n_rows],
     );
-    for (scores, sum) in block.scores.chunks_exact(weights.len()).zip(gains) {
-        let mut total = S::f64s::splat(simd, 0.0);
-        for start in (0..weights.len()).step_by(S::f64s::LEN) {
-            let divergence = load::<S, S::f64s>(simd, &base[start..])
-                - load::<S, S::f64s>(simd, &scores[start..]);
-            let gain = load::<S, S::f64s>(simd, &nearest[start..]) - divergence.max(0.0);
-            total += gain.max(0.0) * load::<S, S::f64s>(simd, &weights[start..]);
-        }
-        *sum += total.reduce_sum();
+    let mut total = S::f64s::splat(simd, 0.0);
+    for start in (0..n_rows).step_by(S::f64s::LEN) {
+        let divergence =
+            load::<S, S::f64s>(simd, &base[start..]) - load::<S, S::f64s>(simd, &scores[start..]);
+        let nearest = divergence
+            .max(0.0)
+            .min(load::<S, S::f64s>(simd, &nearest[start..]));
+        total += nearest * load::<S, S::f64s>(simd, &weights[start..]);
     }
+    total.reduce_sum()
 }
 
+/// Takes the newest centre, which has these `scores`, into `nearest`.
 #[simd]
-fn record<S: Simd>(_: S, block: &mut Block, winner: usize) {
-    let lower = |nearest: &mut f64, base: f64, score: f64| {
+fn absorb<S: Simd>(_: S, block: &mut Block, scores: &[f64]) {
+    for ((nearest, base), score) in block.nearest.iter_mut().zip(&block.base).zip(scores) {
         *nearest = nearest.min((base - score).max(0.0));
-    };
-    if let Some((rows, trials)) = &block.pairs {
-        for ((&row, &trial), &score) in rows.iter().zip(trials).zip(&block.scores) {
-            if trial as usize == winner {
-                let i = row - block.rows.start;
-                lower(&mut block.nearest[i], block.base[i], score);
-            }
-        }
-    } else {
-        let scores = &block.scores[winner * block.rows.len()..];
-        for ((nearest, &base), &score) in block.nearest.iter_mut().zip(&block.base).zip(scores) {
-            lower(nearest, base, score);
-        }
     }
+    block.last_step = Step::Settled;
 }

@@ -6,6 +6,8 @@ use crate::numeric::simd::{MAX_LANES, Real, Vector, prefetch};
 
 /// Columns transposed at once.
 pub const STRIP: usize = 8;
+/// A tile of narrow rows is scored sooner than memory answers, so prefetching looks further.
+const PREFETCH_BYTES: usize = 6144;
 
 /// A matrix whose rows may each be read past their end, up to the next whole vector.
 pub struct Padded<'a, T> {
@@ -27,6 +29,21 @@ impl<'a, T: Real> Padded<'a, T> {
         }
     }
 
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &[T] {
+        &self.values[row * self.width..][..self.width]
+    }
+
+    /// `length` values from position `start` on, where `length` is at most `MAX_LANES`.
+    #[inline(always)]
+    pub fn window(&self, start: usize, length: usize) -> &[T] {
+        if start < (self.values.len() + 1).saturating_sub(length) {
+            &self.values[start..start + length]
+        } else {
+            &self.tail[start + MAX_LANES - self.values.len()..][..length]
+        }
+    }
+
     /// `N` columns from `first` on, each with one of `rows` in every lane. `N` is a power of two.
     ///
     /// `origin` is subtracted before the values are rounded to `C`.
@@ -38,17 +55,11 @@ impl<'a, T: Real> Padded<'a, T> {
         first: usize,
         origin: &[T],
     ) -> [Vector<C, S>; N] {
-        let (lanes, values, width) = (Vector::<C, S>::LEN, self.values, self.width);
+        let lanes = Vector::<C, S>::LEN;
         let origin: [T; N] = *origin.first_chunk().expect("a padded origin");
-        let n_starts = (values.len() + 1).saturating_sub(N);
         let mut by_row = [[C::default(); N]; MAX_LANES];
         for (out, &row) in by_row.iter_mut().zip(&rows[..lanes]) {
-            let start = row * width + first;
-            let window = if start < n_starts {
-                &values[start..start + N]
-            } else {
-                &self.tail[start + MAX_LANES - values.len()..][..N]
-            };
+            let window = self.window(row * self.width + first, N);
             for j in 0..N {
                 out[j] = C::round_from((window[j] - origin[j]).into());
             }
@@ -77,6 +88,8 @@ pub struct Ahead<'a, T> {
     height: usize,
     /// Values fetched in a step.
     step: usize,
+    /// How many values ahead consecutive rows are fetched.
+    distance: usize,
     span: &'a [T],
     /// The rows to fetch after `span`.
     scattered: &'a [usize],
@@ -91,21 +104,27 @@ impl<'a, T> Ahead<'a, T> {
             matrix,
             height,
             step,
+            distance: (height * matrix.width).max(PREFETCH_BYTES / size_of::<T>()),
             span: &[],
             scattered: &[],
         }
     }
 
-    /// Turns to the tile of `rows` that begins at `start`.
+    /// Turns to what follows the tile of `rows` that begins at `start`.
     #[inline(always)]
     pub fn aim(&mut self, rows: &'a [usize], start: usize) {
         let Padded { values, width, .. } = *self.matrix;
-        let rows = &rows[start.min(rows.len())..(start + self.height).min(rows.len())];
-        (self.span, self.scattered) = match *rows {
-            [first, .., last] if last.wrapping_sub(first) < rows.len() => {
-                (&values[first * width..(last + 1) * width], &[][..])
+        let tile =
+            |start: usize| &rows[start.min(rows.len())..(start + self.height).min(rows.len())];
+        (self.span, self.scattered) = match *tile(start) {
+            [first, .., last] if last.wrapping_sub(first) == self.height - 1 => {
+                let next = (first * width + self.distance).min(values.len());
+                (
+                    &values[next..(next + self.height * width).min(values.len())],
+                    &[][..],
+                )
             }
-            _ => (&[][..], rows),
+            _ => (&[][..], tile(start + self.height)),
         };
     }
 

@@ -90,6 +90,17 @@ pub trait Points: Sync {
     /// `sums` has a row for each cluster: the weighted sum of `x - origin`, then the weight.
     fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]);
 
+    /// As [`Self::add`], with every one of `rows` in every cluster. `shares` is clusters by rows.
+    /// The column of weights is left alone.
+    fn add_shares(
+        &self,
+        level: Level,
+        rows: Range<usize>,
+        shares: ArrayView2<f64>,
+        origin: &[f64],
+        sums: &mut [f64],
+    );
+
     /// The divergence of each of `rows` from the centre that `labels` gives it.
     fn divergences(
         &self,

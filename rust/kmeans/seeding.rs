@@ -12,8 +12,8 @@ use ndarray::{Array1, Array2, Axis, Zip, aview1};
 
 use super::distances::Ruler;
 use super::divergence::Divergence;
-use super::nearest::{BLOCK, Block, POOL};
-use super::points::Points;
+use super::nearest::{BLOCK, Block, POOL, Trials};
+use super::points::{Points, Scorer};
 use super::quantized::{Panel, QuantizedRows};
 use super::scores::{Scores, anchor, overflow};
 use crate::error::{Result, require};
@@ -62,28 +62,33 @@ pub fn plus_plus(
         row: seeder.draw_by_weight(random),
         ..Default::default()
     };
-    let mut chosen = vec![seeder.choose(runtime, &[first])?];
-    while chosen.len() < n_clusters {
-        let size = match chosen.len() {
+    seeder.choose(runtime, &[first])?;
+    while seeder.chosen.len() < n_clusters {
+        let size = match seeder.chosen.len() {
             ..POOL_FROM => seeding.n_trials,
             count => (count / 8 * seeding.n_trials)
                 .next_multiple_of(16)
                 .min(POOL),
         };
         let pool = seeder.draw(runtime, size, random)?;
-        if let Some(rows) = quantized.as_ref().filter(|_| chosen.len() >= POOL_FROM) {
+        if let Some(rows) = quantized
+            .as_ref()
+            .filter(|_| seeder.chosen.len() >= POOL_FROM)
+        {
             seeder.screen(runtime, rows, &pool)?;
         }
         let mut pool = pool.into_iter();
-        while chosen.len() < n_clusters && pool.len() >= seeding.n_trials {
-            let accepted = pool.by_ref().filter(|one| seeder.accepts(one, random));
+        while seeder.chosen.len() < n_clusters && pool.len() >= seeding.n_trials {
+            let accepted = pool
+                .by_ref()
+                .filter(|one| seeder.accepts(runtime.level, one, random));
             let trials: Vec<_> = accepted.take(seeding.n_trials).collect();
             if trials.len() == seeding.n_trials {
-                chosen.push(seeder.choose(runtime, &trials)?);
+                seeder.choose(runtime, &trials)?;
             }
         }
     }
-    seeder.centers(&chosen)
+    seeder.centers(&seeder.chosen)
 }
 
 #[derive(Default)]
@@ -102,6 +107,10 @@ struct Seeder<'a> {
     seeding: Seeding<'a>,
     anchor: Array1<f64>,
     blocks: Vec<Block>,
+    /// The rows that are centres.
+    chosen: Vec<usize>,
+    /// Scores the last of them.
+    newest: Box<dyn Scorer + 'a>,
 }
 
 impl<'a> Seeder<'a> {
@@ -130,7 +139,8 @@ impl<'a> Seeder<'a> {
         let anchor = anchor(divergence, aview1(middle).to_owned(), origin)?;
         let center = anchor.view().insert_axis(Axis(0));
         points.check_fits(center, weights)?;
-        let lift = Scores::anchored(runtime.level, divergence, center, origin, &anchor)?.offsets[0];
+        let at_anchor = Scores::anchored(runtime.level, divergence, center, origin, &anchor)?;
+        let lift = at_anchor.offsets[0];
         let ruler = Ruler::new(runtime, points, divergence, center)?;
         let new_block = |runtime: &Runtime, rows: Range<usize>| {
             let mut base = ruler.own(runtime, rows.clone(), &[0; BLOCK][..rows.len()])?;
@@ -145,6 +155,8 @@ impl<'a> Seeder<'a> {
             seeding,
             anchor,
             blocks,
+            chosen: Vec::new(),
+            newest: points.scorer(&at_anchor)?,
         })
     }
 
@@ -157,14 +169,18 @@ impl<'a> Seeder<'a> {
         Ok(centers)
     }
 
-    fn scores(&self, level: Level, candidates: &[Candidate]) -> Result<Scores> {
-        let rows: Vec<_> = candidates.iter().map(|one| one.row).collect();
-        let (centers, origin) = (self.centers(&rows)?, self.seeding.origin);
+    fn scores(&self, level: Level, rows: &[usize]) -> Result<Scores> {
+        let (centers, origin) = (self.centers(rows)?, self.seeding.origin);
         Scores::anchored(level, self.divergence, centers.view(), origin, &self.anchor)
     }
 
-    fn nearest(&self, row: usize) -> f64 {
-        self.blocks[row / BLOCK].nearest[row % BLOCK]
+    fn settled(&mut self, level: Level, block: usize) -> &Block {
+        self.blocks[block].settle(level, &*self.newest);
+        &self.blocks[block]
+    }
+
+    fn nearest(&mut self, level: Level, row: usize) -> f64 {
+        self.settled(level, row / BLOCK).nearest[row % BLOCK]
     }
 
     fn draw_by_weight(&self, random: &mut Random) -> usize {
@@ -182,20 +198,13 @@ impl<'a> Seeder<'a> {
         random: &mut Random,
     ) -> Result<Vec<Candidate>> {
         let weights = self.weights;
-        let mut potentials = Vec::new();
-        runtime.reduce(
-            self.blocks.chunks_mut(8 * BLOCKS_PER_TASK),
-            8 * self.points.n_rows(),
-            |runtime, blocks| {
-                let potential = |block: &mut Block| block.start_pool(runtime.level, weights);
-                Ok(blocks.iter_mut().map(potential).collect::<Vec<_>>())
-            },
-            |part| potentials.extend(part),
-        )?;
+        let potential = |block: &mut Block| block.start_pool(runtime.level, weights);
+        let potentials: Vec<_> = self.blocks.iter_mut().map(potential).collect();
         let total: f64 = potentials.iter().sum();
         let draw_one = |slot| {
             let row = if total > 0.0 {
-                let block = &self.blocks[random.weighted(potentials.iter().copied())];
+                let block =
+                    self.settled(runtime.level, random.weighted(potentials.iter().copied()));
                 let terms = block.nearest.iter().zip(block.weights(weights));
                 block.rows.start + random.weighted(terms.map(|(nearest, weight)| nearest * weight))
             } else {
@@ -204,7 +213,7 @@ impl<'a> Seeder<'a> {
             Candidate {
                 row,
                 slot,
-                divergence: self.nearest(row),
+                divergence: self.nearest(runtime.level, row),
             }
         };
         let candidates = total
@@ -213,8 +222,8 @@ impl<'a> Seeder<'a> {
         candidates.ok_or_else(overflow)
     }
 
-    fn accepts(&self, candidate: &Candidate, random: &mut Random) -> bool {
-        let now = self.nearest(candidate.row);
+    fn accepts(&mut self, level: Level, candidate: &Candidate, random: &mut Random) -> bool {
+        let now = self.nearest(level, candidate.row);
         now == candidate.divergence || random.uniform() * candidate.divergence < now
     }
 
@@ -225,58 +234,59 @@ impl<'a> Seeder<'a> {
         rows: &QuantizedRows,
         pool: &[Candidate],
     ) -> Result<()> {
-        let Some(panels) = Panel::all(runtime, &self.scores(runtime.level, pool)?)? else {
+        let drawn: Vec<_> = pool.iter().map(|one| one.row).collect();
+        let Some(panels) = Panel::all(runtime, &self.scores(runtime.level, &drawn)?)? else {
             return Ok(());
         };
         let cost = self.points.n_rows() * (self.points.width() + 4) * pool.len();
         runtime.for_each(self.blocks.chunks_mut(2), cost, |runtime, blocks| {
             for block in blocks {
+                block.settle(runtime.level, &*self.newest);
                 block.mark(runtime.level, rows, &panels);
             }
             Ok(())
         })
     }
 
-    /// Makes a centre of the trial that lowers the weighted divergence most, and returns its row.
-    fn choose(&mut self, runtime: &Runtime, trials: &[Candidate]) -> Result<usize> {
-        let (points, weights) = (self.points, self.weights);
-        let scores = self.scores(runtime.level, trials)?;
+    /// Makes a centre of the trial that leaves the least potential.
+    fn choose(&mut self, runtime: &Runtime, candidates: &[Candidate]) -> Result<()> {
+        let (points, count) = (self.points, candidates.len());
+        let rows: Vec<_> = candidates
+            .iter()
+            .map(|one| one.row)
+            .chain(self.chosen.last().copied())
+            .collect();
+        let scores = self.scores(runtime.level, &rows)?;
         let scorer = points.scorer(&scores)?;
-        let slots: Vec<_> = trials.iter().map(|one| one.slot).collect();
-        let mut gains = vec![0.0; trials.len()];
+        let trials = Trials {
+            points,
+            weights: self.weights,
+            slots: candidates.iter().map(|one| one.slot).collect(),
+            scores: &scores,
+            scorer: &*scorer,
+            newest: &*self.newest,
+        };
+        let mut costs = Array1::<f64>::zeros(count);
         runtime.reduce(
             self.blocks.chunks_mut(BLOCKS_PER_TASK),
-            points.n_rows() * (points.width() + 4) * (trials.len() + 8),
+            points.n_rows() * (points.width() + 4) * (count + 8),
             |runtime, blocks| {
-                let mut gains = vec![0.0; trials.len()];
+                let (mut scratch, mut costs) = (Vec::new(), vec![0.0; count]);
                 for block in blocks {
-                    block.score(runtime.level, points, (&scores, &*scorer), &slots);
-                    block.add_gains(runtime.level, weights, &mut gains);
+                    block.try_out(runtime.level, &trials, &mut scratch, &mut costs);
                 }
-                Ok(gains)
+                Ok(costs)
             },
-            |part| {
-                gains
-                    .iter_mut()
-                    .zip(part)
-                    .for_each(|(sum, gain)| *sum += gain)
-            },
+            |part| costs += &aview1(&part),
         )?;
-        let first_best = |best: usize, trial| {
-            if gains[trial] > gains[best] {
-                trial
-            } else {
-                best
-            }
-        };
-        let winner = (0..trials.len()).fold(0, first_best);
-        let tasks = self.blocks.chunks_mut(4 * BLOCKS_PER_TASK);
-        runtime.for_each(tasks, 16 * points.n_rows(), |runtime, blocks| {
-            for block in blocks {
-                block.record(runtime.level, winner);
-            }
-            Ok(())
-        })?;
-        Ok(trials[winner].row)
+        let winner = (0..count)
+            .min_by(|&a, &b| costs[a].total_cmp(&costs[b]))
+            .unwrap_or(0);
+        self.blocks
+            .iter_mut()
+            .for_each(|block| block.record(winner));
+        self.newest = points.scorer(&self.scores(runtime.level, &rows[winner..=winner])?)?;
+        self.chosen.push(rows[winner]);
+        Ok(())
     }
 }

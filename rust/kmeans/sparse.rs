@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
+use ndarray::ArrayView2;
 
 use super::points::{Entry, Points, Scorer, Survey, Targets};
 use super::scores::{Scores, overflow};
@@ -165,6 +166,26 @@ impl Points for Sparse<'_> {
                 sums[column] += entry.weight * value
             });
             sums[self.n_columns] += entry.weight;
+        }
+    }
+
+    fn add_shares(
+        &self,
+        _: Level,
+        rows: Range<usize>,
+        shares: ArrayView2<f64>,
+        origin: &[f64],
+        sums: &mut [f64],
+    ) {
+        let origin = Origin::new(origin);
+        for (shares, sums) in shares
+            .rows()
+            .into_iter()
+            .zip(sums.chunks_mut(self.n_columns + 1))
+        {
+            for (row, &share) in rows.clone().zip(shares).filter(|&(_, &share)| share > 0.0) {
+                self.centered(row, &origin, |column, value| sums[column] += share * value);
+            }
         }
     }
 

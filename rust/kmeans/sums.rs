@@ -77,21 +77,30 @@ impl Data<'_> {
     }
 
     /// Sums again the clusters whose running sums have cancelled, as when an outlier leaves.
+    ///
+    /// With `one_scale`, as under Euclidean distance, a column needs no more digits than the largest.
     pub fn recount(
         &self,
         runtime: &Runtime,
         labels: &[u32],
+        one_scale: bool,
         sums: &mut Array2<f64>,
         peaks: &mut Array2<f64>,
     ) -> Result<()> {
         let stale = Zip::from(sums.rows_mut())
             .and(peaks.rows_mut())
             .map_collect(|mut sums, mut peaks| {
+                let width = sums.len() - 1;
+                let largest = sums
+                    .iter()
+                    .take(width)
+                    .fold(0.0, |largest, sum| sum.abs().max(largest));
                 let mut stale = false;
-                peaks.zip_mut_with(&sums, |peak, sum| {
-                    stale |= sum.abs() < CANCELLED * *peak;
+                for (column, (peak, sum)) in peaks.iter_mut().zip(&sums).enumerate() {
+                    let negligible = one_scale && column < width && *peak <= largest;
+                    stale |= !negligible && sum.abs() < CANCELLED * *peak;
                     *peak = peak.max(sum.abs());
-                });
+                }
                 if stale {
                     sums.fill(0.0);
                     peaks.fill(0.0);

@@ -94,6 +94,23 @@ proptest! {
     }
 
     #[test]
+    fn an_e_step_matches_the_formula(seed: u64, n in 1..500_usize, d in 1..36_usize, k in 1..11_usize, kind in 0..4_usize) {
+        let (named, x, means) = (Named::ALL[kind], sample(seed, (n, d), 1000), sample(!seed, (k, d), 1000));
+        let (points, origin) = (Dense::new(x.as_slice().unwrap(), d).unwrap(), vec![0.25; d]);
+        let log_weights: Vec<_> = (0..k).map(|j| -(j as f64)).collect();
+        let joint = Array2::from_shape_fn((n, k), |(i, j)| (log_weights[j] - divergence(named, x.row(i), means.row(j)) / 30.0).exp());
+        let totals = joint.sum_axis(Axis(1));
+        let expected = (&joint.t() / &totals).dot(&(&x - 0.25));
+        for level in available_levels() {
+            let runtime = Runtime::new(level, 1);
+            let mixture = Mixture::new(&runtime, &points, Divergence::Named(named), &origin, means.view(), &log_weights, 30.0).unwrap();
+            let found = mixture.statistics(&runtime, None).unwrap();
+            prop_assert!((found.log_likelihood - totals.ln().sum()).abs() < 1e-7);
+            prop_assert!((&found.sums.slice(s![.., ..d]) - &expected).iter().all(|error| error.abs() < 1e-8));
+        }
+    }
+
+    #[test]
     fn pruning_and_threads_change_nothing(seed: u64, d in 1..12_usize, k in 1..40_usize, kind in 0..4_usize, steps in 2..50_usize) {
         // A coarse grid is full of ties.
         let x = sample(seed, (4000, d), steps);

@@ -184,7 +184,7 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
     let mut ahead = scorer.ahead(height / HEIGHT);
     let mut finite = true;
     for (index, own) in rows.chunks(height).enumerate() {
-        ahead.aim(rows, (index + 1) * height);
+        ahead.aim(rows, index * height);
         scorer.fill(
             simd,
             filled_up(own, height, &mut spare),
@@ -243,7 +243,7 @@ fn score_all<S: Simd, T: Real>(
     );
     let mut ahead = scorer.ahead(height / HEIGHT);
     for (index, own) in rows.chunks(height).enumerate() {
-        ahead.aim(rows, (index + 1) * height);
+        ahead.aim(rows, index * height);
         scorer.fill(
             simd,
             filled_up(own, height, &mut spare),

@@ -1,7 +1,7 @@
 //! One pass: tasks run on any thread, and their results merge in task order.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,8 +13,12 @@ use crate::error::{Error, Result};
 
 /// Below this many multiply-adds, waking a worker costs more than it saves.
 const WORTH_THREADS: usize = 1 << 20;
-/// How long the calling thread waits awake for the last task; sleeping adds tens of microseconds.
+/// How long a thread waits awake for a task to end or a pass to begin;
+/// sleeping adds tens of microseconds.
 const SPIN: Duration = Duration::from_micros(200);
+
+/// How many passes have been shared out.
+static PASSES: AtomicUsize = AtomicUsize::new(0);
 
 /// What a kernel may use: a SIMD level, some threads, and a way to learn that it should stop.
 ///
@@ -107,7 +111,11 @@ impl<'a> Runtime<'a> {
                 Ok(())
             }
         };
-        pool::with_workers(n_workers)?.in_place_scope(|scope| {
+        let (pool, pass) = (
+            pool::with_workers(n_workers)?,
+            PASSES.fetch_add(1, Relaxed) + 1,
+        );
+        let outcome = pool.in_place_scope(|scope| {
             // The bound keeps unmerged results from piling up in memory.
             let (sender, receiver) = mpsc::sync_channel(8 * n_workers);
             for _ in 0..n_workers {
@@ -125,7 +133,15 @@ impl<'a> Runtime<'a> {
             let outcome = self.work_and_merge(run_next, receiver, merge);
             failed.store(outcome.is_err(), Relaxed);
             outcome
-        })
+        });
+        // Another pass usually follows at once, and a sleeping worker would be late for it.
+        pool.spawn_broadcast(move |_| {
+            let idle_since = Instant::now();
+            while PASSES.load(Relaxed) == pass && idle_since.elapsed() < SPIN {
+                std::thread::yield_now();
+            }
+        });
+        outcome
     }
 
     /// The calling thread's share of a pass: it takes tasks too, and does all the merging.
@@ -174,7 +190,6 @@ type RunNext<'a, S> = dyn Fn(&Runtime) -> Option<Done<S>> + Sync + 'a;
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::AtomicUsize;
     use std::thread;
 
     use super::*;

@@ -88,6 +88,12 @@ def test_whole_weights_are_repeated_rows():
     assert weighted.inertia_ == pytest.approx(repeated.inertia_)
 
 
+def test_an_outlier_that_leaves_a_cluster_takes_no_digits_with_it():
+    rows = np.vstack([X, [[1e15] * 5], [[1.1e15] * 5]])
+    model = BregmanKMeans(2, init=[X[0], [2.1e15] * 5], tol=0).fit(rows)
+    np.testing.assert_allclose(model.cluster_centers_[0], X.mean(axis=0), rtol=1e-12)
+
+
 def test_inertia_is_a_weighted_sum():
     assert BregmanKMeans(1).fit([[0], [2]], sample_weight=[3, 3]).inertia_ == 6
 

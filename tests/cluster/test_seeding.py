@@ -6,7 +6,7 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
-from consensio import BregmanKMeans
+from consensio import BregmanKMeans, BregmanMixture
 from consensio._consensio_native import kmeans as native
 from tests.reference import kmeans as reference
 
@@ -44,6 +44,17 @@ def test_one_start_does_as_well_as_the_true_means(name, simulate, layout):
             for init in ("k-means++", means)
         )
         assert found.inertia_ < 1.005 * ideal.inertia_
+
+
+def test_a_small_cluster_is_not_traded_for_half_of_a_large_one():
+    found = []
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        labels, means = random.choice(3, 1500, p=[0.8, 0.15, 0.05]), random.beta(0.5, 0.5, (3, 16))
+        X = random.binomial(1, means[labels])
+        model = BregmanMixture(3, divergence="logistic", random_state=seed)
+        found.append(adjusted_rand_score(labels, model.fit_predict(X)))
+    assert min(found) > 0.9
 
 
 def test_small_counts_are_told_apart_beside_huge_ones():
@@ -92,5 +103,5 @@ def test_merging_matches_the_twin(name):
     random = np.random.default_rng(0)
     means, weights = random.uniform(0.05, 0.95, (12, 3)), random.exponential(size=12)
     np.testing.assert_allclose(
-        native.merge_down(name, means, weights, 4), reference.ward(means, name, weights, 4)
+        native.merge_down(name, means, weights, 0.05, 4)[0], reference.ward(means, name, weights, 0.05, 4)
     )

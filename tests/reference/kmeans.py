@@ -27,20 +27,21 @@ def lloyd(X, centers, name, weights, n_iter):
     return centers, table.argmin(axis=1), weights @ table.min(axis=1)
 
 
-def ward(X, name, weights, n_clusters):
-    """The means left by merging, each time, the two clusters that add least to the inertia."""
+def ward(X, name, weights, entropy_weight, n_clusters):
+    """The means left by merging, each time, the two clusters that add least to the cost."""
 
     def mean(rows):
         return np.average(X[rows], 0, weights[rows])
 
-    def inertia(rows):
-        return weights[rows] @ divergences(X[rows], mean(rows)[None], name)[:, 0]
+    def cost(rows):
+        inertia = weights[rows] @ divergences(X[rows], mean(rows)[None], name)[:, 0]
+        return inertia - entropy_weight * weights[rows].sum() * np.log(weights[rows].sum())
 
     clusters = [[row] for row in range(len(X))]
     while len(clusters) > n_clusters:
         kept, gone = min(
             itertools.combinations(clusters, 2),
-            key=lambda pair: inertia(pair[0] + pair[1]) - inertia(pair[0]) - inertia(pair[1]),
+            key=lambda pair: cost(pair[0] + pair[1]) - cost(pair[0]) - cost(pair[1]),
         )
         clusters.remove(gone)
         kept += gone

@@ -150,7 +150,7 @@ def test_native_functions_never_panic(problem, origin, centers, labels, count):
         (kmeans.survey, problem, 1),
         (kmeans.origin, problem, origin),
         (kmeans.plus_plus, problem, [origin] * 4, count, 0, 1),
-        (kmeans.merge_down, problem[2], centers, origin, count),
+        (kmeans.merge_down, problem[2], centers, origin, 1.0, count),
         (kmeans.mixture_statistics, problem, components, 1),
         (kmeans.mixture_log_likelihoods, problem, components, 1),
         (kmeans.mixture_responsibilities, problem, components, 1),

@@ -16,7 +16,7 @@ def read_matrix(
     X: Table, dtypes: Sequence[type] = (np.float64,), *, accept_sparse: bool = True
 ) -> np.ndarray | sparse.csr_array:
     """`X` in one of `dtypes`, NaN and all. A column of dates or text is refused by its name."""
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = isinstance(X, np.ndarray) or nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         for name, dtype in frame.schema.items():
             if not (dtype.is_numeric() or dtype == nw.Boolean):

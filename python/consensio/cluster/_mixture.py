@@ -1,8 +1,7 @@
 """Soft clusters: a mixture of the exponential family that goes with a Bregman divergence."""
 
 import warnings
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,17 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._consensio_native import kmeans as native
 from consensio._core import (
     Estimator,
     Seed,
     Table,
-    as_native,
     atomic_fit,
     check_count,
     check_number,
     draw_seed,
-    thread_count,
 )
 from consensio.cluster._divergence import Divergence, tag_domain
 from consensio.cluster._families import (
@@ -31,11 +27,9 @@ from consensio.cluster._families import (
     log_base_of_rows,
 )
 from consensio.cluster._fitting import check_fittable, spread
-from consensio.cluster._points import Points, Survey, points_for
+from consensio.cluster._points import Mixture, Points, Survey, points_for
 from consensio.cluster._seeding import means_of, merged_seeds
 
-# Keeps the logarithm of an empty component's weight finite.
-_LEAST_WEIGHT = 1e-100
 
 
 class BregmanMixture(DensityMixin, Estimator):
@@ -110,7 +104,7 @@ class BregmanMixture(DensityMixin, Estimator):
         em = _EM(points, survey, self._origin)
         runs = (em.run(em.start(count, draw_seed(random)), max_iter, tol) for _ in range(n_starts))
         best = max(runs, key=lambda run: run.log_likelihood)
-        self.means_, self.weights_, self.dispersion_ = best.means, best.weights, best.dispersion
+        self.means_, self.weights_, self.dispersion_ = best.mixture
         self.n_iter_, self.converged_ = best.n_iter, best.converged
         if tol and not best.converged:
             warnings.warn(
@@ -132,8 +126,7 @@ class BregmanMixture(DensityMixin, Estimator):
 
     def predict_proba(self, X: Table) -> np.ndarray:
         """The probability that each row came from each component."""
-        problem = self._read_query(X).problem
-        return native.mixture_responsibilities(problem, self._components(), thread_count())
+        return self._read_query(X).responsibilities(self._origin, self._mixture())
 
     def score_samples(self, X: Table) -> np.ndarray:
         """The logarithm of each row's density, or of its probability for counts and 0/1 values."""
@@ -158,11 +151,11 @@ class BregmanMixture(DensityMixin, Estimator):
         points.survey()
         return points
 
-    def _components(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        return _Fit(self.means_, self.weights_, self.dispersion_).components(self._origin)
+    def _mixture(self) -> Mixture:
+        return Mixture(self.means_, self.weights_, self.dispersion_)
 
     def _log_densities(self, points: Points) -> np.ndarray:
-        kernels = native.mixture_log_likelihoods(points.problem, self._components(), thread_count())
+        kernels = points.log_kernels(self._origin, self._mixture())
         constant = points.shape[1] * log_base_constant(self.divergence, self.dispersion_)
         return kernels + constant + log_base_of_rows(points)
 
@@ -170,20 +163,12 @@ class BregmanMixture(DensityMixin, Estimator):
         return tag_domain(super().__sklearn_tags__(), self.divergence)
 
 
-@dataclass(frozen=True)
-class _Fit:
-    means: np.ndarray
-    weights: np.ndarray
-    dispersion: float
+class _Run(NamedTuple):
+    mixture: Mixture
     #: A row's mean before the last M step, less the terms that depend on the row alone.
-    log_likelihood: float = -np.inf
-    n_iter: int = 0
-    converged: bool = False
-
-    def components(self, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """As the native E step takes them."""
-        log_weights = np.log(np.maximum(self.weights, _LEAST_WEIGHT))
-        return origin, as_native(self.means), as_native(log_weights), self.dispersion
+    log_likelihood: float
+    n_iter: int
+    converged: bool
 
 
 class _EM:
@@ -194,35 +179,33 @@ class _EM:
         self.n_cells = points.total_weight() * points.shape[1]
         self.spread = spread(points, survey, origin) / points.shape[1]
 
-    def start(self, count: int, seed: int) -> _Fit:
+    def start(self, count: int, seed: int) -> Mixture:
         """The seeds of k-means, with the sizes and the dispersion of their hard clusters."""
         points = self.points
         means = merged_seeds(points, self.survey, self.origin, count, seed)
         labels = points.predict(self.origin, means)
         sizes = np.bincount(labels, points.weights, count)
-        return _Fit(means, sizes / sizes.sum(), self._dispersion(points.inertia(means, labels)))
+        return Mixture(means, sizes, self._dispersion(points.inertia(means, labels)))
 
-    def run(self, fit: _Fit, max_iter: int, tol: float) -> _Fit:
-        while fit.n_iter < max_iter and not fit.converged:
-            new = self._step(fit)
-            fit = replace(new, converged=bool(abs(new.log_likelihood - fit.log_likelihood) < tol))
-        return fit
+    def run(self, mixture: Mixture, max_iter: int, tol: float) -> _Run:
+        run = _Run(mixture, -np.inf, 0, False)
+        while run.n_iter < max_iter and not run.converged:
+            mixture, log_likelihood = self._step(run.mixture)
+            converged = bool(abs(log_likelihood - run.log_likelihood) < tol)
+            run = _Run(mixture, log_likelihood, run.n_iter + 1, converged)
+        return run
 
-    def _step(self, fit: _Fit) -> _Fit:
+    def _step(self, old: Mixture) -> tuple[Mixture, float]:
         divergence = self.points.divergence
-        sums, log_likelihood, inertia = native.mixture_statistics(
-            self.points.problem, fit.components(self.origin), thread_count()
-        )
-        log_likelihood += self.n_cells * log_base_constant(divergence, fit.dispersion)
-        means, sizes = means_of(sums, self.survey, self.origin, fit.means), sums[:, -1].copy()
+        sums, log_likelihood, inertia = self.points.soft_sums(self.origin, old)
+        log_likelihood += self.n_cells * log_base_constant(divergence, old.dispersion)
+        means, sizes = means_of(sums, self.survey, self.origin, old.means), sums[:, -1].copy()
         if divergence in DISPERSED:
             # Σ r D(x, new) = Σ r D(x, old) - Σ size D(new, old), which saves a pass.
             own = np.arange(len(means), dtype=np.int32)
-            inertia -= Points(means, divergence, sizes).inertia(fit.means, own)
+            inertia -= Points(means, divergence, sizes).inertia(old.means, own)
         total = sizes.sum()
-        return _Fit(
-            means, sizes / total, self._dispersion(inertia), log_likelihood / total, fit.n_iter + 1
-        )
+        return Mixture(means, sizes / total, self._dispersion(inertia)), log_likelihood / total
 
     def _dispersion(self, inertia: float) -> float:
         return fit_dispersion(self.points.divergence, inertia / self.n_cells, self.spread)

@@ -51,6 +51,19 @@ class Solution(NamedTuple):
     n_used: int
 
 
+class Mixture(NamedTuple):
+    """Responsibilities are proportional to weights[k] exp(-D(x, means[k]) / dispersion)."""
+
+    means: np.ndarray
+    weights: np.ndarray
+    dispersion: float
+
+    def native(self, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        # The floor keeps an empty component's logarithm finite.
+        log_weights = np.log(np.maximum(self.weights / self.weights.sum(), 1e-100))
+        return origin, as_native(self.means), as_native(log_weights), self.dispersion
+
+
 def read_points(X: Table, dtypes: Sequence[type] = _FLOATS) -> Matrix:
     """One of `dtypes` in C order, or canonical CSR. `Points.survey` checks the values."""
     X = read_matrix(X, dtypes)
@@ -83,13 +96,12 @@ class Points:
                 )
             structure = as_native(rows.indices, np.int32), as_native(rows.indptr, np.int64)
             rows = (as_native(rows.data), *structure, rows.shape[1])
-        #: As the native functions take them.
-        self.problem = (rows, weights, measure)
+        self._problem = (rows, weights, measure)
 
     def survey(self, first_row: int = 0) -> Survey:
         """Refuses the first value outside the domain, counting rows from `first_row`."""
         with rows_counted_from(first_row):
-            survey = Survey(*native.survey(self.problem, thread_count()), self.shape[0])
+            survey = Survey(*native.survey(self._problem, thread_count()), self.shape[0])
             if isinstance(self.divergence, Divergence):
                 size = max(1, 2**20 // self.shape[1])
                 for start in range(0, self.shape[0], size):
@@ -107,7 +119,7 @@ class Points:
         return float(self.shape[0] if self.weights is None else self.weights.sum())
 
     def origin(self, survey: Survey) -> np.ndarray:
-        return native.origin(self.problem, survey.low)
+        return native.origin(self._problem, survey.low)
 
     def seeding_rows(self, n_clusters: int, random: np.random.RandomState) -> "Points":
         """In memory, seeding can look at every row."""
@@ -115,15 +127,26 @@ class Points:
 
     def plus_plus(self, frame: Sequence[np.ndarray], count: int, seed: int) -> np.ndarray:
         """`frame` is the origin, the mean, and the least and greatest values for a seed."""
-        return native.plus_plus(self.problem, frame, count, seed, thread_count())
+        return native.plus_plus(self._problem, frame, count, seed, thread_count())
 
     def sums(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
         """For each cluster the weighted sum of `x - origin`, then the weight."""
-        return native.step(self.problem, origin, centers, 0, thread_count())[0]
+        return native.step(self._problem, origin, centers, 0, thread_count())[0]
+
+    def soft_sums(self, origin: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, float, float]:
+        """The E step: `sums` by responsibility, Σ ln Σ π exp(-D / φ), and the expected inertia."""
+        return native.mixture_statistics(self._problem, mixture.native(origin), thread_count())
+
+    def responsibilities(self, origin: np.ndarray, mixture: Mixture) -> np.ndarray:
+        return native.mixture_responsibilities(self._problem, mixture.native(origin), thread_count())
+
+    def log_kernels(self, origin: np.ndarray, mixture: Mixture) -> np.ndarray:
+        """Each row's ln Σ π exp(-D / φ)."""
+        return native.mixture_log_likelihoods(self._problem, mixture.native(origin), thread_count())
 
     def farthest(self, origin: np.ndarray, centers: np.ndarray, count: int) -> list[FarRow]:
         """The rows that are farthest from their centres, farthest first."""
-        return native.step(self.problem, origin, centers, count, thread_count())[1]
+        return native.step(self._problem, origin, centers, count, thread_count())[1]
 
     def scatter(self, center: np.ndarray) -> float:
         """The inertia about a single centre."""
@@ -133,23 +156,23 @@ class Points:
         self, origin: np.ndarray, start: np.ndarray, stop: tuple[int, float], prune: bool | None
     ) -> Solution:
         centers, labels, n_iter = native.lloyd(
-            self.problem, origin, start, stop, prune, thread_count()
+            self._problem, origin, start, stop, prune, thread_count()
         )
         inertia, n_used = self.inertia(centers, labels), _count_used(labels, len(centers))
         return Solution(origin, centers, labels.view(np.int32), inertia, n_iter, n_used)
 
     def predict(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
-        return native.predict(self.problem, origin, as_native(centers), thread_count()).view(
+        return native.predict(self._problem, origin, as_native(centers), thread_count()).view(
             np.int32
         )
 
     def inertia(self, centers: np.ndarray, labels: np.ndarray) -> float:
         return native.inertia(
-            self.problem, as_native(centers), labels.view(np.uint32), thread_count()
+            self._problem, as_native(centers), labels.view(np.uint32), thread_count()
         )
 
     def pairwise(self, centers: np.ndarray, *, inside: bool) -> np.ndarray:
-        return native.pairwise(self.problem, as_native(centers), inside, thread_count())
+        return native.pairwise(self._problem, as_native(centers), inside, thread_count())
 
 
 def points_for(

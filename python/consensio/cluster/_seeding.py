@@ -7,12 +7,14 @@ from scipy import sparse
 
 from consensio._consensio_native import kmeans as native
 from consensio.cluster._divergence import native_divergence
-from consensio.cluster._points import Points, Survey
+from consensio.cluster._points import Mixture, Points, Survey
 
 # How far a seed is kept from a column's extreme, as a share of the way to the next value.
 _MARGIN = 0.3
 _MARGIN_ROWS = 1024
-_LLOYD_STEPS = 2
+_EM_STEPS = 3
+# At 0, merging would lower the inertia alone, and at 1 raise the classification likelihood.
+_ENTROPY_SHARE = 0.5
 # Merging compares every pair of clusters in every column.
 _MOST_MERGED = 512
 _MOST_MERGED_TERMS = 2**26
@@ -40,7 +42,8 @@ def merged_seeds(
     """About four times as many clusters as wanted, merged by Ward's criterion in two stages.
 
     Where a row's noise is as large as the gaps between clusters, as with small counts, k-means++
-    alone often leaves a cluster without a seed.
+    alone often leaves a cluster without a seed. Each stage first takes a few steps of EM, which
+    unlike Lloyd's allows for clusters of unequal size.
     """
     affordable = min(_MOST_MERGED, math.isqrt(_MOST_MERGED_TERMS // points.shape[1]))
     most = min(4 * count + 2, affordable, points.count_weighted())
@@ -49,24 +52,22 @@ def merged_seeds(
     random, bounds = np.random.default_rng(seed), _seed_bounds(points, survey)
     points = _coreset(points, survey, max(_CORESET_ROWS, _CORESET_ROWS_PER_SEED * most), random)
     centers = points.plus_plus((origin, survey.mean, *bounds), most, seed)
+    labels = points.predict(origin, centers)
+    # A cell's expected divergence from its mean is about φ / 2 in every family.
+    inertia = max(points.inertia(centers, labels), 1e-20 * points.scatter(survey.mean)) or 1.0
+    dispersion = max(2 * inertia / (points.total_weight() * points.shape[1]), 1e-300)
+
+    def improved(means: np.ndarray, sizes: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        for _ in range(steps):
+            sums = points.soft_sums(origin, Mixture(means.clip(*bounds), sizes, dispersion))[0]
+            means, sizes = means_of(sums, survey, origin, means), sums[:, -1].copy()
+        return means, sizes
+
+    clusters, divergence = (centers, np.ones(most)), native_divergence(points.divergence)
     for kept in (2 * count + 2, count):
-        means, sizes = _improve(points, survey, origin, centers, bounds)
-        centers = native.merge_down(native_divergence(points.divergence), means, sizes, kept)
-    return _improve(points, survey, origin, centers, bounds)[0].clip(*bounds)
-
-
-def _improve(
-    points: Points,
-    survey: Survey,
-    origin: np.ndarray,
-    means: np.ndarray,
-    bounds: tuple[np.ndarray, np.ndarray],
-) -> tuple[np.ndarray, np.ndarray]:
-    """The means and sizes after a few Lloyd steps, each from centres within `bounds`."""
-    for _ in range(_LLOYD_STEPS):
-        sums = points.sums(origin, means.clip(*bounds))
-        means, sizes = means_of(sums, survey, origin, means), sums[:, -1].copy()
-    return means, sizes
+        means, sizes = improved(*clusters, _EM_STEPS)
+        clusters = native.merge_down(divergence, means, sizes, _ENTROPY_SHARE * dispersion, kept)
+    return improved(*clusters, 2 * _EM_STEPS)[0].clip(*bounds)
 
 
 def means_of(sums: np.ndarray, survey: Survey, origin: np.ndarray, old: np.ndarray) -> np.ndarray:

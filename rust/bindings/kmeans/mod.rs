@@ -93,14 +93,22 @@ fn merge_down<'py>(
     divergence: PyDivergence,
     means: PyReadonlyArray2<f64>,
     weights: PyReadonlyArray1<f64>,
+    entropy_weight: f64,
     n_clusters: usize,
-) -> PyResult<Matrix<'py>> {
+) -> PyResult<(Matrix<'py>, Vector<'py>)> {
     let divergence = divergence.borrow()?;
     let (means, weights) = (view(&means)?.to_owned(), slice(&weights)?.to_vec());
-    let means = run(py, 1, |runtime| {
-        kmeans::merge_down(runtime, divergence, means, weights, n_clusters)
+    let (means, weights) = run(py, 1, |runtime| {
+        kmeans::merge_down(
+            runtime,
+            divergence,
+            means,
+            weights,
+            entropy_weight,
+            n_clusters,
+        )
     })?;
-    Ok(means.into_pyarray(py))
+    Ok((means.into_pyarray(py), weights.into_pyarray(py)))
 }
 
 /// Returns the centres, the labels and the number of iterations.
