@@ -103,5 +103,6 @@ def test_merging_matches_the_twin(name):
     random = np.random.default_rng(0)
     means, weights = random.uniform(0.05, 0.95, (12, 3)), random.exponential(size=12)
     np.testing.assert_allclose(
-        native.merge_down(name, means, weights, 0.05, 4)[0], reference.ward(means, name, weights, 0.05, 4)
+        native.merge_down(name, means, weights, 0.05, 4)[0],
+        reference.ward(means, name, weights, 0.05, 4),
     )

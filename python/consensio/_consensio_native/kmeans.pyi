@@ -63,7 +63,11 @@ def predict(
 def inertia(problem: _Problem, centers: np.ndarray, labels: np.ndarray, threads: int) -> float: ...
 def pairwise(problem: _Problem, centers: np.ndarray, inside: bool, threads: int) -> np.ndarray: ...
 def merge_down(
-    divergence: _Divergence, means: np.ndarray, weights: np.ndarray, entropy_weight: float, n_clusters: int
+    divergence: _Divergence,
+    means: np.ndarray,
+    weights: np.ndarray,
+    entropy_weight: float,
+    n_clusters: int,
 ) -> tuple[np.ndarray, np.ndarray]: ...
 def mixture_statistics(
     problem: _Problem, components: _Components, threads: int

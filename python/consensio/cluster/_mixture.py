@@ -31,7 +31,6 @@ from consensio.cluster._points import Mixture, Points, Survey, points_for
 from consensio.cluster._seeding import means_of, merged_seeds
 
 
-
 class BregmanMixture(DensityMixin, Estimator):
     """A mixture of Gaussian, Poisson, gamma or Bernoulli components, fitted by EM.
 

@@ -138,7 +138,9 @@ class Points:
         return native.mixture_statistics(self._problem, mixture.native(origin), thread_count())
 
     def responsibilities(self, origin: np.ndarray, mixture: Mixture) -> np.ndarray:
-        return native.mixture_responsibilities(self._problem, mixture.native(origin), thread_count())
+        return native.mixture_responsibilities(
+            self._problem, mixture.native(origin), thread_count()
+        )
 
     def log_kernels(self, origin: np.ndarray, mixture: Mixture) -> np.ndarray:
         """Each row's ln Σ π exp(-D / φ)."""
