@@ -12,7 +12,9 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import root_mean_squared_error
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+from benches.accuracy import tables
 from benches.compare.harness import OURS, Case
 from consensio import KFCKernelRegressor
 
@@ -52,3 +54,8 @@ def cases():
         contenders = {name: partial(fit, *job) for name, fit in ({OURS: ours} | peers).items()}
         loss = partial(root_mean_squared_error, y[n_rows:])
         yield Case(f"KFCKernel fit and predict, {n_rows:,} x 10", contenders, loss)
+    data = tables.split("diamonds", 0, 8000)
+    scale = StandardScaler().fit(data.X).transform
+    job = scale(data.X), data.y, scale(data.X_test)
+    contenders = {OURS: partial(ours, *job), "exact process": partial(exact, *job)}
+    yield Case("KFCKernel fit and predict, diamonds, 6,000 x 26", contenders, data.loss)
