@@ -70,6 +70,7 @@ pub fn fit(
     for regions in tree.regions.chunks(CELLS_PER_REPORT) {
         runtime.reduce(
             regions.iter(),
+            // One cell alone gains nothing from another thread.
             (regions.len() - 1) * plan.cell_size.pow(3) / 6,
             |runtime, region| Cell::solve(runtime, sample, plan, region),
             |cell| fitted.append(cell),
@@ -99,6 +100,7 @@ struct Cell {
     members: Vec<u32>,
     /// A row for each of `members`.
     coefficients: Vec<f32>,
+    /// The rows that have a held-out prediction.
     answered: Vec<u32>,
     /// A row for each of `answered`.
     held_out: Vec<f32>,

@@ -22,6 +22,7 @@ use crate::error::Result;
 /// The Laplace kernel has a cusp at 0. Points nearer than this exert no pull on each other.
 const COINCIDENT: f32 = 1e-5;
 
+/// A batch in which each group is predicted from the others.
 pub struct LeftOut<'a> {
     process: Process<'a>,
     kernel: Kernel,
@@ -75,12 +76,11 @@ impl<'a> LeftOut<'a> {
     }
 
     pub fn gradient(&self, level: Level) -> Gradient {
-        let (process, mut pairs) = (&self.process, self.gradient_in_matrix());
+        let (process, mut in_matrix) = (&self.process, self.gradient_in_matrix());
         let (size, width) = (process.size(), process.points[0].len());
-        let in_ridge = |i| pairs[(i, i)] / self.weights[i].max(Kernel::MIN_WEIGHT);
+        let in_ridge = |i| in_matrix[(i, i)] / self.weights[i].max(Kernel::MIN_WEIGHT);
         let ridge = (0..size).map(in_ridge).sum();
-        let smoothness =
-            dispatch!(level, simd => chain_to_distances(simd, process, self.kernel, &mut pairs));
+        let smoothness = dispatch!(level, simd => chain_to_distances(simd, process, self.kernel, &mut in_matrix));
 
         // Only differences matter, and centring keeps them from cancelling. The last column gives S1.
         let origin = process.points[0];
@@ -88,8 +88,8 @@ impl<'a> LeftOut<'a> {
             Some(origin) => process.points[i][j] - origin,
             None => 1.0,
         });
-        mirror(&mut pairs);
-        let sums = product(pairs.subrows(0, size), centered.as_ref());
+        mirror(&mut in_matrix);
+        let sums = product(in_matrix.subrows(0, size), centered.as_ref());
         let in_point = |i, j| 2.0 * (sums[(i, width)] * centered[(i, j)] - sums[(i, j)]);
         Gradient {
             points: Mat::from_fn(size, width, in_point),
@@ -147,18 +147,18 @@ impl<'a> LeftOut<'a> {
             }
         }
 
-        let (pull, alpha) = (
+        let (inverse_u, alpha) = (
             product(inverse, u.as_ref()),
             self.process.coefficients.as_ref(),
         );
-        let mut pairs = padded_square(size);
+        let mut in_matrix = padded_square(size);
         for (left, right, factor) in [
             (scaled.as_ref(), inverse, 1.0),
-            (pull.as_ref(), alpha, -0.5),
-            (alpha, pull.as_ref(), -0.5),
+            (inverse_u.as_ref(), alpha, -0.5),
+            (alpha, inverse_u.as_ref(), -0.5),
         ] {
             triangular::matmul(
-                pairs.subrows_mut(0, size),
+                in_matrix.subrows_mut(0, size),
                 TriangularLower,
                 Accum::Add,
                 left,
@@ -169,7 +169,7 @@ impl<'a> LeftOut<'a> {
                 Par::Seq,
             );
         }
-        pairs
+        in_matrix
     }
 }
 
@@ -195,13 +195,13 @@ fn chain_to_distances<S: Simd>(
     simd: S,
     process: &Process,
     kernel: Kernel,
-    pairs: &mut Mat<f32>,
+    in_matrix: &mut Mat<f32>,
 ) -> f32 {
     let zero = f32x16::splat(simd, 0.0);
     let mut total = zero;
     for block in 0..process.panel.n_blocks() {
         for (column, point) in process.points.iter().enumerate().take((block + 1) * BLOCK) {
-            let entries = &mut pairs.col_as_slice_mut(column)[block * BLOCK..][..BLOCK];
+            let entries = &mut in_matrix.col_as_slice_mut(column)[block * BLOCK..][..BLOCK];
             let distances = process.panel.distances(simd, block, point);
             for (entries, distance) in entries.as_chunks_mut::<16>().0.iter_mut().zip(distances) {
                 let decayed = f32x16::from_slice(simd, entries) * decay(distance);

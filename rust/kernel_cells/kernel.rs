@@ -26,7 +26,7 @@ pub struct Kernel {
 
 impl Kernel {
     /// The least noise variance of any row. Below it, rounding in float32 is larger than the noise.
-    pub const MIN_NOISE: f32 = 5e-5;
+    const MIN_NOISE: f32 = 5e-5;
     /// Lighter rows have no more effect, and their noise could overflow.
     pub const MIN_WEIGHT: f32 = 1e-10;
 
@@ -43,12 +43,12 @@ pub fn covariance<S: Simd>(distance: f32x16<S>, smoothness: f32) -> f32x16<S> {
 /// Farther points count as this far, where the kernel has long since rounded to its constant.
 const HORIZON: f32 = 40.0;
 
-/// exp(-x), for x from 0 to [`HORIZON`].
+/// exp(-x) = 2^n 2^r with n an integer, for x from 0 to [`HORIZON`].
 #[inline(always)]
 pub fn decay<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     // Adding this leaves the nearest integer in the low bits of the sum.
     const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-    // The polynomial through (0, 1) nearest to 2 to the `rest`, for |rest| <= 1 / 2.
+    // The minimax polynomial for 2^r on |r| <= 1 / 2 that is exact at 0, lowest degree first.
     #[allow(clippy::approx_constant)]
     const MINIMAX: [f32; 7] = [
         1.0,

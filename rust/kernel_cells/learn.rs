@@ -14,7 +14,7 @@ const BATCH_ROWS: usize = 256;
 const N_ROUNDS: usize = 10;
 const VALIDATION_BATCHES: usize = 6;
 /// The share of the moving average that a step leaves in place.
-const MEMORY: f32 = 0.85;
+const AVERAGE_DECAY: f32 = 0.85;
 /// For each of [`Parameters::parts`]: see [`Adam::step`].
 const POOLING: [f32; 4] = [0.0, 0.5, 1.0, 0.5];
 /// Steps between two searches for neighbours in the current metric.
@@ -88,6 +88,7 @@ struct Search<'a> {
     optimizers: [Adam; 4],
     batches: Batches<'a>,
     validation_batches: Vec<Vec<u32>>,
+    /// The least validation loss so far, and the `average` that gave it.
     best: (f64, Parameters),
 }
 
@@ -121,13 +122,10 @@ impl<'a> Search<'a> {
         for (i, (values, gradient)) in parts.enumerate().filter(|&(i, _)| rates[i] > 0.0) {
             self.optimizers[i].step(values, gradient, rates[i], POOLING[i]);
         }
-        // With a negative slope the loss would reward predictions that fall as the row's own target rises.
-        for slope in &mut self.current.scalars[2..] {
-            *slope = slope.max(0.0);
-        }
+        self.current.clamp_slopes();
         for (average, current) in self.average.parts().into_iter().zip(self.current.parts()) {
             for (average, current) in average.iter_mut().zip(current) {
-                *average = *current + MEMORY * (*average - *current);
+                *average = *current + AVERAGE_DECAY * (*average - *current);
             }
         }
         Ok(())
@@ -211,7 +209,7 @@ impl<'a> Batches<'a> {
         Ok(())
     }
 
-    /// Rows, sorted by group.
+    /// Rows, sorted by group. The three kinds of batch follow one another as `turn` rises.
     fn draw(&mut self, turn: usize, random: &mut Random) -> Vec<u32> {
         let n_rows = self.shuffled.len();
         let size = BATCH_ROWS.min(n_rows);

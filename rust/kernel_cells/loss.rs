@@ -27,6 +27,7 @@ pub struct Evaluation {
 }
 
 impl Loss<'_> {
+    /// Whether it can judge targets of this many columns.
     pub fn fits(&self, n_outputs: usize) -> bool {
         match *self {
             Self::Squared => true,
@@ -87,7 +88,7 @@ fn log_loss(
         1 => (0, 2.0 * class as f32 - 1.0),
         _ => (class, 1.0),
     };
-    let origins: Vec<_> = frequencies
+    let at_frequencies: Vec<_> = frequencies
         .iter()
         .map(|&share| (share.ln(), log_ramp(share).0))
         .collect();
@@ -100,13 +101,14 @@ fn log_loss(
     let mut terms = vec![[0.0; 4]; frequencies.len()];
     for (i, &weight) in weights.iter().enumerate() {
         for (class, term) in terms.iter_mut().enumerate() {
-            let ((j, sign), (log_share, origin)) = (column_and_sign(class), origins[class]);
+            let ((j, sign), (log_share, base_log)) =
+                (column_and_sign(class), at_frequencies[class]);
             let excess = sign * (targets[(i, j)] - errors[(i, j)]);
             let (log, slope) = log_ramp(frequencies[class] + excess);
             *term = [
-                log_share + a * excess + b * (log - origin),
+                log_share + a * excess + b * (log - base_log),
                 excess,
-                log - origin,
+                log - base_log,
                 a + b * slope,
             ];
         }

@@ -1,4 +1,9 @@
 //! Clusterwise Gaussian processes in a learned metric.
+//!
+//! [`learn`] finds the [`Parameters`] of a [`Metric`] and a [`Kernel`]. [`fit`] cuts the points of
+//! that metric into cells and solves each, and [`Cells`] predicts from the result.
+//!
+//! A name `in_x` stands for the derivative of the loss in x.
 
 mod adam;
 mod fit;

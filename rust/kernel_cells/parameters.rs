@@ -51,6 +51,13 @@ impl Parameters {
         ]
     }
 
+    /// A negative slope would reward predictions that fall as the row's own target rises.
+    pub(super) fn clamp_slopes(&mut self) {
+        for slope in &mut self.scalars[2..] {
+            *slope = slope.max(0.0);
+        }
+    }
+
     pub fn kernel(&self) -> Kernel {
         Kernel {
             ridge: self.scalars[0].exp(),
@@ -192,6 +199,7 @@ impl Parameters {
     }
 }
 
+/// Some rows' points, with the steps toward them that the chain rule needs.
 pub(super) struct Embedding {
     warps: Vec<f32>,
     warped: Vec<f32>,

@@ -80,6 +80,7 @@ impl Partition {
 }
 
 impl Region {
+    /// Whether it can be a cell, with room left for a halo.
     fn fits(&self, cell_size: usize) -> bool {
         self.own.len() as f64 <= LARGEST_SHARE * cell_size as f64
     }
@@ -104,6 +105,8 @@ impl Region {
             .iter()
             .zip(&labels)
             .map(|(&row, &label)| (0.0, row, Some(label)));
+        // For each row: its margin, its child if it is an own row, and its distance from the
+        // nearest child.
         let candidates: Vec<_> = own
             .chain(self.halo.iter().map(|&(margin, row)| (margin, row, None)))
             .map(|(margin, row, label)| {

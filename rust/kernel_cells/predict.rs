@@ -18,6 +18,9 @@ use crate::runtime::{Runtime, block_rows, blocks, memory};
 const TASK_ROWS: usize = 512;
 /// Rows that take turns at one block of points while it is in the nearest cache.
 const TILE_ROWS: usize = 4;
+/// Rough sizes, which only decide whether a pass is worth sharing among threads.
+const USUAL_CELL_SIZE: usize = 1000;
+const CENTERS_ON_A_PATH: usize = 100;
 
 /// A fitted model. It may come from a damaged file, so each index is checked where it is used,
 /// which keeps the cost of one row independent of the model's size.
@@ -59,7 +62,7 @@ impl Cells<'_> {
             tasks,
             n_rows
                 .saturating_sub(1)
-                .saturating_mul(1000 * (width + n_outputs)),
+                .saturating_mul(USUAL_CELL_SIZE * (width + n_outputs)),
             |runtime, visits| {
                 let (panel, coefficients) = self.gather(visits[0].0)?;
                 let points: Vec<_> = visits.iter().map(|&(_, row)| queries.row(row)).collect();
@@ -79,7 +82,7 @@ impl Cells<'_> {
 
     /// Each row's leaf and its position, sorted by leaf.
     fn route(&self, runtime: &Runtime, queries: Rows) -> Result<Vec<(usize, usize)>> {
-        let (n_rows, row_cost) = (queries.count(), 100 * queries.width);
+        let (n_rows, row_cost) = (queries.count(), CENTERS_ON_A_PATH * queries.width);
         let mut visits = memory::filled(&[n_rows], (0, 0))?;
         let size = block_rows(n_rows, row_cost);
         let tasks = blocks(n_rows, size).zip(visits.chunks_mut(size));

@@ -6,13 +6,13 @@ use crate::error::{Result, require};
 
 /// A matrix in C order, with at least one column.
 #[derive(Clone, Copy)]
-pub struct Rows<'a, T = f32> {
-    values: &'a [T],
+pub struct Rows<'a> {
+    values: &'a [f32],
     pub width: usize,
 }
 
-impl<'a, T> Rows<'a, T> {
-    pub fn new(matrix: ArrayView2<'a, T>) -> Result<Self> {
+impl<'a> Rows<'a> {
+    pub fn new(matrix: ArrayView2<'a, f32>) -> Result<Self> {
         let (width, values) = (matrix.ncols(), matrix.to_slice().unwrap_or_default());
         require(
             width > 0 && values.len() == matrix.len(),
@@ -21,7 +21,7 @@ impl<'a, T> Rows<'a, T> {
         Ok(Self { values, width })
     }
 
-    pub(super) fn from_flat(values: &'a [T], width: usize) -> Self {
+    pub(super) fn from_flat(values: &'a [f32], width: usize) -> Self {
         Self { values, width }
     }
 
@@ -30,7 +30,7 @@ impl<'a, T> Rows<'a, T> {
     }
 
     #[inline(always)]
-    pub fn row(&self, row: usize) -> &'a [T] {
+    pub fn row(&self, row: usize) -> &'a [f32] {
         &self.values[row * self.width..][..self.width]
     }
 }

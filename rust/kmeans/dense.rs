@@ -56,10 +56,7 @@ impl<T: Real> Points for Dense<'_, T> {
     }
 
     fn scorer(&self, scores: &Scores) -> Result<Box<dyn Scorer + '_>> {
-        require(
-            scores.origin.len() == self.0.width,
-            "the centres and the rows differ in width",
-        )?;
+        <dyn Points>::check_width(self, scores.origin.len())?;
         screen::scorer(&self.0, scores)
     }
 
@@ -110,6 +107,7 @@ fn survey<S: Simd, T: Real>(simd: S, values: &[T], n_columns: usize) -> Survey {
     // In stretches of whole rows that fill whole vectors, each lane always meets the same column.
     let lanes = Vector::<T, S>::LEN;
     let n_vectors = n_columns >> n_columns.trailing_zeros().min(lanes.ilog2());
+    // At least four, so that their chains of operations overlap.
     let n_vectors = n_vectors * 4_usize.div_ceil(n_vectors);
     let splat = |value| Vector::<T, S>::splat(simd, T::round_from(value));
     let mut seen = vec![[splat(f64::INFINITY), splat(f64::NEG_INFINITY), splat(0.0)]; n_vectors];

@@ -70,14 +70,19 @@ impl<'a> Ruler<'a> {
         }
     }
 
-    /// The size of a block, and the pass's cost. A user's generator stays on the calling thread.
-    pub fn plan(&self, per_row: usize) -> (usize, usize) {
-        let row_cost = TERM_COST * self.points.width() * per_row;
-        let shared = matches!(self.divergence, Divergence::Named(_));
-        (
-            block_rows(self.points.n_rows(), row_cost),
-            usize::from(shared) * self.points.n_rows() * row_cost,
-        )
+    /// The size of a block, and the cost of a pass that measures each row from so many centres.
+    pub fn plan(&self, centers_per_row: usize) -> (usize, usize) {
+        let row_cost = TERM_COST * self.points.width() * centers_per_row;
+        let size = block_rows(self.points.n_rows(), row_cost);
+        (size, self.pass_cost(row_cost))
+    }
+
+    /// Zero for a user's generator, which keeps the pass on the calling thread.
+    pub fn pass_cost(&self, row_cost: usize) -> usize {
+        match self.divergence {
+            Divergence::Named(_) => self.points.n_rows() * row_cost,
+            Divergence::Own(_) => 0,
+        }
     }
 
     /// For each set of labels in turn, the divergence of every one of `rows` from its centre.
@@ -116,12 +121,17 @@ impl<'a> Ruler<'a> {
     }
 
     /// The divergence of each of `rows` from the centre that `labels` gives it.
-    pub fn own(&self, runtime: &Runtime, rows: Range<usize>, labels: &[u32]) -> Result<Vec<f64>> {
-        let mut own = Vec::new();
+    pub fn assigned(
+        &self,
+        runtime: &Runtime,
+        rows: Range<usize>,
+        labels: &[u32],
+    ) -> Result<Vec<f64>> {
+        let mut divergences = Vec::new();
         self.measure(runtime, rows, [labels].into_iter(), |_, found| {
-            own.extend(found)
+            divergences.extend(found)
         })?;
-        Ok(own)
+        Ok(divergences)
     }
 
     /// How far the generator at a row lies above its tangent at a centre.
@@ -158,7 +168,7 @@ impl<'a> Ruler<'a> {
         require(largest < self.centers.nrows(), "a label has no centre")?;
         let (size, cost) = self.plan(1);
         let work = |runtime: &Runtime, rows: Range<usize>| {
-            let found = self.own(runtime, rows.clone(), &labels[rows.clone()])?;
+            let found = self.assigned(runtime, rows.clone(), &labels[rows.clone()])?;
             Ok(summarise(rows, &found))
         };
         runtime.reduce(blocks(labels.len(), size), cost, work, merge)

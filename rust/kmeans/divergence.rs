@@ -37,6 +37,14 @@ pub trait Generator: Sync {
 }
 
 impl Divergence<'_> {
+    /// The named divergence with the same domain, as far as is known: a user's takes finite values.
+    pub(super) fn with_same_domain(&self) -> Named {
+        match *self {
+            Self::Named(named) => named,
+            Self::Own(_) => Named::Euclidean,
+        }
+    }
+
     /// `centers`, with each coordinate on the boundary moved a little toward their mean.
     pub fn inside(&self, centers: ArrayView2<f64>) -> Result<Array2<f64>> {
         match self {

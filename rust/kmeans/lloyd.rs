@@ -10,6 +10,7 @@ use super::scores::overflow;
 use crate::error::{Result, require};
 use crate::runtime::Runtime;
 
+/// What the iteration asks of the rows, wherever they are.
 pub trait Rows {
     /// Assigns the rows. For each cluster: the weighted sum of `x - origin`, then the weight.
     fn sums(&mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<Array2<f64>>;
@@ -58,10 +59,7 @@ pub fn lloyd(
         origin.len() == width,
         "the centres and the origin differ in width",
     )?;
-    let (least, greatest) = match divergence {
-        Divergence::Named(named) => (named.domain().0, named.domain().1),
-        Divergence::Own(_) => (f64::MIN, f64::MAX),
-    };
+    let (least, greatest, _) = divergence.with_same_domain().domain();
     let (mut centers, mut n_iter) = (start, 0);
     while n_iter < stop.max_iter {
         n_iter += 1;

@@ -100,7 +100,7 @@ impl Clusters {
         );
         let labels: Vec<_> = (0..others.len() as u32).flat_map(|i| [i, i]).collect();
         let ruler = Ruler::new(runtime, &parts, divergence, merged.view())?;
-        let found = ruler.own(runtime, 0..labels.len(), &labels)?;
+        let found = ruler.assigned(runtime, 0..labels.len(), &labels)?;
         let cost = |(&b, pair): (&usize, &[f64])| {
             let total = self.weights[a] + self.weights[b];
             let part = |weight: f64, divergence: f64| match weight {

@@ -87,8 +87,7 @@ impl<'a> Mixture<'a> {
         let row_cost = (4 * width + 32) * (self.log_weights.len() + 8);
         // A block must outweigh the merging of its sums, which are dense.
         let size = block_rows(n_rows, row_cost).max(4 * self.points.n_columns() / width);
-        let shared = self.ruler.plan(1).1 > 0;
-        (size.max(BATCH), usize::from(shared) * n_rows * row_cost)
+        (size.max(BATCH), self.ruler.pass_cost(row_cost))
     }
 
     /// Hands `take` each batch of `block`, with its rows.
@@ -116,7 +115,7 @@ impl<'a> Mixture<'a> {
             let likeliest = &batch.likeliest[..rows.len()];
             for (i, divergence) in self
                 .ruler
-                .own(runtime, rows.clone(), likeliest)?
+                .assigned(runtime, rows.clone(), likeliest)?
                 .iter()
                 .enumerate()
             {
@@ -134,10 +133,7 @@ impl<'a> Mixture<'a> {
 
     pub fn statistics(&self, runtime: &Runtime, weights: Option<&[f64]>) -> Result<Statistics> {
         let (n_rows, width) = (self.points.n_rows(), self.points.n_columns());
-        require(
-            weights.is_none_or(|weights| weights.len() == n_rows),
-            "there must be one weight a row",
-        )?;
+        self.points.check_weights(weights)?;
         let empty = || -> Result<_> {
             Ok(Statistics {
                 sums: memory::zeros(self.log_weights.len(), width + 1)?,

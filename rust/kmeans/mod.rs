@@ -3,6 +3,9 @@
 //! The nearest centre under any Bregman divergence is the largest of some affine [`Scores`], so one
 //! kernel serves them all. A fit is a [`Survey`] of the [`Points`], a start such as [`plus_plus`],
 //! and [`lloyd`] over an [`Assignment`]. A [`Mixture`] takes a softmax of the same scores.
+//!
+//! Dense rows are scored by `tile`. Three shortcuts give the same labels sooner: `screen` tries
+//! `f32` first, `shortlist` tries 16-bit integers, and `pruning` skips rows that cannot have moved.
 
 mod assignment;
 mod dense;
@@ -12,9 +15,9 @@ mod divergence;
 mod lloyd;
 mod merging;
 mod mixture;
-mod nearest;
 mod padded;
 mod points;
+mod potential;
 mod pruning;
 mod quantized;
 mod scores;

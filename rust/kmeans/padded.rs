@@ -83,7 +83,7 @@ impl<'a, T: Real> Padded<'a, T> {
 }
 
 /// Prefetches a tile of rows in small steps. A burst would stall, and leave memory idle after it.
-pub struct Ahead<'a, T> {
+pub struct Prefetcher<'a, T> {
     matrix: &'a Padded<'a, T>,
     height: usize,
     /// Values fetched in a step.
@@ -95,7 +95,7 @@ pub struct Ahead<'a, T> {
     scattered: &'a [usize],
 }
 
-impl<'a, T> Ahead<'a, T> {
+impl<'a, T> Prefetcher<'a, T> {
     pub fn new(matrix: &'a Padded<'a, T>, height: usize, n_steps: usize) -> Self {
         let step = (height * matrix.width)
             .div_ceil(n_steps)

@@ -142,10 +142,18 @@ impl dyn Points + '_ {
         weights: Option<&[f64]>,
     ) -> Result<()> {
         require(centers.nrows() > 0, "there must be at least one centre")?;
+        self.check_width(centers.ncols())?;
+        self.check_weights(weights)
+    }
+
+    pub(super) fn check_width(&self, center_width: usize) -> Result<()> {
         require(
-            centers.ncols() == self.n_columns(),
+            center_width == self.n_columns(),
             "the centres and the rows differ in width",
-        )?;
+        )
+    }
+
+    pub(super) fn check_weights(&self, weights: Option<&[f64]>) -> Result<()> {
         require(
             weights.is_none_or(|w| w.len() == self.n_rows()),
             "there must be one weight a row",

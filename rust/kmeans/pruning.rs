@@ -33,8 +33,10 @@ pub struct Bound {
 /// What one step can do to the rows of one cluster.
 #[derive(Clone, Copy, Default)]
 pub struct Threat {
+    /// The two terms of the bound on a rival's gain: the first, and the factor on ‖x - μ_j‖.
     gain: f64,
     gain_per_radius: f64,
+    /// How far the centre moved.
     shift: f64,
 }
 
@@ -108,7 +110,7 @@ pub fn threats(
     let (steepest, highest) = (before.0.max(after.0), before.1.max(after.1));
     let threat_to = |level: Level, j: usize| {
         let from_origin = &old_centers.row(j) - &aview1(&old.origin);
-        let (gain, tilt) =
+        let (gain, slope_gap) =
             dispatch!(level, simd => largest_changes(simd, &change, j, from_origin.view()));
         let reach = from_origin.dot(&from_origin).sqrt();
         // Squares that underflow would hide a gain, so rows are then always scored again.
@@ -119,7 +121,7 @@ pub fn threats(
             } else {
                 f64::INFINITY
             },
-            gain_per_radius: tilt * (1.0 + rounding) + rounding * steepest,
+            gain_per_radius: slope_gap * (1.0 + rounding) + rounding * steepest,
             shift: norm(
                 new_centers
                     .row(j)
@@ -143,6 +145,7 @@ pub fn threats(
     Ok(threats)
 }
 
+/// Δa and Δb.
 struct Change {
     /// Columns by centres.
     slopes: Array2<f64>,
@@ -157,7 +160,7 @@ fn largest_changes<S: Simd>(
     j: usize,
     from_origin: ArrayView1<f64>,
 ) -> (f64, f64) {
-    let (mut gains, mut tilts) = (change.offsets.clone(), vec![0.0; change.offsets.len()]);
+    let (mut gains, mut squared_gaps) = (change.offsets.clone(), vec![0.0; change.offsets.len()]);
     let columns = change
         .slopes
         .as_slice()
@@ -165,15 +168,15 @@ fn largest_changes<S: Simd>(
         .chunks_exact(gains.len());
     for (slopes, &step) in columns.zip(from_origin) {
         let own = slopes[j];
-        for ((gain, tilt), &slope) in gains.iter_mut().zip(&mut tilts).zip(slopes) {
+        for ((gain, square), &slope) in gains.iter_mut().zip(&mut squared_gaps).zip(slopes) {
             *gain += slope * step;
-            *tilt += (slope - own) * (slope - own);
+            *square += (slope - own) * (slope - own);
         }
     }
     let own = std::mem::replace(&mut gains[j], f64::NEG_INFINITY);
     (
         gains.into_iter().fold(f64::MIN, f64::max) - own,
-        tilts.into_iter().fold(0.0, f64::max).sqrt(),
+        squared_gaps.into_iter().fold(0.0, f64::max).sqrt(),
     )
 }
 

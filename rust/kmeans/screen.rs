@@ -35,8 +35,8 @@ pub fn scorer<'a, T: Real>(matrix: &'a Padded<T>, scores: &Scores) -> Result<Box
     }
     // Two scores each carry a dot product's rounding. The floor covers what underflows.
     let rounding = 1.01 * (matrix.width + 4) as f64 * <f32 as Real>::EPSILON;
-    let doubt = [rounding * (highest + 1e-15 * steepest), rounding * steepest];
-    let rough = TileScorer::new(matrix, scores)?.doubting(doubt);
+    let error = [rounding * (highest + 1e-15 * steepest), rounding * steepest];
+    let rough = TileScorer::new(matrix, scores)?.with_lead_error(error);
     Ok(Box::new(Screen { rough, exact }))
 }
 

@@ -12,8 +12,8 @@ use ndarray::{Array1, Array2, Axis, Zip, aview1};
 
 use super::distances::Ruler;
 use super::divergence::Divergence;
-use super::nearest::{BLOCK, Block, POOL, Trials};
 use super::points::{Points, Scorer};
+use super::potential::{BLOCK, Block, POOL, Trials};
 use super::quantized::{Panel, QuantizedRows};
 use super::scores::{Scores, anchor, overflow};
 use crate::error::{Result, require};
@@ -53,6 +53,7 @@ pub fn plus_plus(
         "seeding needs a row for each centre",
     )?;
     let mut seeder = Seeder::new(runtime, points, weights, divergence, seeding)?;
+    // Quantizing the rows pays only if several steps use them.
     let quantized = if n_clusters >= POOL_FROM + 8 {
         QuantizedRows::new(runtime, points, seeding.origin)?
     } else {
@@ -75,7 +76,7 @@ pub fn plus_plus(
             .as_ref()
             .filter(|_| seeder.chosen.len() >= POOL_FROM)
         {
-            seeder.screen(runtime, rows, &pool)?;
+            seeder.mark_winnable(runtime, rows, &pool)?;
         }
         let mut pool = pool.into_iter();
         while seeder.chosen.len() < n_clusters && pool.len() >= seeding.n_trials {
@@ -140,11 +141,11 @@ impl<'a> Seeder<'a> {
         let center = anchor.view().insert_axis(Axis(0));
         points.check_fits(center, weights)?;
         let at_anchor = Scores::anchored(runtime.level, divergence, center, origin, &anchor)?;
-        let lift = at_anchor.offsets[0];
+        let anchor_offset = at_anchor.offsets[0];
         let ruler = Ruler::new(runtime, points, divergence, center)?;
         let new_block = |runtime: &Runtime, rows: Range<usize>| {
-            let mut base = ruler.own(runtime, rows.clone(), &[0; BLOCK][..rows.len()])?;
-            base.iter_mut().for_each(|value| *value += lift);
+            let mut base = ruler.assigned(runtime, rows.clone(), &[0; BLOCK][..rows.len()])?;
+            base.iter_mut().for_each(|value| *value += anchor_offset);
             Ok(Block::new(rows, base))
         };
         let blocks = runtime.map(blocks(points.n_rows(), BLOCK), ruler.plan(1).1, new_block)?;
@@ -228,7 +229,7 @@ impl<'a> Seeder<'a> {
     }
 
     /// Marks the rows that each of the pool may win.
-    fn screen(
+    fn mark_winnable(
         &mut self,
         runtime: &Runtime,
         rows: &QuantizedRows,

@@ -101,13 +101,17 @@ impl<'a> Shortlister<'a> {
 
 fn largest_rise(old: &Scores, new: &Scores, centers: Range<usize>) -> [f32; 2] {
     let rounding = rounding(new.origin.len());
-    let (mut lift, mut tilt) = (f64::NEG_INFINITY, 0.0_f64);
+    let (mut offset_rise, mut slope_change) = (f64::NEG_INFINITY, 0.0_f64);
     for center in centers {
         let change = &new.slopes.row(center) - &old.slopes.row(center);
-        tilt = tilt.max(change.dot(&change).sqrt());
-        lift = lift.max(new.offsets[center] - old.offsets[center]);
+        slope_change = slope_change.max(change.dot(&change).sqrt());
+        offset_rise = offset_rise.max(new.offsets[center] - old.offsets[center]);
     }
-    [lift + rounding * lift.abs(), tilt * NORM * (1.0 + rounding)].map(|rise| rise as f32)
+    [
+        offset_rise + rounding * offset_rise.abs(),
+        slope_change * NORM * (1.0 + rounding),
+    ]
+    .map(|rise| rise as f32)
 }
 
 /// Brings `bounds` up to date, scoring only the panels that could hold a row's best centre.
@@ -121,9 +125,9 @@ fn bound_block<S: Simd>(simd: S, pass: &Shortlister, labels: &[u32], bounds: &mu
         }
         return;
     };
-    for (uppers, [lift, tilt]) in bounds.uppers.chunks_mut(rows.len()).zip(rises) {
+    for (uppers, [offset_rise, slope_change]) in bounds.uppers.chunks_mut(rows.len()).zip(rises) {
         for (upper, step) in uppers.iter_mut().zip(&pass.rows.steps[rows.clone()]) {
-            let raised = *upper + (lift + tilt * step);
+            let raised = *upper + (offset_rise + slope_change * step);
             *upper = raised + 2.0 * f32::EPSILON * raised.abs();
         }
     }
@@ -195,6 +199,7 @@ fn sole_contenders<S: Simd>(_: S, bounds: &Bounds) -> (Vec<u32>, Vec<usize>) {
     let mut doubtful = Vec::new();
     for i in 0..n_rows {
         labels[i] += bits[i].trailing_zeros();
+        // Both counts are at least 1, so a sum of 2 means one panel with one contender.
         if counts[i] + bits[i].count_ones() != 2 {
             doubtful.push(i);
         }

@@ -130,10 +130,7 @@ impl Points for Sparse<'_> {
     }
 
     fn scorer(&self, scores: &Scores) -> Result<Box<dyn Scorer + '_>> {
-        require(
-            scores.origin.len() == self.n_columns,
-            "the centres and the rows differ in width",
-        )?;
+        <dyn Points>::check_width(self, scores.origin.len())?;
         let slopes = scores.slopes.t().iter().copied().collect();
         Ok(Box::new(SparseScorer {
             points: self,

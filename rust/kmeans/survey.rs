@@ -10,10 +10,7 @@ impl Survey {
     /// Fails on the first value outside the domain.
     pub fn of(runtime: &Runtime, points: &dyn Points, divergence: Divergence) -> Result<Self> {
         let (n_rows, n_columns) = (points.n_rows(), points.n_columns());
-        let named = match divergence {
-            Divergence::Named(named) => named,
-            Divergence::Own(_) => Named::Euclidean,
-        };
+        let named = divergence.with_same_domain();
         let (least, greatest, _) = named.domain();
         let size = block_rows(n_rows, 8 * points.width()).max(4 * n_columns / points.width());
         let mut whole = Self::empty(n_columns);
@@ -78,7 +75,7 @@ fn check_row(points: &dyn Points, named: Named, row: usize) -> Result<()> {
 /// the median of a few rows.
 pub fn origin(points: &dyn Points, divergence: Divergence, low: &[f64]) -> Result<Vec<f64>> {
     require(points.n_rows() > 0, "there must be at least one row")?;
-    if matches!(divergence, Divergence::Named(named) if named != Named::Euclidean) {
+    if divergence.with_same_domain() != Named::Euclidean {
         return Ok(low.to_vec());
     }
     let rows = (0..points.n_rows()).step_by(points.n_rows().div_ceil(63));

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
-use super::padded::{Ahead, Padded, STRIP, filled_up};
+use super::padded::{Padded, Prefetcher, STRIP, filled_up};
 use super::points::Scorer;
 use super::scores::{Scores, overflow};
 use crate::error::{Result, require};
@@ -29,7 +29,7 @@ pub struct TileScorer<'a, T, C> {
     panels: Vec<[C; PANEL]>,
     n_centers: usize,
     /// What to take off a lead when `C` is coarser than `T`: a constant, and a factor on ‖x - origin‖.
-    doubt: [C; 2],
+    lead_error: [C; 2],
 }
 
 impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
@@ -67,14 +67,14 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
                 origin,
                 panels,
                 n_centers,
-                doubt: [C::default(); 2],
+                lead_error: [C::default(); 2],
             })
             .ok_or_else(overflow)
     }
 
-    pub fn doubting(self, doubt: [f64; 2]) -> Self {
-        let doubt = doubt.map(C::round_from);
-        Self { doubt, ..self }
+    pub fn with_lead_error(self, lead_error: [f64; 2]) -> Self {
+        let lead_error = lead_error.map(C::round_from);
+        Self { lead_error, ..self }
     }
 
     /// Labels `rows`, and with `LEADS` fills `leads`. Returns whether every best score was finite.
@@ -95,11 +95,11 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         simd: S,
         rows: &[usize],
         tile: &mut [Column<C, S>],
-        ahead: &mut Ahead<T>,
+        prefetcher: &mut Prefetcher<T>,
     ) {
         let (lanes, matrix) = (Vector::<C, S>::LEN, self.matrix);
         for (first, strip) in (0..).step_by(STRIP).zip(tile.as_chunks_mut::<STRIP>().0) {
-            ahead.fetch();
+            prefetcher.fetch();
             for part in 0..HEIGHT {
                 let (rows, origin) = (&rows[part * lanes..], &self.origin[first..]);
                 if matrix.width - first > STRIP / 2 {
@@ -118,9 +118,9 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
     }
 
     /// What fetches each next tile, evenly over the strips and panels of the one in hand.
-    fn ahead<'r>(&'r self, lanes: usize) -> Ahead<'r, T> {
+    fn prefetcher<'r>(&'r self, lanes: usize) -> Prefetcher<'r, T> {
         let n_steps = self.matrix.width.div_ceil(STRIP) + self.n_centers.div_ceil(PANEL);
-        Ahead::new(self.matrix, HEIGHT * lanes, n_steps)
+        Prefetcher::new(self.matrix, HEIGHT * lanes, n_steps)
     }
 }
 
@@ -181,19 +181,19 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
     let width = scorer.matrix.width;
     let (mut tile, mut spare) = (vec![zero; width.next_multiple_of(STRIP)], Vec::new());
     let lowest = splat(simd, C::round_from(f64::NEG_INFINITY));
-    let mut ahead = scorer.ahead(height / HEIGHT);
+    let mut prefetcher = scorer.prefetcher(height / HEIGHT);
     let mut finite = true;
     for (index, own) in rows.chunks(height).enumerate() {
-        ahead.aim(rows, index * height);
+        prefetcher.aim(rows, index * height);
         scorer.fill(
             simd,
             filled_up(own, height, &mut spare),
             &mut tile,
-            &mut ahead,
+            &mut prefetcher,
         );
         let (mut best, mut second, mut label, mut center) = (lowest, lowest, zero, 0);
         for panel in scorer.panels.chunks_exact(width + 1) {
-            ahead.fetch();
+            prefetcher.fetch();
             for scores in score_panel(simd, &tile[..width], panel) {
                 let this = Vector::<C, S>::splat(simd, C::from_index(center));
                 for part in 0..HEIGHT {
@@ -208,6 +208,7 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
         }
         for part in 0..HEIGHT {
             finite &= best[part].is_finite().all_true();
+            // From here on, `best` holds the lead over the runner-up.
             best[part] -= second[part];
         }
         if size_of::<C>() < size_of::<T>() {
@@ -218,7 +219,7 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
                 }
             }
             for part in 0..HEIGHT {
-                best[part] -= squares[part].sqrt() * scorer.doubt[1] + scorer.doubt[0];
+                best[part] -= squares[part].sqrt() * scorer.lead_error[1] + scorer.lead_error[0];
             }
         }
         unpack(label, &mut labels[index * height..], C::to_index);
@@ -241,18 +242,18 @@ fn score_all<S: Simd, T: Real>(
         vec![splat(simd, T::default()); width.next_multiple_of(STRIP)],
         Vec::new(),
     );
-    let mut ahead = scorer.ahead(height / HEIGHT);
+    let mut prefetcher = scorer.prefetcher(height / HEIGHT);
     for (index, own) in rows.chunks(height).enumerate() {
-        ahead.aim(rows, index * height);
+        prefetcher.aim(rows, index * height);
         scorer.fill(
             simd,
             filled_up(own, height, &mut spare),
             &mut tile,
-            &mut ahead,
+            &mut prefetcher,
         );
         let mut center = 0;
         for panel in scorer.panels.chunks_exact(width + 1) {
-            ahead.fetch();
+            prefetcher.fetch();
             for scores in score_panel(simd, &tile[..width], panel) {
                 if center < scorer.n_centers {
                     let out = &mut out[center * rows.len() + index * height..][..own.len()];

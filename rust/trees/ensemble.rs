@@ -6,6 +6,8 @@ use crate::error::{Result, require};
 
 pub(super) const CORRUPT: &str =
     "the trees of this model are corrupt; save it again or fit it again";
+/// One row's walk down one tree, in multiply-adds.
+pub(super) const WALK_COST: usize = 64;
 /// The bit of a split's feature that sends NaN right.
 const GAPS_GO_RIGHT: u16 = 1 << 15;
 
@@ -37,6 +39,7 @@ pub(super) struct Tree<'a> {
     thresholds: &'a [f32],
     pub children: &'a [[u16; 2]],
     values: &'a [f32],
+    /// The values in a leaf.
     width: usize,
     pub first_output: usize,
 }

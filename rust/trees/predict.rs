@@ -2,14 +2,12 @@
 
 use ndarray::{Array2, ArrayView2};
 
-use super::ensemble::{Ensemble, Tree};
+use super::ensemble::{Ensemble, Tree, WALK_COST};
 use crate::error::Result;
 use crate::runtime::{Runtime, memory};
 
 /// Rows that go down a tree together: enough to reuse the tree, few enough to stay in cache.
 const BLOCK: usize = 256;
-/// One row's walk down one tree, in multiply-adds.
-const WALK_COST: usize = 64;
 
 /// An array of rows by outputs. Each row adds its trees in order, whatever the batch.
 pub fn predict(runtime: &Runtime, ensemble: &Ensemble, x: ArrayView2<f32>) -> Result<Array2<f64>> {
@@ -61,6 +59,7 @@ impl Walk {
         while n_active > 0 {
             let mut n_kept = 0;
             for slot in 0..n_active {
+                // The remainders change nothing, but spare the bounds checks.
                 let row = self.active[slot % BLOCK];
                 let node = &mut self.nodes[usize::from(row)];
                 let split = usize::from(*node);

@@ -9,7 +9,7 @@
 
 use ndarray::{Array2, ArrayView2};
 
-use super::ensemble::{CORRUPT, Ensemble, Tree};
+use super::ensemble::{CORRUPT, Ensemble, Tree, WALK_COST};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, memory};
 
@@ -50,12 +50,12 @@ pub fn shapley_values(
         let tasks = (rows.chunks(BLOCK * n_features)).zip(flat.chunks_mut(BLOCK * width));
         let cost = x
             .nrows()
-            .saturating_mul(going_left.len() * group.len() * 64);
+            .saturating_mul(going_left.len() * group.len() * WALK_COST);
         runtime.for_each(tasks, cost, |runtime, (rows, values)| {
             let mut search = Search {
                 players,
                 n_outputs: ensemble.n_outputs,
-                everyone: RowSet::MAX >> (RowSet::BITS as usize - group.len()),
+                all_rows: RowSet::MAX >> (RowSet::BITS as usize - group.len()),
                 row_share: 1.0 / background.len() as f64,
                 sides: memory::filled(&[n_players], None)?,
                 path: Vec::new(),
@@ -113,7 +113,8 @@ struct Visit {
 struct Search<'a> {
     players: &'a [u32],
     n_outputs: usize,
-    everyone: RowSet,
+    all_rows: RowSet,
+    /// One background row's share of the mean.
     row_share: f64,
     /// The side of each player that is on the path.
     sides: Vec<Option<Side>>,
@@ -127,7 +128,7 @@ impl Search<'_> {
     fn add_tree(&mut self, tree: &Tree, going_left: &[RowSet], row: &[f32], values: &mut [f64]) {
         let root = Visit {
             node: 0,
-            rows: self.everyone,
+            rows: self.all_rows,
             counts: [0, 0],
             weight: 1.0,
         };
@@ -160,6 +161,7 @@ impl Search<'_> {
             rows,
             ..visit
         };
+        // The background rows that take the other branch.
         let parting = visit.rows & if branch == 0 { !going_left } else { going_left };
         let side = self.sides[player];
         if parting == 0 || side == Some(Side::Explained) {

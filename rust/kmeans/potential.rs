@@ -1,4 +1,5 @@
-//! Each row's divergence from the nearest seed, and what a candidate would take off it.
+//! The potential of k-means++: each row's divergence from the nearest centre so far, and what a
+//! candidate would take off it.
 
 use std::ops::Range;
 
@@ -22,14 +23,14 @@ pub struct Trials<'a> {
     pub weights: Option<&'a [f64]>,
     /// Their positions in their pool.
     pub slots: Vec<usize>,
-    /// Theirs, then the newest centre's.
+    /// The candidates' scores, then the newest centre's.
     pub scores: &'a Scores,
     pub scorer: &'a dyn Scorer,
     /// For the newest centre alone.
     pub newest: &'a dyn Scorer,
 }
 
-/// A few rows' progress.
+/// The divergences of up to [`BLOCK`] consecutive rows.
 #[derive(Default)]
 pub struct Block {
     pub rows: Range<usize>,
@@ -48,8 +49,12 @@ enum Step {
     /// Nothing: `nearest` is up to date.
     #[default]
     Settled,
-    /// Some rows, each with a trial and its divergence from that.
-    Pairs(Vec<usize>, Vec<u32>, Vec<f64>),
+    /// Some rows, each with a trial that may win it and its divergence from that trial.
+    Pairs {
+        rows: Vec<usize>,
+        tried: Vec<u32>,
+        found: Vec<f64>,
+    },
     /// The block's potential under each trial. Scoring the winner again in the next pass is quicker
     /// than storing every score.
     Potentials(Vec<f64>),
@@ -110,7 +115,7 @@ impl Block {
                 costs[trial as usize] -=
                     weight_of(trials.weights, row) * (self.nearest[i] - *found).max(0.0);
             }
-            self.last_step = Step::Pairs(rows, tried, found);
+            self.last_step = Step::Pairs { rows, tried, found };
             return;
         }
         let rows: Vec<_> = self.rows.clone().collect();
@@ -135,7 +140,7 @@ impl Block {
     pub fn record(&mut self, winner: usize) {
         match std::mem::take(&mut self.last_step) {
             Step::Potentials(potentials) => self.last_step = Step::Pending(potentials[winner]),
-            Step::Pairs(rows, tried, found) => {
+            Step::Pairs { rows, tried, found } => {
                 for ((row, trial), found) in rows.into_iter().zip(tried).zip(found) {
                     if trial as usize == winner {
                         let nearest = &mut self.nearest[row - self.rows.start];
@@ -169,16 +174,16 @@ impl Block {
             marked[count] = index;
             count += usize::from(bits & on_trial != 0);
         }
-        let (mut rows, mut found) = (Vec::with_capacity(2 * count), Vec::with_capacity(2 * count));
+        let (mut rows, mut tried) = (Vec::with_capacity(2 * count), Vec::with_capacity(2 * count));
         for &index in &marked[..count] {
             let mut bits = self.may_win[index] & on_trial;
             while bits != 0 {
                 rows.push(self.rows.start + index);
-                found.push(trial_in[bits.trailing_zeros() as usize]);
+                tried.push(trial_in[bits.trailing_zeros() as usize]);
                 bits &= bits - 1;
             }
         }
-        (rows.len() < self.may_win.len()).then_some((rows, found))
+        (rows.len() < self.may_win.len()).then_some((rows, tried))
     }
 }
 
