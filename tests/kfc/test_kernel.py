@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from consensio import KFCKernelClassifier, KFCKernelRegressor
 from consensio._core import Deadline
 from consensio._loss import AbsoluteError, Tweedie
+from consensio._table import sample_rows
 from consensio.kfc import _kernel_cells
 
 
@@ -68,6 +69,14 @@ def test_a_passed_deadline_still_gives_a_model(friedman, fitted):
     assert np.diff(model._model.cells[0].bounds).max() == 200
     assert rmse(y, fitted[1]) < rmse(y, held_out) < 0.6 * y.std()
     assert rmse(y_test, model.predict(X_test)) < 0.6 * y.std()
+
+
+def test_a_deadline_leaves_rows_out_but_not_those_that_the_combiner_needs():
+    X, y = make_friedman1(30_000, noise=0.5, random_state=0)
+    model, held_out = as_expert(KFCKernelRegressor, X, y, deadline=Deadline(0.0))
+    rows = sample_rows(len(y))
+    assert len(model._model.cells[0].points) == len(rows)
+    assert rmse(y[rows], held_out[rows]) < 0.5 * y.std()
 
 
 def test_two_classes_come_near_the_true_probabilities():

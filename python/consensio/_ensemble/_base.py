@@ -69,7 +69,8 @@ class Ensemble(TransformerMixin, TableModel):
         held_out = self._fit_experts(training)
         self._voters = np.arange(len(self.expert_names_))
         self._check_answers(held_out.predictions, self._voters)
-        self.held_out_rows_ = held_out.rows
+        positions = training.positions
+        self.held_out_rows_ = held_out.rows if positions is None else positions[held_out.rows]
         rows = training if len(held_out.rows) == len(training.y) else training.take(held_out.rows)
         combined = self._fit_combiner(combiner, held_out, rows, X_unlabeled)
         return average_held_out(len(training.y), [(held_out.rows, combined)])

@@ -18,6 +18,7 @@ from consensio._core import (
     check_choice,
     check_number,
     count_rows,
+    draw_seed,
     is_fold_count,
     make_folds,
     read_groups,
@@ -30,7 +31,7 @@ from consensio._loss import LogLoss, Loss, SquaredError
 from consensio._table import PreparedTable, Scaling, TrainingTable, unit_weights
 
 ClassWeight = dict[object, float] | str | None
-_PER_ROW = "y", "weights", "groups", "given_groups", "originals"
+_PER_ROW = "y", "weights", "groups", "given_groups", "originals", "positions"
 # The user's own splits are left as they are while fewer rows than this meet their copy in them.
 _HARMLESS_COPIES = 0.02
 
@@ -64,6 +65,8 @@ class Training:
     given_groups: np.ndarray | None = None
     #: If there are copies: each row's first copy, by its position in the whole table.
     originals: np.ndarray | None = None
+    #: If a time limit left only some of the user's rows: where each stood among them.
+    positions: np.ndarray | None = None
 
     @classmethod
     def read(
@@ -139,6 +142,15 @@ class Training:
         if self.prepared is None:
             return replace(part, X=take_rows(self.X, rows))
         return part.with_table(self.prepared.take(rows))
+
+    def draw_rows(self, most: float) -> np.ndarray:
+        """At most that many rows of positive weight, but always the table's sample."""
+        rows, sample = np.flatnonzero(self.unit_weights), self.table.sample
+        if len(rows) <= max(most, len(sample)):
+            return rows
+        others = np.setdiff1d(rows, sample, assume_unique=True)
+        random = np.random.default_rng(draw_seed(self.random))
+        return np.union1d(sample, random.choice(others, max(int(most) - len(sample), 0), False))
 
     def _make_folds(self, cv: object) -> list[Split]:
         splits = make_folds(

@@ -36,6 +36,12 @@ from consensio._loss import LogLoss, SquaredError
 from consensio._table import Encoded, Kinds, PreparedTable, TableEncoder, is_records, record_columns
 from consensio.combiners import LocalStack, LogPool, LossStack
 from consensio.consensus._default import default_experts
+from consensio.consensus._time_limit import (
+    cut_for_combiner,
+    cut_for_experts,
+    cut_for_reading,
+    leave_time_to_combine,
+)
 
 # Released programs may have given an expert one of these names.
 _LATER_PARAMETERS = {
@@ -62,7 +68,11 @@ class _Consensus(Ensemble):
             super()._check_size(training)
 
     def _prepare_training(self, training: Training) -> Training:
-        if any(shares_table(expert) for _, expert in self._checked_experts()):
+        sharing = [shares_table(expert) for _, expert in self._checked_experts()]
+        # The user's own experts and splits are meant for all the rows, whatever the time limit.
+        if all(sharing) and is_fold_count(self.cv):
+            return cut_for_experts(super()._prepare_training(cut_for_reading(training)))
+        if any(sharing):
             return super()._prepare_training(training)
         self._check_columns(training.X, reset=True)
         encoder = TableEncoder(self.columns, lenient=True)
@@ -108,7 +118,7 @@ class _Consensus(Ensemble):
             experts = constrained(experts, signs, list(getattr(self, "feature_names_in_", ())))
         self._experts, held_out = fit_experts(
             experts,
-            training,
+            leave_time_to_combine(training),
             own_splits=not is_fold_count(self.cv),
             refit=self.refit,
             n_jobs=self.n_jobs,
@@ -118,7 +128,7 @@ class _Consensus(Ensemble):
         self._default_pool = self.estimators is None
         frame = nw.from_native(training.X, eager_only=True, pass_through=True)
         self._frame_library = None if frame is training.X else frame.implementation.value
-        return held_out
+        return cut_for_combiner(held_out, training)
 
     def _prepare(self, X: Table) -> PreparedTable:
         check_is_fitted(self, "combiner_")
@@ -289,7 +299,8 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
         Whether to show a progress bar.
     time_limit : float, optional
         Seconds of wall time for `fit`. Cheap experts go first, and each of ours stops with what it
-        has. A fit of your own expert is never interrupted. With a limit, results can vary by run.
+        has; a table too large for the limit is sampled. A fit of your own expert is never
+        interrupted. With a limit, results can vary by run.
     columns : dict, optional
         Kinds for some columns, by name or position: "number", "category", "text", "date", a
         `strftime` format, or "drop". The others are inferred.

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from consensio._core import Split, average_held_out, draw_seed
+from consensio._core import Split, average_held_out
 from consensio._ensemble import Training
 from consensio._loss import Loss, Tweedie
 from consensio._table import TargetScale, unit_weights
@@ -63,7 +63,7 @@ class Task:
 
         Regression stays within the range of the target, widened by `margin` times its width.
         """
-        rows = _draw_rows(training, most_rows)
+        rows = training.draw_rows(most_rows)
         y, scale = training.y[rows], None
         weights = unit_weights(training.unit_weights[rows], len(rows))
         loss = training.loss
@@ -105,12 +105,3 @@ def widened(bounds: np.ndarray, margin: float) -> np.ndarray:
     with np.errstate(over="ignore"):
         reach = margin * high - margin * low
         return np.array([low - reach, high + reach])
-
-
-def _draw_rows(training: Training, most: float) -> np.ndarray:
-    rows, sample = np.flatnonzero(training.unit_weights), training.table.sample
-    if len(rows) <= max(most, len(sample)):
-        return rows
-    others = np.setdiff1d(rows, sample, assume_unique=True)
-    random = np.random.default_rng(draw_seed(training.random))
-    return np.union1d(sample, random.choice(others, max(int(most) - len(sample), 0), False))

@@ -9,7 +9,7 @@ from consensio._ensemble import ClassWeight, TableClassifier, TableModel, TableR
 from consensio._loss import Huber, Loss, Pinball, Tweedie
 from consensio._table import Kinds, PreparedTable, TargetScale
 from consensio.kfc._kernel_calibration import Calibration
-from consensio.kfc._kernel_cells import KernelModel
+from consensio.kfc._kernel_cells import KernelModel, affordable_rows
 
 # Under a log link no prediction is below this share of the mean.
 _LEAST_SHARE_OF_MEAN = 0.02
@@ -46,7 +46,7 @@ class _KFCKernel(TableModel):
         self.verbose = verbose
 
     def _fit_prepared(self, training: Training) -> np.ndarray:
-        rows = np.flatnonzero(training.unit_weights)
+        rows = training.draw_rows(affordable_rows(training.deadline.remaining))
         if len(rows) == len(training.y):
             return self._fit(training)
         return average_held_out(len(training.y), [(rows, self._fit(training.encoded().take(rows)))])

@@ -14,6 +14,10 @@ from consensio.kfc._kernel_metric import Metric, Sample, learn_metrics
 _CELL_SIZE, _LEAST_CELL_SIZE = 1200, 200
 # About what one thread solves, in cells of full size. A row's cost goes as the size squared.
 _ROWS_PER_SECOND = 20_000
+# The time to embed a row and find its cell, whatever the cells' size.
+_SECONDS_TO_PLACE_A_ROW = 5e-6
+# Under a time limit, rows are dropped before the cells shrink much below half their size.
+_MOST_ROWS_PER_SECOND = 15_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +120,12 @@ class KernelModel:
         return np.mean(answers, axis=0, dtype=float)
 
 
+def affordable_rows(seconds: float) -> float:
+    """How many rows a fit can use in that time."""
+    return seconds * _MOST_ROWS_PER_SECOND
+
+
 def _affordable_cell_size(n_rows: int, seconds: float) -> int:
-    share = min(seconds * _ROWS_PER_SECOND * thread_count() / n_rows, 1.0)
+    solving = max(seconds - n_rows * _SECONDS_TO_PLACE_A_ROW, 0.0)
+    share = min(solving * _ROWS_PER_SECOND * thread_count() / n_rows, 1.0)
     return max(int(_CELL_SIZE * share**0.5), _LEAST_CELL_SIZE)

@@ -1,0 +1,71 @@
+"""The rows that each step gets under a time limit. The clock stands still unless a test moves it."""
+
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
+
+from consensio import ConsensusClassifier, ConsensusRegressor, default_experts
+
+random = np.random.default_rng(0)
+X = random.normal(size=(6000, 40))
+Y = X[:, 0] + random.normal(0, 0.1, len(X))
+LINEAR = default_experts("regression")[:1]
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    return now
+
+
+@pytest.mark.parametrize(
+    "container", [np.asarray, np.ndarray.tolist, lambda X: pd.DataFrame(X, index=-np.arange(6000))]
+)
+def test_a_large_table_is_sampled_and_rows_keep_their_positions(container):
+    weights = np.arange(len(X)) % 3
+    model = ConsensusRegressor(LINEAR, combiner="cobra", time_limit=0.3, random_state=0)
+    model.fit(container(X), Y, weights)
+    assert len(model.held_out_rows_) == 750
+    assert weights[model.held_out_rows_].all()
+    rows, _ = model.neighbors(container(X))
+    assert np.median(np.abs(Y[rows] - Y[:, None])) < 0.2
+    assert model.score(container(X), Y) > 0.95
+
+
+def test_a_limit_that_is_not_felt_changes_nothing():
+    unlimited, limited = (
+        ConsensusRegressor(LINEAR, combiner="mean", time_limit=limit, random_state=0).fit(X, Y)
+        for limit in (None, 100)
+    )
+    assert len(limited.held_out_rows_) == len(X)
+    assert_allclose(limited.predict(X), unlimited.predict(X))
+
+
+@pytest.mark.parametrize("own", [{"estimators": [*LINEAR, ("own", Ridge())]}, {"cv": KFold(2)}])
+def test_the_users_experts_and_splits_get_every_row(own):
+    model = ConsensusRegressor(LINEAR, combiner="mean", time_limit=1).set_params(**own)
+    assert len(model.fit(X, Y).held_out_rows_) == len(X)
+
+
+def test_the_combiner_gets_the_rows_that_the_experts_leave_time_for(clock):
+    class Slow(Ridge):
+        def fit(self, X, y):
+            clock[0] += 3.3
+            return super().fit(X, y)
+
+    model = ConsensusRegressor([("slow", Slow())], cv=2, time_limit=10).fit(X, Y)
+    assert len(model.held_out_rows_) == pytest.approx(1100, abs=1)
+    assert model.score(X, Y) > 0.98
+
+
+def test_a_rare_class_survives_the_sampling():
+    y = np.where(np.arange(len(X)) < 2, "rare", "common")
+    model = ConsensusClassifier(time_limit=0.01, random_state=0).fit(X[:, :4], y)
+    assert "rare" in y[model.held_out_rows_]
+    assert 0 < model.predict_proba(X[:, :4])[:, 1].mean() < 0.02
