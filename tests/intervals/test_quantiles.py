@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_pinball_loss
 from sklearn.neighbors import KNeighborsRegressor
 
-from consensio import ConsensusRegressor, KFCBoostRegressor, KFCRegressor
+from consensio import ConsensusRegressor, KFCBoostRegressor, KFCKernelRegressor, KFCRegressor
 from consensio._intervals import Predicted, fit_quantiles
 from consensio._table import Scaling, rank_table
 
@@ -77,6 +77,16 @@ def test_one_weak_two_valued_input_does_not_leak_the_target(kind):
         model = kind(random_state=0).fit(X[:300], y[:300])
         found.append(coverages(model.predict_quantiles(X[300:], LEVELS), y[300:]))
     assert (np.abs(np.mean(found, axis=0) - NOMINAL) < [0.015, 0.03, 0.05]).all()
+
+
+@pytest.mark.parametrize("kind", [KFCRegressor, KFCKernelRegressor])
+def test_models_that_leave_one_row_out_cover_from_fifty_rows(kind):
+    new, truth = noisy_on_one_side(1000, 99)
+    found = []
+    for rows, y in (noisy_on_one_side(50, seed) for seed in range(20)):
+        lower, upper = kind(random_state=0).fit(rows.inputs, y).predict_interval(new.inputs)
+        found.append(np.mean((lower <= truth) & (truth <= upper)))
+    assert np.mean(found) == pytest.approx(0.9, abs=0.035)
 
 
 def test_costs_with_many_zeros_get_bounds_from_zero_that_beat_a_constant():

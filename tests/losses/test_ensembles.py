@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logit
 from sklearn import metrics
+from sklearn.base import clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, QuantileRegressor, Ridge
@@ -89,7 +91,7 @@ def test_an_expert_follows_the_ensembles_loss_unless_it_has_its_own():
 @pytest.mark.parametrize("kind", [ConsensusRegressor, KFCBoostRegressor])
 @pytest.mark.parametrize("loss", ["huber", "absolute_error"])
 def test_robust_losses_ignore_gross_outliers(kind, loss):
-    y = np.where(np.arange(500) % 25, 10 * X[:, 0] + _random.normal(size=500), 1e7)
+    y = np.where(np.arange(500) % 25, 10 * X[:, 0] + NEW[:500, 2], 1e7)
     found = kind(loss=loss, random_state=0).fit(X, y).predict(NEW)
     assert np.abs(found - 10 * NEW[:, 0]).mean() < 0.8
 
@@ -159,6 +161,49 @@ def test_constraints_hold_exactly_on_a_raw_table(loss):
         assert_monotonic(lambda rows: model.predict_proba(rows)[:, 1], frame)
     else:
         assert_monotonic(ConsensusRegressor(loss=loss, **options).fit(frame, COUNTS).predict, frame)
+
+
+@pytest.mark.parametrize("name", ["linear", "forest", "boosting"])
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_an_experts_own_constraints_hold_alone_and_in_an_ensemble(name, task):
+    frame, y = pd.DataFrame(X[:, ::-1], columns=list("cba")), COUNTS > 1
+    expert = dict(consensio.default_experts(task))[name].set_params(random_state=0)
+    kind = ConsensusRegressor if task == "regression" else ConsensusClassifier
+    alone = clone(expert).set_params(monotonic_cst={"a": 1, "b": -1})
+    shared = kind([(name, expert.set_params(monotonic_cst={"b": -1}))], monotonic_cst={"a": 1})
+    for model in alone.fit(frame, y), shared.set_params(random_state=0).fit(frame, y):
+        predict = getattr(model, "predict_proba", model.predict)
+        assert_monotonic(lambda rows, f=predict: f(rows).reshape(len(rows), -1)[:, -1], frame)
+
+
+def test_a_series_of_constraints_is_read_by_its_labels():
+    frame, signs = pd.DataFrame(X, columns=list("abc")), pd.Series({"c": 0, "b": -1, "a": 1})
+    model = ConsensusRegressor([("tree", DecisionTreeRegressor())], monotonic_cst=signs)
+    assert_monotonic(model.set_params(random_state=0).fit(frame, COUNTS).predict, frame)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ConsensusRegressor(loss="huber"),
+        ConsensusRegressor(loss="gamma", monotonic_cst={0: 1}),
+        ConsensusRegressor(loss="quantile", quantile=0.2, combiner="blend"),
+        ConsensusClassifier(class_weight={True: 3}, monotonic_cst=[1, 0, 0]),
+    ],
+    ids=repr,
+)
+def test_such_a_model_is_pruned_saved_and_explained(model, tmp_path):
+    y = COSTS[:200] > 1 if is_classifier(model) else COSTS[:200]
+    model = clone(model).set_params(random_state=0).fit(X[:200], y)
+    consensio.save(model.prune(), tmp_path / "model.safetensors")
+    loaded = consensio.load(tmp_path / "model.safetensors")
+    assert loaded.get_params() == model.get_params()
+    for method in "predict", "predict_proba" if is_classifier(model) else "predict_quantiles":
+        assert_array_equal(getattr(loaded, method)(NEW), getattr(model, method)(NEW))
+    why, rows = loaded.explain(NEW[:5]), NEW[:5]
+    total = logit(model.predict_proba(rows)[:, 1]) if is_classifier(model) else model.predict(rows)
+    assert_allclose(why.baseline + why.contributions.sum(axis=1), total)
+    assert loaded.feature_importances_.argmax() == 0
 
 
 def test_the_users_experts_get_the_constraints_or_are_left_out():

@@ -28,7 +28,8 @@ def input_signs(model: BaseEstimator, n_classes: int) -> np.ndarray | None:
 def _read_signs(given: Constraints, n_columns: int, names: list[str]) -> np.ndarray:
     """-1, 0 or 1 for each column."""
     given = {} if given is None else given
-    if not isinstance(given, Mapping):
+    # A pandas Series is read by its labels, like a dict.
+    if not hasattr(given, "items"):
         if np.shape(given) != (n_columns,):
             raise ValueError(
                 f"monotonic_cst must be a dict, or list a value for all {n_columns} columns."

@@ -273,6 +273,11 @@ class WeightedCombiner(Combiner):
     def _keep(self, experts: np.ndarray) -> None:
         self.weights_, self.n_features_in_ = self.weights_[experts], len(experts)
 
+    def _weighted_sum(self, predictions: np.ndarray) -> np.ndarray:
+        """Zero weights are skipped, so that pruning their experts changes no rounding."""
+        needed = self._needed()
+        return np.einsum("nm...,m->n...", predictions.take(needed, axis=1), self.weights_[needed])
+
 
 def _could_be_labels(y: ArrayLike, n_rows: int) -> bool:
     if any(isinstance(value, str | bytes) for value in np.ravel(y)[:1]):

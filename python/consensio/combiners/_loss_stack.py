@@ -111,6 +111,5 @@ class LossStack(WeightedCombiner):
     def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         if self._log_link:
             predictions = np.maximum(predictions, 0)
-        sums = np.einsum("nm,m->n", predictions, self.weights_) + self.intercept_
-        sums = np.maximum(sums, self._least)
+        sums = np.maximum(self._weighted_sum(predictions) + self.intercept_, self._least)
         return sums if self.power_ == 1 else self._mean * (sums / self._mean) ** self.power_

@@ -74,7 +74,7 @@ class Blend(WeightedCombiner):
         return lambda blend: float(scorer(estimator, blend, y, **keywords))
 
     def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
-        return np.einsum("nm...,m->n...", predictions, self.weights_)
+        return self._weighted_sum(predictions)
 
 
 class _Values(RegressorMixin, BaseEstimator):
