@@ -2,12 +2,15 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
+from consensio._core import Table
 from consensio.plot._display import AS_TYPED, Display, part_with
 
 _GRID_STEPS = 400
@@ -37,7 +40,7 @@ class ClusterDisplay(Display):
     title: str
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, X: Table, *, ax: Axes | None = None) -> Self:
         """Draw the clusters over the range of `X`, which keeps the grid in the domain."""
         centers = part_with(estimator, "cluster_centers_", "BregmanKMeans").cluster_centers_
         if centers.shape[1] != 2:
@@ -55,13 +58,22 @@ class ClusterDisplay(Display):
         title = divergence if isinstance(divergence, str) else "your divergence"
         return cls(rows, labels, centers, regions, columns, title).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         palette = colormaps["tab10"]
         extent = np.c_[self.X.min(axis=0), self.X.max(axis=0)].ravel()
         colors = palette(self.regions % palette.N, alpha=0.2)
         ax.imshow(colors, extent=extent, origin="lower", aspect="auto")
-        ax.scatter(*self.X.T, s=6, color=palette(self.labels % palette.N), linewidths=0)
-        ax.scatter(*self.centers.T, s=70, marker="X", color="black", edgecolors="white")
+        ax.scatter(
+            self.X[:, 0], self.X[:, 1], s=6, color=palette(self.labels % palette.N), linewidths=0
+        )
+        ax.scatter(
+            self.centers[:, 0],
+            self.centers[:, 1],
+            s=70,
+            marker="X",
+            color="black",
+            edgecolors="white",
+        )
         ax.set_xlabel(self.columns[0], **AS_TYPED)
         ax.set_ylabel(self.columns[1], **AS_TYPED)
         ax.set_title(self.title)

@@ -6,6 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#8a94a0"
@@ -14,7 +17,7 @@ AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class Display(ABC):
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         self.ax_ = pyplot.subplots(layout="constrained")[1] if ax is None else ax
         self.figure_ = self.ax_.figure
@@ -22,10 +25,10 @@ class Display(ABC):
         return self
 
     @abstractmethod
-    def _draw(self, ax: Any) -> None: ...
+    def _draw(self, ax: Axes) -> None: ...
 
 
-def part_with(estimator: Any, attribute: str, needed: str) -> Any:
+def part_with(estimator: BaseEstimator, attribute: str, needed: str) -> BaseEstimator:
     """The estimator, or its combiner if that is the one with the attribute."""
     check_is_fitted(estimator)
     for part in (estimator, getattr(estimator, "combiner_", None)):
@@ -34,14 +37,14 @@ def part_with(estimator: Any, attribute: str, needed: str) -> Any:
     raise TypeError(f"This {type(estimator).__name__} has no {attribute}. The plot needs {needed}.")
 
 
-def name_rows(ax: Any, names: Sequence[Any]) -> None:
+def name_rows(ax: Axes, names: Sequence[object]) -> None:
     ax.set_yticks(np.arange(len(names)), [str(name) for name in names], **AS_TYPED)
     ax.set_ylim(len(names) - 0.5, -0.5)
 
 
-def add_color_bar(ax: Any, image: Any, label: str, **style: Any) -> None:
+def add_color_bar(ax: Axes, image: AxesImage, label: str, extend: str = "neither") -> None:
     # Tied to `ax`, it stays beside it in any layout.
-    ax.figure.colorbar(image, cax=ax.inset_axes([1.03, 0, 0.04, 1]), label=label, **style)
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=label, extend=extend)
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
@@ -49,7 +52,7 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(-np.abs(values), kind="stable")[:count]
 
 
-def expert_names(estimator: Any) -> list[str]:
+def expert_names(estimator: BaseEstimator) -> list[str]:
     """An ensemble's experts, or the columns of a combiner's predictions."""
     if hasattr(estimator, "expert_names_"):
         return list(estimator.expert_names_)

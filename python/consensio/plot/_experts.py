@@ -1,13 +1,15 @@
 """How good the experts are, and how far each is trusted."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import MaxNLocator
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
+from consensio._core import Table
 from consensio.plot._display import (
     BLUE,
     ORANGE,
@@ -46,7 +48,7 @@ class ExpertDisplay(Display):
     loss_name: str
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
         """Draw the `summary` of a fitted Consensus or KFC estimator."""
         summary = part_with(estimator, "summary", "a Consensus or KFC estimator").summary()
         by_loss = np.argsort(summary.loss[:-1])
@@ -59,7 +61,7 @@ class ExpertDisplay(Display):
         )
         return display.plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         rows = np.arange(len(self.names))
         ax.plot(self.losses, rows, "o", color=BLUE)
         ax.axvline(self.mean_loss, color=ORANGE, linestyle="--", label="plain mean")
@@ -93,12 +95,14 @@ class ConfidenceDisplay(Display):
     trust: np.ndarray
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, *, ax: Any = None, **keywords: Any) -> Self:
+    def from_estimator(
+        cls, estimator: BaseEstimator, X: Table, *, ax: Axes | None = None, **keywords: object
+    ) -> Self:
         """Draw `estimator.trust(X, **keywords)`, of a factor combiner or its ensemble."""
         part_with(estimator, "trust", "CFEnsemble or FactorPool")
         return cls(expert_names(estimator), estimator.trust(X, **keywords)).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         cells = np.ma.masked_equal(self.trust.T, 0)
         image = ax.imshow(cells, "RdBu", CenteredNorm(), aspect="auto", interpolation="nearest")
         ax.set_facecolor("0.6")

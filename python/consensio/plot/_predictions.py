@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
-from consensio._core import read_target
+from consensio._core import Table, read_target
 from consensio.plot._display import (
     BLUE,
     GREY,
@@ -39,7 +41,13 @@ class IntervalDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any = None, *, coverage: float = 0.9, ax: Any = None
+        cls,
+        estimator: BaseEstimator,
+        X: Table,
+        y: Any = None,
+        *,
+        coverage: float = 0.9,
+        ax: Axes | None = None,
     ) -> Self:
         """Draw a fitted regressor's intervals for the rows of `X`."""
         regressor = part_with(estimator, "predict_interval", "one of consensio's regressors")
@@ -47,7 +55,7 @@ class IntervalDisplay(Display):
         y = None if y is None else read_target(y, len(lower))
         return cls(regressor.predict(X), lower, upper, coverage, y).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         ranks = self.predicted.argsort(kind="stable").argsort()
         label = f"{100 * self.coverage:g}% interval"
         ax.vlines(ranks, self.lower, self.upper, color=BLUE, alpha=0.25, label=label)

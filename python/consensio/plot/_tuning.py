@@ -1,10 +1,12 @@
 """The losses that a fit went through."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from sklearn.base import BaseEstimator
 
 from consensio.plot._display import BLUE, ORANGE, Display, add_color_bar, part_with
 
@@ -31,7 +33,7 @@ class BandwidthDisplay(Display):
     chosen: tuple[float, ...]
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
         """Draw the tuning of a fitted `Cobra` or `MixCobra`, alone or in an ensemble."""
         tuned = part_with(estimator, "losses_", "Cobra or MixCobra")
         if tuned.losses_.ndim == 1:
@@ -39,21 +41,21 @@ class BandwidthDisplay(Display):
         grids = tuned.alphas_, tuned.betas_
         return cls(grids, tuned.losses_, (tuned.alpha_, tuned.beta_)).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         if len(self.grids) == 1:
             self._draw_curve(ax)
         else:
             self._draw_surface(ax)
         ax.legend()
 
-    def _draw_curve(self, ax: Any) -> None:
+    def _draw_curve(self, ax: Axes) -> None:
         ax.plot(*self.grids, self.losses, ".-", color=BLUE)
         ax.axvline(
             *self.chosen, color=ORANGE, linestyle="--", label=f"chosen: {self.chosen[0]:.3g}"
         )
         ax.set(xscale="log", xlabel="Bandwidth (larger is narrower)", ylabel="Cross-validated loss")
 
-    def _draw_surface(self, ax: Any) -> None:
+    def _draw_surface(self, ax: Axes) -> None:
         # Grids may be uneven and may hold 0, so the axes count their steps.
         finite = np.ma.masked_invalid(self.losses.T)
         # The worst corner would otherwise leave the valley one colour.
@@ -87,12 +89,12 @@ class LossCurveDisplay(Display):
     losses: np.ndarray
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Axes | None = None) -> Self:
         """Draw the `loss_curve_` of a fitted estimator, or of its combiner."""
         iterative = part_with(estimator, "loss_curve_", "a factorisation or KFCBoost")
         return cls(np.asarray(iterative.loss_curve_)).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.plot(self.losses, ".-" if len(self.losses) < 60 else "-", color=BLUE)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set(xlabel="Iteration", ylabel="Loss")
