@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 import consensio
 from consensio import combiners
 from consensio._consensio_native import kmeans, ranks
-from tests.stress.refusals import clear_refusal
+from tests.stress.refusals import clear_refusal, moderate, rows_with_weight
 from tests.stress.strategies import row_weights, tables
 
 pytestmark = [
@@ -41,6 +41,11 @@ def test_k_means(sample, divergence, k, data):
     X, _, weights, query = sample
     if divergence != "euclidean":
         X, query = abs(X), abs(query)
+    in_domain = divergence in ("euclidean", "gkl") or (X.min() > 0 and query.min() > 0)
+    largest = 1 if divergence == "logistic" else np.inf
+    sizes = abs(np.r_[X, query])
+    ordinary = in_domain and np.isin(np.frexp(sizes)[1], range(-30, 30)).all()
+    ordinary = ordinary and sizes.max() < largest and rows_with_weight(weights, len(X)) >= k
     with np.errstate(over="ignore"):
         X = data.draw(st.sampled_from([X, X.astype("float32"), sparse.csr_array(X)]))
     init = data.draw(st.sampled_from(["k-means++", "random"]))
@@ -48,7 +53,8 @@ def test_k_means(sample, divergence, k, data):
     model = consensio.BregmanKMeans(
         k, divergence=divergence, init=init, algorithm=algorithm, random_state=0
     )
-    with clear_refusal(CLEAR):
+    dense_only = sparse.issparse(X) and divergence not in ("euclidean", "gkl")
+    with clear_refusal(CLEAR, must_succeed=ordinary and not dense_only):
         model.fit(X, sample_weight=weights)
         assert np.isfinite(model.cluster_centers_).all()
         assert 0 <= model.inertia_ < np.inf
@@ -61,9 +67,10 @@ def test_k_means(sample, divergence, k, data):
 @given(samples(), DIVERGENCES)
 def test_pairwise_divergences_and_the_scaler(sample, divergence):
     X, _, weights, query = sample
-    with clear_refusal(CLEAR):
+    with clear_refusal(CLEAR, must_succeed=divergence == "euclidean" and moderate(X, query)):
         assert (consensio.pairwise_divergences(abs(X), abs(query), divergence) >= 0).all()
-    with clear_refusal(CLEAR):
+    ordinary = np.isfinite(np.r_[X, query]).all() and rows_with_weight(weights, len(X))
+    with clear_refusal(CLEAR, must_succeed=ordinary):
         scaled = consensio.DomainScaler(7).fit(X, sample_weight=weights).transform(query)
         assert (abs(scaled - 0.5) <= 0.45 + 1e-15).all()
 
@@ -73,7 +80,8 @@ def test_pairwise_divergences_and_the_scaler(sample, divergence):
 def test_simple_regression_combiners(sample, kind):
     predictions, y, weights, query = sample
     combiner = kind() if kind is combiners.WeightedMean else kind(task="regression")
-    with clear_refusal(CLEAR):
+    ordinary = moderate(predictions, y, query) and rows_with_weight(weights, len(y))
+    with clear_refusal(CLEAR, must_succeed=ordinary):
         assert np.isfinite(combiner.fit(predictions, y, sample_weight=weights).predict(query)).all()
 
 
@@ -88,10 +96,10 @@ def test_simple_class_combiners(kind, n_rows, data):
     chances = data.draw(arrays(float, (n_rows, data.draw(st.integers(1, 3)), 3), elements=cells))
     chances /= chances.sum(axis=2, keepdims=True)
     y = data.draw(arrays(int, n_rows, elements=st.integers(0, 2)))
-    with clear_refusal(CLEAR):
-        fitted = kind().fit(
-            chances, y, sample_weight=data.draw(row_weights(n_rows)), classes=[0, 1, 2]
-        )
+    weights = data.draw(row_weights(n_rows))
+    ordinary = rows_with_weight(weights, n_rows) == n_rows and len(set(y)) > 1
+    with clear_refusal(CLEAR, must_succeed=ordinary):
+        fitted = kind().fit(chances, y, sample_weight=weights, classes=[0, 1, 2])
         np.testing.assert_allclose(fitted.predict_proba(chances).sum(axis=1), 1)
 
 
@@ -104,7 +112,8 @@ def test_the_default_ensembles(kind, sample):
     if is_classifier(model):
         # The last class has a single row.
         y = np.r_[np.arange(len(y) - 1) % 2, 2]
-    with clear_refusal(CLEAR):
+    ordinary = moderate(X, query, gaps=True) and moderate(y)
+    with clear_refusal(CLEAR, must_succeed=ordinary and rows_with_weight(weights, len(y)) >= 4):
         model.fit(X, y, weights)
         method = model.predict_proba if is_classifier(model) else model.predict_interval
         assert np.isfinite(method(query)).all()

@@ -19,7 +19,7 @@ from consensio._table import unit_weights
 from consensio.combiners import Cobra, Ewa, LocalStack, MixCobra
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
-from tests.stress.refusals import clear_refusal
+from tests.stress.refusals import clear_refusal, moderate, rows_with_weight
 from tests.stress.strategies import MAGNITUDES, row_weights, tables
 
 pytestmark = [
@@ -84,7 +84,10 @@ MODELS = {
 def test_combiners(name, drawing, job):
     model, (fit, query) = drawing.draw(MODELS[name]), job
     model.set_params(task="classification" if "classes" in fit else "regression")
-    with clear_refusal(CLEAR):
+    n_rows, parameters = len(fit["y"]), model.get_params()
+    ordinary = moderate(fit["predictions"], fit["inputs"], fit["y"], *query.values())
+    ordinary &= n_rows >= 24 and rows_with_weight(fit["sample_weight"], n_rows) >= n_rows / 2
+    with clear_refusal(CLEAR, must_succeed=ordinary and parameters.get("search") != "gradient"):
         combined = data.combined(model.fit(**fit), **query)
         assert np.isfinite(combined).all()
         if "classes" in fit:

@@ -15,7 +15,7 @@ from consensio import WeightedALS
 from consensio._consensio_native import als
 from consensio.combiners import CFEnsemble, FactorPool, pool_report
 from consensio.neural import NeuralCFEnsemble
-from tests.stress.refusals import clear_refusal
+from tests.stress.refusals import clear_refusal, moderate
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -50,7 +50,10 @@ def pools(draw):
 
 
 def check_combiner(model, probabilities, y, extra):
-    with clear_refusal(CURES):
+    parameters, labelled = model.get_params(), y[extra["sample_weight"] == 1]
+    ordinary = all(parameters.get(name, 0.01) == 0.01 for name in ("regularization", "alpha"))
+    ordinary &= np.bincount(labelled, minlength=probabilities.shape[2]).min() >= 2
+    with clear_refusal(CURES, must_succeed=ordinary and np.isfinite(probabilities).any()):
         model.fit(probabilities, y, **extra)
         certain = np.broadcast_to(np.eye(probabilities.shape[2])[0], probabilities.shape)
         query = np.concatenate([probabilities, certain[:1], np.nan * certain[:1]])
@@ -75,7 +78,8 @@ def test_weighted_als(shape, scales, missing, as_sparse, **parameters):
     values, confidence, query = (random.integers(0, 3, shape) * scale for scale in scales)
     values[random.random(shape) < missing] = np.nan
     model = WeightedALS(max_iter=3, **parameters)
-    with clear_refusal(CURES):
+    ordinary = moderate(scales) and max(scales) == 1 and parameters["regularization"] == 0.01
+    with clear_refusal(CURES, must_succeed=ordinary and missing < 1):
         model.fit(sparse.csr_array(values) if as_sparse else values, confidence=confidence)
         assert np.isfinite(model.loss_curve_).all()
         assert np.isfinite(model.inverse_transform(model.transform(query))).all()

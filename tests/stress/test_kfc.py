@@ -16,7 +16,7 @@ from consensio._consensio_native import boost as boosting
 from consensio._consensio_native import clusterwise, ranks
 from consensio.combiners import AnchoredStack
 from tests.kfc.problems import X, answers, boost, kfc, target
-from tests.stress.refusals import clear_refusal
+from tests.stress.refusals import clear_refusal, moderate, rows_with_weight
 from tests.stress.strategies import MAGNITUDES, row_weights
 
 pytestmark = pytest.mark.filterwarnings(
@@ -71,7 +71,9 @@ def problems(draw):
 
 
 def check(model, training, query, *, explain=True):
-    with clear_refusal(CURES):
+    y, weights = training["y"], training["sample_weight"]
+    ordinary = moderate(training["X"], y, gaps=True) and rows_with_weight(weights, len(y)) >= 9
+    with clear_refusal(CURES, must_succeed=ordinary):
         found = answers(model.fit(**training), query)
         assert np.isfinite(found).all()
         if found.ndim == 2:
@@ -141,7 +143,7 @@ def test_anchored_stack(data, seed, n_rows, n_experts):
     random = np.random.default_rng(seed)
     y, *experts = (odd_column(data.draw, random, n_rows) for _ in range(1 + n_experts))
     predictions = np.column_stack(experts)
-    with clear_refusal(CURES):
+    with clear_refusal(CURES, must_succeed=moderate(predictions, y)):
         stack = AnchoredStack(task="regression").fit(predictions, y)
         assert np.isfinite(stack.predict(predictions)).all()
 
