@@ -4,12 +4,14 @@ theme:
   features: [content.code.copy, navigation.sections]
 nav:
   - Which method: index.md
-  - Using it:
+  - Tutorial: tutorial.md
+  - How to:
       - Raw tables: tables.md
       - Ensembles: ensembles.md
-      - Intervals: intervals.md
+      - Losses and constraints: losses.md
+      - Intervals and quantiles: intervals.md
       - Explanations and plots: explanations.md
-      - Saving models: saving.md
+      - Saving and serving: saving.md
       - Scaling out: dask.md
       - Moving from other packages: migration.md
   - Methods:
@@ -18,6 +20,7 @@ nav:
       - Mixtures: mixtures.md
       - KFC: kfc.md
       - KFCBoost: kfc-boost.md
+      - KFCKernel: kfc-kernel.md
       - Simple combiners: combiners.md
       - COBRA: cobra.md
       - LocalStack: local-stack.md
@@ -30,6 +33,7 @@ nav:
   - Reference:
       - API: api.md
       - Architecture: architecture.md
+      - Changelog: changelog.md
 plugins:
   - search
   - mkdocstrings:

@@ -1,14 +1,12 @@
-"""Time and memory at a usual size and at ten times it: `python -m benches.growth`."""
+"""Time and memory at a usual size and at ten times it: `python -m benches.growth [part ...]`."""
 
+import argparse
 import pickle
 import time
 from functools import partial
 
-import numpy as np
 from scipy.special import expit
 from sklearn.datasets import make_friedman1
-from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 import consensio
@@ -16,75 +14,87 @@ from benches.compare.harness import with_peak_memory
 from benches.simulated import simulated_experts
 from consensio import combiners
 
-
-def table(n_rows):
-    return make_friedman1(n_rows, noise=1.0, random_state=0)
+FAMILIES = "Consensus", "KFCBoost", "KFCKernel", "KFC"
 
 
-def labelled_table(n_rows):
-    X, y = table(n_rows)
-    return X, y > np.median(y)
+def table(n_rows, n_columns=10, n_classes=0):
+    """Friedman's first function. Classes are its quantile bins."""
+    X, y = make_friedman1(n_rows, n_columns, noise=1.0, random_state=0)
+    return X, y.argsort().argsort() * n_classes // n_rows if n_classes else y
 
 
 def values(n_rows):
     return simulated_experts(n_rows, 10, seed=0)
 
 
-def chances(n_rows):
+def probabilities(n_rows):
     predictions, y = values(n_rows)
     return expit(2 * predictions), y > 0
 
 
-def distilled():
-    return consensio.DistilledClassifier(
-        FrozenEstimator(LogisticRegression().fit(*labelled_table(500)))
-    )
-
-
-#: A model, its data, and its usual number of rows. Data has ten columns.
-JOBS = [
-    (partial(consensio.BregmanKMeans, 16, max_iter=50), table, 100_000),
-    (consensio.DomainScaler, table, 100_000),
-    (partial(consensio.WeightedALS, 5), table, 100_000),
-    (consensio.KFCRegressor, table, 10_000),
-    (consensio.KFCClassifier, labelled_table, 10_000),
-    (consensio.KFCBoostRegressor, table, 10_000),
-    (consensio.KFCBoostClassifier, labelled_table, 10_000),
-    (consensio.KFCKernelRegressor, table, 100_000),
-    (consensio.KFCKernelClassifier, labelled_table, 10_000),
-    (consensio.ConsensusRegressor, table, 10_000),
-    (consensio.ConsensusClassifier, labelled_table, 10_000),
-    (distilled, labelled_table, 10_000),
-    *((kind, values, 10_000) for kind in (combiners.Mean, combiners.WeightedMean, combiners.Ewa)),
-    *((kind, values, 10_000) for kind in (combiners.Stacking, combiners.AnchoredStack)),
-    *(
-        (kind, values, 10_000)
-        for kind in (combiners.Cobra, combiners.MixCobra, combiners.LocalStack)
-    ),
-    *(
-        (kind, chances, 10_000)
-        for kind in (combiners.LogPool, combiners.CFEnsemble, combiners.FactorPool)
-    ),
-]
-
-
-def measure(model, X, y):
+def cost(model, X, y, clock=time.process_time):
+    """Seconds to fit, the peak of memory beyond the input, and the size of the pickle."""
     keywords = {"inputs": X[:, :3]} if isinstance(model, combiners.MixCobra) else {}
-    start = time.process_time()
+    start = clock()
     _, megabytes = with_peak_memory(lambda: model.fit(X, y, **keywords))
-    return (
-        f"{time.process_time() - start:.2f}",
-        f"{megabytes:.0f}",
-        f"{len(pickle.dumps(model)) / 1e6:.1f}",
-    )
+    seconds = clock() - start
+    return f"{seconds:.1f} s, {megabytes:.0f} MB, {len(pickle.dumps(model)) / 1e6:.1f} MB"
 
+
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def table_costs(shape, clock=time.process_time):
+    X, y = table(**shape)
+    task = "Classifier" if "n_classes" in shape else "Regressor"
+    kinds = (getattr(consensio, family + task) for family in FAMILIES)
+    return [cost(kind(random_state=0), X, y, clock) for kind in kinds]
+
+
+def table_models():
+    print_header("Table", *FAMILIES)
+    with threadpool_limits(1):
+        for name, change in {
+            "10,000 x 10": {},
+            "100,000 rows": {"n_rows": 100_000},
+            "100 columns": {"n_columns": 100},
+            "3 classes": {"n_classes": 3},
+            "30 classes": {"n_classes": 30},
+        }.items():
+            print_row(name, *table_costs({"n_rows": 10_000} | change))
+
+
+def million():
+    """In wall time, on every core."""
+    print_header("Table", *FAMILIES)
+    print_row("1,000,000 rows", *table_costs({"n_rows": 1_000_000}, time.perf_counter))
+
+
+def others():
+    jobs = [
+        (partial(consensio.BregmanKMeans, 16, max_iter=50), table),
+        (partial(consensio.WeightedALS, 5), table),
+        *((kind, values) for kind in (combiners.Cobra, combiners.MixCobra, combiners.LocalStack)),
+        *((kind, probabilities) for kind in (combiners.CFEnsemble, combiners.FactorPool)),
+    ]
+    print_header("Estimator", "100,000 rows", "1,000,000 rows")
+    with threadpool_limits(1):
+        for new, data in jobs:
+            costs = (cost(new(), *data(n_rows)) for n_rows in (100_000, 1_000_000))
+            print_row(f"`{type(new()).__name__}`", *costs)
+
+
+PARTS = {part.__name__: part for part in (table_models, million, others)}
 
 if __name__ == "__main__":
-    print("| Estimator | Rows | Seconds to fit | MB to fit | MB saved |\n|---|---|---|---|---|")
-    with threadpool_limits(1):
-        for new, data, n_rows in JOBS:
-            usual, tenfold = (measure(new(), *data(n)) for n in (n_rows, 10 * n_rows))
-            cells = " | ".join(f"{a} → {b}" for a, b in zip(usual, tenfold, strict=True))
-            print(
-                f"| `{type(new()).__name__}` | {n_rows:,} → {10 * n_rows:,} | {cells} |", flush=True
-            )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    for part in parser.parse_args().parts:
+        PARTS[part]()

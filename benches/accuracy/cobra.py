@@ -99,14 +99,8 @@ def in_fresh_processes(jobs):
     return pd.DataFrame(results, pd.MultiIndex.from_tuples([(repr(m), n) for m, n in jobs]))
 
 
-def scale():
-    """Five simulated experts, on one thread. The peak is the whole process's."""
-    models = [Cobra(), LocalStack()]
-    return in_fresh_processes([(m, n) for m in models for n in (10_000, 100_000, 1_000_000)])
-
-
 def cells():
-    """What the number of cells buys at 100,000 rows."""
+    """What the number of cells buys at 100,000 rows. The peak is the whole process's."""
     sizes = (256, 1024, 4096, 16_384, None)
     return in_fresh_processes([(Cobra(max_reference=size), 100_000) for size in sizes])
 
@@ -147,7 +141,7 @@ def real():
     return pd.concat([by_table.droplevel(0), means]).round(3)
 
 
-PARTS = {part.__name__: part for part in (published, oracle, scale, cells, unrelated, real)}
+PARTS = {part.__name__: part for part in (published, oracle, cells, unrelated, real)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

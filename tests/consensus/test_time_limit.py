@@ -1,4 +1,4 @@
-"""The rows that each step gets under a time limit. The clock stands still unless a test moves it."""
+"""The rows that each step gets under a time limit. The clock moves only if a test moves it."""
 
 import time
 
@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
-from consensio import ConsensusClassifier, ConsensusRegressor, default_experts
+from consensio import ConsensusClassifier, ConsensusRegressor, KFCBoostRegressor, default_experts
+from consensio._table import TableEncoder
 
 random = np.random.default_rng(0)
 X = random.normal(size=(6000, 40))
@@ -62,6 +63,22 @@ def test_the_combiner_gets_the_rows_that_the_experts_leave_time_for(clock):
     model = ConsensusRegressor([("slow", Slow())], cv=2, time_limit=10).fit(X, Y)
     assert len(model.held_out_rows_) == pytest.approx(1100, abs=1)
     assert model.score(X, Y) > 0.98
+
+
+@pytest.mark.parametrize("kind", [ConsensusRegressor, ConsensusClassifier, KFCBoostRegressor])
+@pytest.mark.parametrize(("seconds", "n_warnings"), [(11, 0), (12, 1)])
+def test_a_limit_below_the_reading_time_is_reported(
+    kind, seconds, n_warnings, clock, monkeypatch, recwarn
+):
+    def slow_read(self, X, read=TableEncoder.read):
+        clock[0] = seconds
+        return read(self, X)
+
+    monkeypatch.setattr(TableEncoder, "read", slow_read)
+    model = kind(time_limit=10, random_state=0).fit(X[:200, :2], Y[:200] > 0)
+    assert len(model.predict(X[:5, :2])) == 5
+    expected = "fit took 12 s. time_limit=10 is below what reading the table"
+    assert [str(one.message)[: len(expected)] for one in recwarn] == [expected] * n_warnings
 
 
 def test_a_rare_class_survives_the_sampling():

@@ -67,6 +67,7 @@ def test_a_time_series_is_learned_to_its_end():
     assert np.mean(y[360:] - model.predict(rows[360:])) < 1
 
 
+@pytest.mark.filterwarnings("ignore:fit took")
 def test_a_time_limit_ends_the_rounds_with_a_model():
     model = boost(max_iter=10**9, n_iter_no_change=10**9, time_limit=0.3).fit(X, VALUES)
     assert model.n_iter_ == 1 + model.loss_curve_[1:].argmin()

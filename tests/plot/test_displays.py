@@ -54,6 +54,11 @@ def test_experts_are_drawn_best_first(combiner):
     assert all(name in drawn_text(display) for name in NAMES)
 
 
+def test_the_experts_axis_names_the_loss():
+    model = regressor("mean").set_params(loss="absolute_error").fit(FRAME, y)
+    assert "mean absolute error" in plot.ExpertDisplay.from_estimator(model).ax_.get_xlabel()
+
+
 def test_the_bandwidth_curve_marks_its_minimum():
     display = plot.BandwidthDisplay.from_estimator(regressor("cobra"))
     curve, mark = display.ax_.lines

@@ -47,6 +47,7 @@ def test_ctrl_c_stops_long_calls_and_the_next_fit_works():
             lambda: consensio.BregmanKMeans(20_000, init="random", tol=0).fit(X),
             lambda: exact.predict(X),
             lambda: consensio.KFCKernelRegressor().fit(X[:100_000, :4], X[:100_000, 0]),
+            lambda: consensio.ConsensusRegressor().fit(X[:50_000, :8], X[:50_000, 0]),
             lambda: consensio.WeightedALS(20, max_iter=10**6, tol=0).fit(X, confidence=X),
         ]
         def interrupt():
@@ -63,7 +64,7 @@ def test_ctrl_c_stops_long_calls_and_the_next_fit_works():
                 print(time.thread_time() - sent)
         assert consensio.BregmanKMeans(1).fit([[0], [2]]).inertia_ == 2
     """)
-    assert len(delays) == 5
+    assert len(delays) == 6
     assert max(map(float, delays)) < 1
 
 
@@ -95,6 +96,19 @@ def test_absurd_sizes_are_exceptions_under_a_memory_cap():
                 print("inf")
     """)
     assert max(map(float, outcomes)) < 10, outcomes
+
+
+def test_many_columns_of_many_levels_fit_in_little_memory():
+    (score,) = run("""
+        codes = random.integers(199, size=(3000, 60))
+        X, y = np.char.add("level", codes.astype(str)).astype(object), codes[:, 0] % 2
+        before = pages(1)
+        model = consensio.KFCBoostRegressor(max_iter=30).fit(X[:2500], y[:2500])
+        # An indicator for every level would take 240 MB, before any copy.
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 < before + 1.5e8
+        print(model.score(X[2500:], y[2500:]))
+    """)
+    assert float(score) > 0.8
 
 
 def test_memory_stays_flat_over_a_thousand_fits():

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import consensio
 from consensio._core._threads import thread_count
 from consensio.cluster._points import Points
+from consensio.combiners import CFEnsemble
 from tests.process.jobs import JOBS, X, y
 
 
@@ -47,14 +48,22 @@ def run_jobs():
     return [job().tobytes() for job in JOBS.values()]
 
 
+def learn_confidence():
+    """On enough rows that scikit-learn's boosting would start OpenMP threads."""
+    probabilities = np.random.default_rng(0).random((30_000, 3))
+    model = CFEnsemble(confidence="learned", max_iter=2, random_state=0)
+    return model.fit(probabilities, probabilities[:, 0] > 0.5).predict_proba(X[:9, :3]).tobytes()
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_fits_as_its_parent_did():
+@pytest.mark.parametrize("work", [run_jobs, learn_confidence])
+def test_a_forked_child_fits_as_its_parent_did(work):
     context = multiprocessing.get_context("fork")
     reader, writer = context.Pipe()
     with threadpool_limits({"consensio": 3, "openmp": 2}):
-        expected = run_jobs()
-        child = context.Process(target=lambda: writer.send(run_jobs()), daemon=True)
+        expected = work()
+        child = context.Process(target=lambda: writer.send(work()), daemon=True)
         child.start()
     assert reader.poll(120), "the child hung"
     assert reader.recv() == expected

@@ -26,6 +26,11 @@ class Deadline:
         return max(self.moment - time.monotonic(), 0.0)
 
     @property
+    def overrun(self) -> float:
+        """Seconds since it passed, or 0."""
+        return max(time.monotonic() - self.moment, 0.0)
+
+    @property
     def passed(self) -> bool:
         return not self.remaining
 

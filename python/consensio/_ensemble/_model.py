@@ -32,6 +32,8 @@ from consensio._table import SAMPLE_ROWS, Kinds, PreparedTable, TableEncoder
 MOST_CLASSES = 1000
 # About how many numbers a fit holds for each row and class.
 _VALUES_PER_CLASS = 24
+# The share of its time limit by which a fit may be late without a warning.
+_TOLERATED_OVERRUN = 0.15
 
 
 class TableModel(Explainable):
@@ -87,7 +89,17 @@ class TableModel(Explainable):
         """
         training = self._read_training(X, y, sample_weight, groups)
         self._learn(training)
+        return self._finish(training)
+
+    def _finish(self, training: Training) -> Self:
         self._keep_examples(training)
+        limit, overrun = getattr(self, "time_limit", None), training.deadline.overrun
+        if limit is not None and overrun > _TOLERATED_OVERRUN * limit:
+            warnings.warn(
+                f"fit took {limit + overrun:.3g} s. time_limit={limit:g} is below what reading the "
+                "table and the shortest fit take. Raise it, or use fewer rows, columns or experts.",
+                stacklevel=4,
+            )
         return self
 
     def _read_training(

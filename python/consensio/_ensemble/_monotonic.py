@@ -29,20 +29,22 @@ def _read_signs(given: Constraints, n_columns: int, names: list[str]) -> np.ndar
     """-1, 0 or 1 for each column."""
     given = {} if given is None else given
     # A pandas Series is read by its labels, like a dict.
-    if not hasattr(given, "items"):
-        if np.shape(given) != (n_columns,):
-            raise ValueError(
-                f"monotonic_cst must be a dict, or list a value for all {n_columns} columns."
-            )
-        given = dict(enumerate(np.asarray(given).tolist()))
+    if hasattr(given, "items"):
+        pairs = given.items()
+    elif np.shape(given) == (n_columns,):
+        pairs = enumerate(np.asarray(given).tolist())
+    else:
+        raise ValueError(
+            f"monotonic_cst must be a dict, or list a value for all {n_columns} columns."
+        )
     signs = np.zeros(n_columns, np.int8)
-    for column, sign in given.items():
+    for column, sign in pairs:
         position = names.index(column) if column in names else column
         if not (isinstance(position, numbers.Integral) and 0 <= int(position) < n_columns):
             raise ValueError(f"monotonic_cst names {column!r}, which is not a column of X.")
         if not (isinstance(sign, numbers.Real) and sign in (-1, 0, 1)):
             raise ValueError(f"monotonic_cst must be -1, 0 or 1, but is {sign!r} for {column!r}.")
-        signs[int(position)] = sign
+        signs[int(position)] = float(sign)
     return signs
 
 

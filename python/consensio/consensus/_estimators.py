@@ -450,5 +450,4 @@ class ConsensusClassifier(_Consensus, EnsembleClassifier):
         training = self._read_training(X, y, sample_weight, groups)
         self._adopt(training)
         self._fit_prepared(training, X_unlabeled)
-        self._keep_examples(training)
-        return self
+        return self._finish(training)

@@ -23,6 +23,15 @@ from consensio.plot._display import (
 
 # More names than this would overlap.
 _MOST_EXPERTS = 20
+_LOSS_NAMES = {
+    "squared_error": "RMSE",
+    "absolute_error": "mean absolute error",
+    "huber": "Huber loss",
+    "quantile": "pinball loss",
+    "poisson": "Poisson deviance",
+    "gamma": "gamma deviance",
+    "tweedie": "Tweedie deviance",
+}
 
 
 @dataclass(eq=False)
@@ -55,7 +64,8 @@ class ExpertDisplay(Display):
         kept = np.sort(largest(np.nan_to_num(summary.weight[by_loss]), _MOST_EXPERTS))
         shown = by_loss[kept]
         names = [summary.expert[index] for index in shown]
-        loss_name = "log loss" if is_classifier(estimator) else "RMSE"
+        loss = getattr(estimator, "loss", "squared_error")
+        loss_name = "log loss" if is_classifier(estimator) else _LOSS_NAMES[loss]
         display = cls(
             names, summary.loss[shown], summary.weight[shown], summary.loss[-1], loss_name
         )
