@@ -27,7 +27,7 @@ ESTIMATORS = [
 
 
 def expected_failures(estimator):
-    if isinstance(estimator, DomainScaler):
+    if isinstance(estimator, DomainScaler) or getattr(estimator, "estimators", None):
         return {}
     if isinstance(estimator, BregmanMixture):
         checks = ("check_estimator_sparse_array", "check_estimator_sparse_matrix")

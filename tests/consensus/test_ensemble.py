@@ -76,6 +76,13 @@ def test_an_expert_with_no_say_is_not_asked_and_can_be_pruned():
     np.testing.assert_array_equal(model.transform(X), np.column_stack([-X.a, pruned.transform(X)]))
 
 
+def test_a_pruned_model_explains_a_raw_table_as_the_whole_one_does():
+    raw = X.assign(side=np.where(X.a > 0, "left", "right"), colour=np.resize(list("rgb"), len(X)))
+    model = ConsensusRegressor(combiner="mixcobra", cv=2, random_state=0).fit(raw, Y)
+    whole, pruned = (one.explain(raw[:2].to_dict("records")) for one in (model, model.prune()))
+    np.testing.assert_array_equal(pruned.contributions, whole.contributions)
+
+
 def test_the_held_out_loss_does_not_flatter_the_combiner():
     experts = [(f"noise {seed}", Noise(seed)) for seed in range(1, 41)]
     model = ConsensusRegressor(experts, combiner="weighted_mean", cv=2, random_state=0).fit(X, Y)

@@ -54,6 +54,8 @@ class FixedTeacher:
         return self.probabilities[X[:, 0].astype(int)]
 
 
+# GaussianNB takes the logarithm of a class that has no weight.
+@pytest.mark.filterwarnings("ignore:divide by zero:RuntimeWarning:sklearn.naive_bayes")
 @parametrize_with_checks(
     [
         DistilledClassifier(LogisticRegression()),

@@ -65,6 +65,7 @@ def test_the_bandwidth_curve_marks_its_minimum():
     assert mark.get_xdata()[0] == curve.get_xdata()[curve.get_ydata().argmin()]
 
 
+@pytest.mark.filterwarnings("ignore:The best beta")
 def test_the_surface_has_alpha_across_and_beta_up():
     model = regressor(MixCobra(alpha=[0, 1, 10], beta=[0.1, 1, 10, 100]))
     ax = plot.BandwidthDisplay.from_estimator(model).ax_

@@ -105,7 +105,8 @@ def test_many_columns_of_many_levels_fit_in_little_memory():
         before = pages(1)
         model = consensio.KFCBoostRegressor(max_iter=30).fit(X[:2500], y[:2500])
         # An indicator for every level would take 240 MB, before any copy.
-        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 < before + 1.5e8
+        peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+        assert int(peak) * 1024 < before + 1.5e8
         print(model.score(X[2500:], y[2500:]))
     """)
     assert float(score) > 0.8

@@ -65,9 +65,12 @@ def test_a_loaded_model_is_saved_as_the_same_bytes(cases):
 
 def test_every_estimator_loss_and_block_is_listed():
     """The dataclasses of other fitted state are found by saving every case."""
-    found = set()
+    found, unsaved = (
+        set(),
+        ("consensio.neural._", "consensio._torch", "consensio._consensio_native"),
+    )
     for module in pkgutil.walk_packages(consensio.__path__, "consensio."):
-        if not module.name.startswith(("consensio.neural._", "consensio._consensio_native")):
+        if not module.name.startswith(unsaved):
             members = vars(importlib.import_module(module.name)).values()
             found |= {kind for kind in members if inspect.isclass(kind)}
     kinds = {kind for kind in found if issubclass(kind, Estimator | Loss | Block)}

@@ -96,7 +96,9 @@ def fit_quantiles(
         return None
     extremes = np.array([y[weights > 0].min(), y[weights > 0].max()])
     rows = random.choice(rows, min(len(rows), most_rows), replace=False)
-    held_out, weights = held_out.take(rows), weights[rows] / weights[rows].mean()
+    held_out = held_out.take(rows)
+    # A fold may hold only the lightest rows, and their squared weights must not underflow.
+    weights = np.maximum(weights[rows] / weights[rows].mean(), 1e-100)
     groups = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
     largest = max(np.abs(extremes).max(), np.abs(held_out.prediction).max())
     unit = float(np.ldexp(1.0, np.frexp(largest)[1] - 1))

@@ -173,7 +173,8 @@ class _Consensus(Ensemble):
         """
         check_is_fitted(self, "combiner_")
         pruned = copy.copy(self)
-        pruned.combiner_ = copy.deepcopy(self.combiner_)
+        # The combiner must keep this very encoder, by which it knows a table that is prepared.
+        pruned.combiner_ = copy.deepcopy(self.combiner_, {id(self._encoder): self._encoder})
         pruned._experts = [self._experts[expert] for expert in self._voters]
         pruned._keep_voters()
         if self.estimators is not None:
