@@ -18,6 +18,8 @@ from consensio.experts._trees import MOST_LEAVES, tree_inputs
 _MOST_TREES = 3000
 # Rows times outputs, which bounds the memory of the folds' gradients.
 _MOST_SCORES = 1e7
+# Over all features. Every leaf of every fold holds a histogram of them, and searches it.
+_MOST_BINS = 60_000
 # Rows times features times outputs that a second of a time limit can boost to a useful length.
 _CELLS_A_SECOND = 1e5
 
@@ -94,8 +96,9 @@ class _Boosting(TableModel):
     def _options(self, task: Task) -> dict[str, object]:
         """Under LightGBM's names."""
         share = check_number("max_features", self.max_features, 0, 1, above=True)
-        signs = task.training.monotonic
+        signs, n_features = task.training.monotonic, task.training.table.values.shape[1]
         return {
+            "max_bin": int(np.clip(_MOST_BINS // n_features, 15, 255)),
             "num_class": task.loss.n_outputs,
             "min_data_in_leaf": check_count("min_samples_leaf", self.min_samples_leaf),
             "feature_fraction_bynode": share,

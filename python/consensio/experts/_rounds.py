@@ -25,6 +25,8 @@ _FIXED_OPTIONS = {
     "objective": "none",
     "metric": "none",
     "learning_rate": 1.0,
+    # Each stage sets its own. A larger number here would only reserve histograms.
+    "num_leaves": 2,
     "min_data_in_bin": 1,
     "feature_pre_filter": False,
     # One thread a fold gives the same bits on any number of cores, and keeps `fork` safe.
