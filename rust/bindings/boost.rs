@@ -2,19 +2,24 @@
 
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
-    PyUntypedArrayMethods,
+    PyReadwriteArray1, PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
 
 use super::arrays::{slice, view};
 use super::call::run;
-use crate::clusterwise::boost::{self, Loss, RoundSampler, Sample, Settings, Stages};
+use crate::clusterwise::boost::{
+    self, Folds, Loss, N_CLUSTERED, N_TERMS, Partition, Remote, Round, RoundSampler, Sample,
+    Settings, Stages,
+};
 use crate::error::{Error, Result};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("N_CLUSTERED", boost::N_CLUSTERED)?;
-    module.add("N_TERMS", boost::N_TERMS)?;
+    module.add("N_CLUSTERED", N_CLUSTERED)?;
+    module.add("N_TERMS", N_TERMS)?;
     module.add_function(wrap_pyfunction!(fit_rounds, module)?)?;
+    module.add_function(wrap_pyfunction!(padded_folds, module)?)?;
+    module.add_function(wrap_pyfunction!(visit_partition, module)?)?;
     module.add_function(wrap_pyfunction!(sum_rounds, module)?)?;
     module.add_function(wrap_pyfunction!(round_clusters, module)?)
 }
@@ -45,8 +50,25 @@ struct SampleArrays<'py> {
     weights: PyReadonlyArray1<'py, f64>,
     /// A name, and the number of classes, the quantile, the threshold or the power.
     loss: (String, f64),
-    fold_masks: PyReadonlyArray3<'py, bool>,
     start: PyReadonlyArray2<'py, f64>,
+}
+
+impl SampleArrays<'_> {
+    fn borrow(&self) -> PyResult<Sample<'_>> {
+        Ok(Sample {
+            table: slice(&self.table)?,
+            targets: slice(&self.targets)?,
+            weights: slice(&self.weights)?,
+            loss: named_loss(&self.loss.0, self.loss.1)?,
+            start: view(&self.start)?,
+        })
+    }
+}
+
+/// What a fit reads from the same object as [`SampleArrays`], and a partition does not need.
+#[derive(FromPyObject)]
+struct FitArrays<'py> {
+    fold_masks: PyReadonlyArray3<'py, bool>,
     n_averaged: usize,
     column_prior: Vec<f64>,
     domain: Vec<[f64; 2]>,
@@ -77,19 +99,18 @@ struct FittedArrays<'py> {
 #[pyfunction]
 fn fit_rounds<'py>(
     py: Python<'py>,
-    arrays: SampleArrays,
+    arrays: Bound<'py, PyAny>,
+    remote: Option<RemoteRows>,
     plan: Plan,
     seconds: f64,
     report: Option<Py<PyAny>>,
     threads: usize,
 ) -> PyResult<FittedArrays<'py>> {
-    let sample = Sample {
-        table: slice(&arrays.table)?,
-        targets: slice(&arrays.targets)?,
-        weights: slice(&arrays.weights)?,
-        loss: named_loss(&arrays.loss.0, arrays.loss.1)?,
-        fold_masks: view(&arrays.fold_masks)?,
-        start: view(&arrays.start)?,
+    let (rows, arrays): (SampleArrays, FitArrays) = (arrays.extract()?, arrays.extract()?);
+    let sample = rows.borrow()?;
+    let folds = Folds {
+        masks: view(&arrays.fold_masks)?,
+        n_averaged: arrays.n_averaged,
     };
     let divergences = plan.divergences.iter().map(|name| name.parse());
     let divergences = divergences.collect::<Result<Vec<_>>>()?;
@@ -107,14 +128,20 @@ fn fit_rounds<'py>(
         max_rounds: plan.max_rounds,
         patience: plan.patience,
         seconds,
-        n_averaged: arrays.n_averaged,
     };
     let report = || match &report {
         Some(report) => Ok(Python::attach(|py| report.call0(py).map(drop))?),
         None => Ok(()),
     };
     let fitted = run(py, threads, |runtime| {
-        boost::fit(runtime, &sample, sampler, &settings, &report)
+        let remote = remote.as_ref().map(|rows| rows as &dyn Remote);
+        boost::fit(
+            runtime,
+            (&sample, &folds, remote),
+            sampler,
+            &settings,
+            &report,
+        )
     })?;
     Ok(FittedArrays {
         features: fitted.features.into_pyarray(py),
@@ -124,6 +151,81 @@ fn fit_rounds<'py>(
         losses: fitted.losses.into_pyarray(py),
         held_out: fitted.held_out.into_pyarray(py),
     })
+}
+
+/// The clustered features, the inputs, and the discriminants in one run.
+type RoundArrays<'py> = (
+    [u32; N_CLUSTERED],
+    [u32; N_TERMS - 1],
+    PyReadonlyArray1<'py, f32>,
+);
+
+fn read_round((clustered, inputs, discriminants): &RoundArrays) -> PyResult<Round> {
+    Ok(Round {
+        clustered: *clustered,
+        inputs: *inputs,
+        discriminants: slice(discriminants)?.as_chunks().0.to_vec(),
+    })
+}
+
+/// The number of rows, and a Python function that stands for [`Remote::visit`].
+#[derive(FromPyObject)]
+struct RemoteRows(usize, Py<PyAny>);
+
+impl Remote for RemoteRows {
+    fn n_rows(&self) -> usize {
+        self.0
+    }
+
+    fn visit(&self, last: Option<Vec<f64>>, next: &Round, error_scale: f64) -> Result<Vec<f64>> {
+        let call = |py: Python<'_>| -> PyResult<_> {
+            let discriminants = PyArray1::from_slice(py, next.discriminants.as_flattened());
+            let last = last.map(|step| step.into_pyarray(py));
+            let arguments = (
+                last,
+                (next.clustered, next.inputs, discriminants),
+                error_scale,
+            );
+            let sums: PyReadonlyArray1<f64> = self.1.bind(py).call1(arguments)?.extract()?;
+            Ok(slice(&sums)?.to_vec())
+        };
+        Ok(Python::attach(call)?)
+    }
+}
+
+#[pyfunction]
+fn padded_folds(n_folds: u16) -> usize {
+    boost::padded_folds(n_folds.into())
+}
+
+/// `state` is each row's fold, then the flat scores and the labels, which are updated in place.
+#[pyfunction]
+fn visit_partition<'py>(
+    py: Python<'py>,
+    arrays: SampleArrays,
+    mut state: (
+        PyReadonlyArray1<u8>,
+        PyReadwriteArray1<f64>,
+        PyReadwriteArray1<u32>,
+    ),
+    steps: Vec<(RoundArrays, PyReadonlyArray1<f64>)>,
+    next: RoundArrays,
+    error_scale: f64,
+) -> PyResult<Flat<'py, f64>> {
+    let mut partition = Partition {
+        sample: arrays.borrow()?,
+        folds: slice(&state.0)?,
+        scores: state.1.as_slice_mut()?,
+        labels: state.2.as_slice_mut()?,
+    };
+    let steps = steps
+        .iter()
+        .map(|(round, step)| Ok((read_round(round)?, slice(step)?)));
+    let (steps, next) = (steps.collect::<PyResult<Vec<_>>>()?, read_round(&next)?);
+    let sums = run(py, 1, |runtime| {
+        partition.visit(runtime, &steps, &next, error_scale)
+    })?;
+    Ok(sums.into_pyarray(py))
 }
 
 #[derive(FromPyObject)]

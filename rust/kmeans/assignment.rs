@@ -105,6 +105,29 @@ impl<'a> Assignment<'a> {
         })
     }
 
+    /// Goes on from where [`Self::suspend`] left the same rows, so that only moved rows are summed.
+    pub fn resume(
+        &mut self,
+        labels: &[u32],
+        sums: ArrayView2<f64>,
+        peaks: ArrayView2<f64>,
+    ) -> Result<()> {
+        let matching = labels.len() == self.labels.len()
+            && (labels.iter().fold(0, |a, &b| a.max(b)) as usize) < self.data.n_clusters
+            && sums.dim() == self.sums.dim()
+            && peaks.dim() == self.sums.dim();
+        require(matching, "the last pass does not match the rows")?;
+        self.labels.copy_from_slice(labels);
+        self.sums.assign(&sums);
+        self.peaks.assign(&peaks);
+        Ok(())
+    }
+
+    /// The labels, the sums and their peaks.
+    pub fn suspend(self) -> (Vec<u32>, Array2<f64>, Array2<f64>) {
+        (self.labels, self.sums, self.peaks)
+    }
+
     /// The rows' labels under `centers`, which costs nothing if the last pass used them.
     pub fn into_labels(mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<Vec<u32>> {
         if self.last.as_ref().is_none_or(|(last, _)| last != centers) {

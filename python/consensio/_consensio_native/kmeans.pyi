@@ -17,6 +17,7 @@ __all__ = [
     "predict",
     "scores",
     "step",
+    "step_from",
     "survey",
 ]
 
@@ -54,6 +55,9 @@ def lloyd_remote(
 def step(
     problem: _Problem, origin: np.ndarray, centers: np.ndarray, n_farthest: int, threads: int
 ) -> tuple[np.ndarray, _FarRows]: ...
+def step_from(
+    problem: _Problem, origin: np.ndarray, centers: np.ndarray, last: tuple[np.ndarray, ...] | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
 def scores(
     divergence: _Divergence, origin: np.ndarray, centers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]: ...

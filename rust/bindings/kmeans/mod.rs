@@ -23,6 +23,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(lloyd, module)?)?;
     module.add_function(wrap_pyfunction!(lloyd_remote, module)?)?;
     module.add_function(wrap_pyfunction!(step, module)?)?;
+    module.add_function(wrap_pyfunction!(step_from, module)?)?;
     module.add_function(wrap_pyfunction!(scores, module)?)?;
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(inertia, module)?)?;
@@ -177,6 +178,47 @@ fn lloyd_remote<'py>(
         kmeans::lloyd(runtime, &mut rows, divergence, origin, start, stop)
     })?;
     Ok((solution.centers.into_pyarray(py), solution.n_iter))
+}
+
+/// One pass that goes on from the `last`. It returns the labels, the sums and their peaks.
+#[pyfunction]
+fn step_from<'py>(
+    py: Python<'py>,
+    problem: Problem,
+    origin: PyReadonlyArray1<f64>,
+    centers: PyReadonlyArray2<f64>,
+    last: Option<(
+        PyReadonlyArray1<u32>,
+        PyReadonlyArray2<f64>,
+        PyReadonlyArray2<f64>,
+    )>,
+) -> PyResult<(Vector<'py, u32>, Matrix<'py>, Matrix<'py>)> {
+    let (origin, centers) = (slice(&origin)?, view(&centers)?);
+    let last = match &last {
+        Some((labels, sums, peaks)) => Some((slice(labels)?, view(sums)?, view(peaks)?)),
+        None => None,
+    };
+    let (labels, sums, peaks) = problem.run(py, 1, |runtime, points, weights, divergence| {
+        let n_clusters = centers.nrows();
+        let mut rows = Assignment::new(
+            points,
+            weights,
+            divergence,
+            origin,
+            n_clusters,
+            Algorithm::Lloyd,
+        )?;
+        if let Some((labels, sums, peaks)) = last {
+            rows.resume(labels, sums, peaks)?;
+        }
+        rows.sums(runtime, centers)?;
+        Ok(rows.suspend())
+    })?;
+    Ok((
+        labels.into_pyarray(py),
+        sums.into_pyarray(py),
+        peaks.into_pyarray(py),
+    ))
 }
 
 /// One pass: the clusters' sums, and the `n_farthest` rows that are farthest from their centres.

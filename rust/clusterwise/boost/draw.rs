@@ -60,7 +60,14 @@ impl<'a> RoundSampler<'a> {
         self.domain.len()
     }
 
-    pub(super) fn round(&self, runtime: &Runtime, sample: &Sample, index: usize) -> Result<Round> {
+    /// `sample` holds all of the `n_rows` training rows, or a random draw of them.
+    pub(super) fn round(
+        &self,
+        runtime: &Runtime,
+        sample: &Sample,
+        n_rows: usize,
+        index: usize,
+    ) -> Result<Round> {
         let mut random = Random::new(self.seed, index as u64);
         let columns = self.columns.draw(&mut random);
         let clustered = &columns[..1 + random.below(columns.len().min(N_CLUSTERED))];
@@ -72,7 +79,7 @@ impl<'a> RoundSampler<'a> {
         };
         // The number of clusters grows with the rounds, so early stopping also limits it.
         let finest = (16 + index / 8)
-            .min(sample.n_rows() / (ROWS_PER_MODEL * sample.n_outputs()))
+            .min(n_rows / (ROWS_PER_MODEL * sample.n_outputs()))
             .min(self.max_clusters);
         let n_clusters = (finest >> random.below(5)).max(2).min(self.max_clusters);
         let divergence = Divergence::Named(self.divergences[index % self.divergences.len()]);

@@ -59,6 +59,12 @@ impl StepStatistics {
 }
 
 impl<S: Simd> Equations<S> {
+    pub const N_ENTRIES: usize = triangle(N_TERMS) + N_TERMS;
+
+    pub fn entries(&mut self) -> impl Iterator<Item = &mut S::f64s> {
+        self.hessian.iter_mut().chain(&mut self.gradient)
+    }
+
     #[inline(always)]
     pub fn empty(simd: S) -> Self {
         let zero = S::f64s::splat(simd, 0.0);

@@ -7,11 +7,12 @@ use fearless_simd::prelude::*;
 
 use super::draw::RoundSampler;
 use super::equations::{Equations, Shrinkage, StepStatistics};
-use super::folds::{PassSums, Step, Tile};
+use super::folds::{Pass, PassSums, Step, Tile};
 use super::gradients::HeldOutSums;
+use super::remote::{self, Remote};
 use super::round::{N_TERMS, Round};
-use super::sample::Sample;
-use crate::error::{Error, Result, require};
+use super::sample::{Folds, Sample};
+use crate::error::{Error, Result};
 use crate::runtime::{Runtime, memory};
 
 /// The learning rate grows linearly, to double in this many rounds, and up to `LARGEST_RATE`.
@@ -28,8 +29,6 @@ pub struct Settings {
     pub patience: usize,
     /// The time limit, which may be infinite.
     pub seconds: f64,
-    /// The model is the mean of this many folds' models, from the first on.
-    pub n_averaged: usize,
 }
 
 impl Settings {
@@ -90,36 +89,44 @@ impl Fitted {
 
 /// Adds rounds until the held-out loss has not fallen for `patience` of them, or time runs out.
 ///
-/// `report` is called after each round, on the calling thread.
+/// With `remote` rows, the steps are fitted to those, and `sample` is a draw of them that gives the
+/// clusterings and the held-out scores. `report` is called after each round, on the calling thread.
 pub fn fit(
     runtime: &Runtime,
-    sample: &Sample,
+    rows: (&Sample, &Folds, Option<&dyn Remote>),
     sampler: RoundSampler,
     settings: &Settings,
     report: &dyn Fn() -> Result<()>,
 ) -> Result<Fitted> {
+    let (sample, folds, _) = rows;
     sample.check(sampler.n_columns())?;
-    let averaged = (1..=sample.n_folds()).contains(&settings.n_averaged);
-    require(averaged, "n_averaged must count some of the folds")?;
-    dispatch!(runtime.level, simd => fit_with(simd, runtime, sample, sampler, settings, report))
+    folds.check(sample)?;
+    dispatch!(runtime.level, simd => fit_with(simd, runtime, rows, sampler, settings, report))
 }
 
 fn fit_with<S: Simd>(
     simd: S,
     runtime: &Runtime,
-    sample: &Sample,
+    (sample, folds, remote): (&Sample, &Folds, Option<&dyn Remote>),
     mut sampler: RoundSampler,
     settings: &Settings,
     report: &dyn Fn() -> Result<()>,
 ) -> Result<Fitted> {
     let started = Instant::now();
-    let (mut tiles, held_out_weight) = (Tile::cover(simd, sample)?, sample.held_out_weight());
+    let mut tiles = Tile::cover(simd, sample, folds)?;
+    let (n_rows, held_out_weight) = match remote {
+        Some(remote) => (remote.n_rows(), remote.n_rows() as f64),
+        None => (sample.n_rows(), folds.held_out_weight(sample.weights)),
+    };
     let (mut fitted, mut last, mut best) = (Fitted::default(), None, 0);
     let (mut recent_signal, mut error_scale, mut next_record) = (1.0, 1.0, 0);
     for index in 0.. {
-        let round = sampler.round(runtime, sample, index)?;
+        let round = sampler.round(runtime, sample, n_rows, index)?;
         let rounds = (last.as_ref(), &round);
         let mut sums = visit_all(simd, runtime, &mut tiles, sample, rounds, error_scale)?;
+        if let Some(remote) = remote {
+            remote::replace_sums(remote, sample.n_folds(), rounds, error_scale, &mut sums)?;
+        }
         let means = sums.held_out.means(sample.loss, held_out_weight);
         fitted.losses.push(means.loss);
         // The model keeps at least one round.
@@ -156,7 +163,7 @@ fn fit_with<S: Simd>(
             round,
             coefficients,
         });
-        fitted.push(step, sample.n_outputs(), settings.n_averaged)?;
+        fitted.push(step, sample.n_outputs(), folds.n_averaged)?;
         report()?;
     }
     Ok(fitted)
@@ -168,7 +175,7 @@ fn visit_all<S: Simd>(
     runtime: &Runtime,
     tiles: &mut [Tile<S>],
     sample: &Sample,
-    rounds: (Option<&Step<S>>, &Round),
+    (last, next): (Option<&Step<S>>, &Round),
     error_scale: f64,
 ) -> Result<PassSums<S>> {
     // Each task has its own equations to clear and merge, so tasks are kept few.
@@ -177,7 +184,17 @@ fn visit_all<S: Simd>(
     runtime.reduce(
         tiles.chunks_mut(tiles_per_task),
         300 * sample.n_rows() * sample.n_outputs(),
-        |runtime, tiles| Tile::visit(simd, runtime, tiles, sample, rounds, error_scale),
+        |runtime, tiles| {
+            let mut pass = Pass::new(simd, sample, next, error_scale)?;
+            for tile in tiles {
+                runtime.check_interrupt()?;
+                if let Some(step) = last {
+                    pass.take_step(simd, tile, step);
+                }
+                Pass::add(simd, &mut pass, tile);
+            }
+            Ok(pass.sums)
+        },
         |part| {
             held_out += part.held_out;
             if equations.is_empty() {

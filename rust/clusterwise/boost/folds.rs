@@ -10,12 +10,12 @@ use fearless_simd_macros::simd;
 use super::equations::{Coefficients, Equations};
 use super::gradients::{Clusters, Gradients, HeldOutSums, Rows};
 use super::round::{N_TERMS, Round, assign};
-use super::sample::Sample;
+use super::sample::{Folds, Sample};
 use crate::error::Result;
-use crate::runtime::{Runtime, blocks, memory};
+use crate::runtime::{blocks, memory};
 
 /// Rows visited together. Their scratch stays in cache while it is read cluster by cluster.
-const TILE: usize = 768;
+pub const TILE: usize = 768;
 
 /// What a pass sums over its rows. The sums of different rows merge by addition.
 pub struct PassSums<S: Simd> {
@@ -32,17 +32,17 @@ pub struct Step<S: Simd> {
 
 /// A tile of rows, with the running scores of every fold model.
 pub struct Tile<S: Simd> {
-    rows: Range<usize>,
+    pub rows: Range<usize>,
     /// (groups of lanes, rows, outputs).
-    scores: Vec<S::f64s>,
+    pub scores: Vec<S::f64s>,
     /// (groups of lanes, rows): a bit for each lane that trains on the row, then for each that tests.
-    fold_masks: Vec<[u8; 2]>,
+    pub fold_masks: Vec<[u8; 2]>,
     /// The clusters of the last round seen.
-    labels: Vec<u32>,
+    pub labels: Vec<u32>,
 }
 
 impl<S: Simd> Tile<S> {
-    pub fn cover(simd: S, sample: &Sample) -> Result<Vec<Self>> {
+    pub fn cover(simd: S, sample: &Sample, folds: &Folds) -> Result<Vec<Self>> {
         let (n_folds, n_outputs, lanes) = (sample.n_folds(), sample.n_outputs(), S::f64s::LEN);
         let tile = |rows: Range<usize>| {
             let shape = [n_folds.div_ceil(lanes), rows.len(), n_outputs];
@@ -52,7 +52,7 @@ impl<S: Simd> Tile<S> {
                 for fold in 0..n_folds {
                     let (slot, lane) = (fold / lanes * rows.len() + offset, fold % lanes);
                     for (side, bits) in fold_masks[slot].iter_mut().enumerate() {
-                        *bits |= u8::from(sample.fold_masks[[row, fold, side]]) << lane;
+                        *bits |= u8::from(folds.masks[[row, fold, side]]) << lane;
                     }
                     for output in 0..n_outputs {
                         scores[slot * n_outputs + output][lane] = sample.start[[fold, output]];
@@ -84,57 +84,16 @@ impl<S: Simd> Tile<S> {
         }
     }
 
-    /// Takes the `last` step, scores the result, and sums the equations of the `next` round.
-    ///
-    /// `error_scale` is the size of a typical error, which the pinball loss needs.
     #[simd]
-    pub fn visit(
-        simd: S,
-        runtime: &Runtime,
-        tiles: &mut [Self],
-        sample: &Sample,
-        (last, next): (Option<&Step<S>>, &Round),
-        error_scale: f64,
-    ) -> Result<PassSums<S>> {
-        let (n_groups, n_outputs) = (sample.n_folds().div_ceil(S::f64s::LEN), sample.n_outputs());
-        let shape = [n_groups, next.n_clusters(), n_outputs];
-        let mut equations = memory::filled(&shape, Equations::empty(simd))?;
-        let mut terms = vec![[1.0; N_TERMS]; TILE];
-        let mut clusters = Clusters::new(TILE, next.n_clusters());
-        let mut gradients = Gradients::new(simd, sample.loss, TILE)?;
-        let mut held_out = HeldOutSums::default();
-        for tile in tiles {
-            runtime.check_interrupt()?;
-            if let Some(step) = last {
-                Self::read_inputs(simd, sample, &step.round, &tile.rows, &mut terms);
-                Self::advance(simd, tile, step, &terms, n_outputs);
-            }
-            let feature = |feature| sample.feature(feature, &tile.rows);
-            assign(
-                simd,
-                &next.discriminants,
-                &next.clustered,
-                feature,
-                &mut tile.labels,
-            );
-            clusters.sort(&tile.labels);
-            Self::read_inputs(simd, sample, next, &tile.rows, &mut terms);
-            let n_rows = tile.rows.len();
-            for (group, equations) in equations.chunks_mut(shape[1] * n_outputs).enumerate() {
-                let rows = Rows {
-                    scores: &tile.scores[group * n_rows * n_outputs..][..n_rows * n_outputs],
-                    fold_masks: &tile.fold_masks[group * n_rows..][..n_rows],
-                    targets: &sample.targets[tile.rows.clone()],
-                    weights: &sample.weights[tile.rows.clone()],
-                };
-                held_out += gradients.evaluate(simd, &rows, error_scale);
-                gradients.accumulate(simd, &rows, &terms, &clusters, equations);
-            }
-        }
-        Ok(PassSums {
-            equations,
-            held_out,
-        })
+    pub fn assign(simd: S, tile: &mut Self, sample: &Sample, round: &Round) {
+        let feature = |feature| sample.feature(feature, &tile.rows);
+        assign(
+            simd,
+            &round.discriminants,
+            &round.clustered,
+            feature,
+            &mut tile.labels,
+        );
     }
 
     #[simd]
@@ -181,6 +140,68 @@ impl<S: Simd> Tile<S> {
                     scores[row * n_outputs + output] += change;
                 }
             }
+        }
+    }
+}
+
+/// One pass over some tiles: its scratch, and its sums so far.
+pub struct Pass<'a, S: Simd> {
+    sample: &'a Sample<'a>,
+    /// The round whose equations are summed.
+    next: &'a Round,
+    /// The size of a typical error, which the pinball loss needs.
+    error_scale: f64,
+    terms: Vec<[f64; N_TERMS]>,
+    clusters: Clusters,
+    gradients: Gradients<S>,
+    pub sums: PassSums<S>,
+}
+
+impl<'a, S: Simd> Pass<'a, S> {
+    pub fn new(simd: S, sample: &'a Sample, next: &'a Round, error_scale: f64) -> Result<Self> {
+        let n_groups = sample.n_folds().div_ceil(S::f64s::LEN);
+        let shape = [n_groups, next.n_clusters(), sample.n_outputs()];
+        Ok(Self {
+            sample,
+            next,
+            error_scale,
+            terms: vec![[1.0; N_TERMS]; TILE],
+            clusters: Clusters::new(TILE, next.n_clusters()),
+            gradients: Gradients::new(simd, sample.loss, TILE)?,
+            sums: PassSums {
+                equations: memory::filled(&shape, Equations::empty(simd))?,
+                held_out: HeldOutSums::default(),
+            },
+        })
+    }
+
+    /// Adds a step to the scores. The tile's labels must be those of the step's round.
+    pub fn take_step(&mut self, simd: S, tile: &mut Tile<S>, step: &Step<S>) {
+        Tile::read_inputs(simd, self.sample, &step.round, &tile.rows, &mut self.terms);
+        Tile::advance(simd, tile, step, &self.terms, self.sample.n_outputs());
+    }
+
+    /// Adds the tile's held-out loss, and its equations for the next round, to the sums.
+    #[simd]
+    pub fn add(simd: S, pass: &mut Self, tile: &mut Tile<S>) {
+        let (sample, n_rows, n_outputs) = (pass.sample, tile.rows.len(), pass.sample.n_outputs());
+        Tile::assign(simd, tile, sample, pass.next);
+        pass.clusters.sort(&tile.labels);
+        Tile::read_inputs(simd, sample, pass.next, &tile.rows, &mut pass.terms);
+        let groups = pass
+            .sums
+            .equations
+            .chunks_mut(pass.next.n_clusters() * n_outputs);
+        for (group, equations) in groups.enumerate() {
+            let rows = Rows {
+                scores: &tile.scores[group * n_rows * n_outputs..][..n_rows * n_outputs],
+                fold_masks: &tile.fold_masks[group * n_rows..][..n_rows],
+                targets: &sample.targets[tile.rows.clone()],
+                weights: &sample.weights[tile.rows.clone()],
+            };
+            pass.sums.held_out += pass.gradients.evaluate(simd, &rows, pass.error_scale);
+            pass.gradients
+                .accumulate(simd, &rows, &pass.terms, &pass.clusters, equations);
         }
     }
 }

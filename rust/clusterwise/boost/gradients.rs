@@ -67,6 +67,17 @@ impl AddAssign for HeldOutSums {
 }
 
 impl HeldOutSums {
+    pub const N_ENTRIES: usize = 4;
+
+    pub fn entries(&mut self) -> [&mut f64; Self::N_ENTRIES] {
+        [
+            &mut self.loss,
+            &mut self.curvature,
+            &mut self.squares,
+            &mut self.capped_error,
+        ]
+    }
+
     pub fn means(&self, loss: Loss, total_weight: f64) -> HeldOutMeans {
         let (curvature, dispersion) = match loss {
             Loss::Squared => (1.0, self.loss / total_weight),

@@ -14,6 +14,7 @@ pub const N_TERMS: usize = 8;
 /// belongs to the cluster whose discriminant is highest.
 pub type Discriminant = [f32; 1 + N_CLUSTERED];
 
+#[derive(Clone)]
 pub struct Round {
     /// Padded by repeating the last feature, with a slope of zero.
     pub clustered: [u32; N_CLUSTERED],

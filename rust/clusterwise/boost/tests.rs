@@ -1,7 +1,13 @@
+use std::cell::RefCell;
+
 use fearless_simd::Level;
 use ndarray::{Array2, Array3};
 
-use super::{Fitted, Loss, RoundSampler, Sample, Settings, Stages, fit};
+use super::{
+    Fitted, Folds, Loss, Partition, Remote, Round, RoundSampler, Sample, Settings, Stages, fit,
+    padded_folds,
+};
+use crate::error::Result;
 use crate::kmeans::Named;
 use crate::numeric::simd::available_levels;
 use crate::runtime::{Random, Runtime};
@@ -29,6 +35,10 @@ fn problem(loss: Loss) -> (Array2<f32>, Vec<f64>) {
 }
 
 fn boost(level: Level, threads: usize, loss: Loss) -> Fitted {
+    boost_with(level, threads, loss, None)
+}
+
+fn boost_with(level: Level, threads: usize, loss: Loss, remote: Option<&dyn Remote>) -> Fitted {
     let (table, targets) = problem(loss);
     let fold_masks = Array3::from_shape_fn((N_ROWS, N_FOLDS, 2), |(row, fold, role)| {
         (row % N_FOLDS == fold) == (role == 1)
@@ -39,7 +49,6 @@ fn boost(level: Level, threads: usize, loss: Loss) -> Fitted {
         targets: &targets,
         weights: &[1.0; N_ROWS],
         loss,
-        fold_masks: fold_masks.view(),
         start: start.view(),
     };
     let sampler = RoundSampler::new(
@@ -57,11 +66,14 @@ fn boost(level: Level, threads: usize, loss: Loss) -> Fitted {
         max_rounds: 12,
         patience: 12,
         seconds: f64::INFINITY,
+    };
+    let folds = Folds {
+        masks: fold_masks.view(),
         n_averaged: N_FOLDS,
     };
     fit(
         &Runtime::new(level, threads),
-        &sample,
+        (&sample, &folds, remote),
         sampler,
         &settings,
         &|| Ok(()),
@@ -128,5 +140,63 @@ fn prediction_adds_the_models_of_each_rows_clusters_at_every_level() {
             }
             assert!((sum - expected).abs() < 1e-10);
         }
+    }
+}
+
+/// A worker that is lost after every pass, and so takes all the steps again.
+struct Forgetful {
+    level: Level,
+    rounds: RefCell<Vec<Round>>,
+    steps: RefCell<Vec<Vec<f64>>>,
+}
+
+impl Remote for Forgetful {
+    fn n_rows(&self) -> usize {
+        N_ROWS
+    }
+
+    fn visit(&self, last: Option<Vec<f64>>, next: &Round, error_scale: f64) -> Result<Vec<f64>> {
+        let (mut rounds, mut steps) = (self.rounds.borrow_mut(), self.steps.borrow_mut());
+        rounds.push(next.clone());
+        steps.extend(last);
+        let ((table, targets), start) = (problem(THREE_CLASSES), Array2::zeros((N_FOLDS, 3)));
+        let folds: Vec<_> = (0..N_ROWS).map(|row| (row % N_FOLDS) as u8).collect();
+        let mut partition = Partition {
+            sample: Sample {
+                table: table.as_slice().unwrap(),
+                targets: &targets,
+                weights: &[1.0; N_ROWS],
+                loss: THREE_CLASSES,
+                start: start.view(),
+            },
+            folds: &folds,
+            scores: &mut vec![0.0; N_ROWS * 3 * padded_folds(N_FOLDS)],
+            labels: &mut [0; N_ROWS],
+        };
+        let runtime = Runtime::new(self.level, 1);
+        partition.visit(&runtime, &[], &rounds[0], error_scale)?;
+        let steps: Vec<_> = rounds
+            .iter()
+            .cloned()
+            .zip(steps.iter().map(Vec::as_slice))
+            .collect();
+        partition.visit(&runtime, &steps, next, error_scale)
+    }
+}
+
+#[test]
+fn a_worker_of_any_level_learns_what_one_machine_does() {
+    let alone = boost(Level::new(), 1, THREE_CLASSES).losses[12];
+    for level in available_levels() {
+        let worker = Forgetful {
+            level,
+            rounds: RefCell::default(),
+            steps: RefCell::default(),
+        };
+        let remote = boost_with(Level::new(), 1, THREE_CLASSES, Some(&worker)).losses[12];
+        assert!(
+            (remote / alone - 1.0).abs() < 1e-4,
+            "{level:?}: {remote} and {alone}"
+        );
     }
 }
