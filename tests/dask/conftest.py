@@ -1,3 +1,4 @@
+import dask
 import pytest
 from distributed import Client, LocalCluster
 
@@ -12,3 +13,22 @@ def client():
         Client(cluster) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def no_client():
+    """What Dask does with no client, even while the package's is open."""
+    with dask.config.set({"scheduler": "threads", "dataframe.shuffle.method": "disk"}):
+        yield
+
+
+@pytest.fixture(params=["no_client", "client"])
+def scheduler(request):
+    request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def small_sample(monkeypatch):
+    """The driver holds 400 rows, so that a small table is fitted as a large one is."""
+    for module in ("_table", "_table._prepared", "kfc._built_in"):
+        monkeypatch.setattr(f"consensio.{module}.SAMPLE_ROWS", 400)

@@ -51,7 +51,7 @@ def test_als_matches_one_machine(layout):
     np.testing.assert_allclose(spread.components_, alone.components_, atol=1e-8)
     np.testing.assert_allclose(spread.loss_curve_, alone.loss_curve_, rtol=1e-8)
     rebuilt = spread.inverse_transform(factors)
-    assert isinstance(rebuilt, da.Array)
+    assert isinstance(rebuilt, dd.DataFrame if layout == "frame" else da.Array)
     np.testing.assert_allclose(rebuilt.compute(), alone.inverse_transform(expected), atol=1e-8)
     assert len(pickle.dumps(spread)) < 1500
 

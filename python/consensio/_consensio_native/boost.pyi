@@ -2,13 +2,26 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-__all__ = ["N_CLUSTERED", "N_TERMS", "fit_rounds", "padded_folds", "round_clusters", "sum_rounds", "visit_partition"]
+__all__ = [
+    "N_CLUSTERED",
+    "N_TERMS",
+    "fit_rounds",
+    "padded_folds",
+    "round_clusters",
+    "sum_rounds",
+    "visit_partition",
+]
 
 N_CLUSTERED: int
 N_TERMS: int
 
 def fit_rounds(
-    arrays: object, remote: tuple[int, Callable[..., np.ndarray]] | None, plan: object, seconds: float, report: Callable[[], object] | None, threads: int
+    arrays: object,
+    remote: tuple[int, Callable[..., np.ndarray]] | None,
+    plan: object,
+    seconds: float,
+    report: Callable[[], object] | None,
+    threads: int,
 ) -> dict[str, np.ndarray]: ...
 def padded_folds(n_folds: int) -> int: ...
 def visit_partition(

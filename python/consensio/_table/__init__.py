@@ -1,5 +1,6 @@
 """Raw tables, with strings, dates and gaps, as matrices of numbers."""
 
+from consensio._table._blocks import Batch
 from consensio._table._columns import (
     Column,
     TableWarning,
@@ -8,8 +9,9 @@ from consensio._table._columns import (
     read_column,
     record_columns,
 )
-from consensio._table._copies import find_copies
+from consensio._table._copies import equal_rows_are_copies, find_copies
 from consensio._table._encoding import Encoded, Kinds, TableEncoder
+from consensio._table._population import Population, hash_rows, rehash
 from consensio._table._prepared import (
     SAMPLE_ROWS,
     PreparedTable,

@@ -21,6 +21,17 @@ class Batch:
     weights: np.ndarray | None = None
     #: For each category, every row's level number. A new level has the last.
     levels: dict[int, np.ndarray] = field(default_factory=dict)
+    #: For training rows on a cluster: each one's fold, and a hash that seeds its noise.
+    folds: np.ndarray | None = None
+    hashes: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray | slice) -> "Batch":
+        columns = {position: column.take(rows) for position, column in self.columns.items()}
+        weights, folds, hashes = (
+            None if array is None else array[rows]
+            for array in (self.weights, self.folds, self.hashes)
+        )
+        return Batch(columns, self.warn, weights, folds=folds, hashes=hashes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,6 +26,14 @@ def _as_number_text(text: str) -> str:
     return text if math.isnan(number := parse_number(text)) else as_text(number)
 
 
+def level_names(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted names of the levels, and each row's position among them."""
+    column = column.as_objects()
+    texts = [_GAP if value is None else as_text(value) for value in column.values]
+    names, positions = np.unique(np.array(texts, object), return_inverse=True)
+    return names, column.per_row(positions)
+
+
 @dataclass(frozen=True, eq=False)
 class Levels:
     #: Each level's number, commonest first.
@@ -40,19 +48,20 @@ class Levels:
     @classmethod
     def fit(cls, column: Column, weights: np.ndarray | None) -> tuple[Self, np.ndarray]:
         """The levels, and each row's level number."""
-        column = column.as_objects()
-        texts = [_GAP if value is None else as_text(value) for value in column.values]
-        names, positions = np.unique(np.array(texts, object), return_inverse=True)
-        rows = column.per_row(positions)
+        names, rows = level_names(column)
         order = np.argsort(-np.bincount(rows, weights), kind="stable")
-        numbers = {name: number for number, name in enumerate(names[order])}
+        novelty = float((np.bincount(rows) == 1).sum() / len(rows))
+        return cls.named(names[order], column, novelty), np.argsort(order).astype(np.int32)[rows]
+
+    @classmethod
+    def named(cls, names: Iterable[str], column: Column, novelty: float) -> Self:
+        """`names` are those of the column's levels, commonest first."""
+        numbers = {name: number for number, name in enumerate(names)}
         aliases: dict[str, int] = {}
         for name, number in numbers.items():
             if (alias := _as_number_text(name)) != name:
                 aliases[alias] = _AMBIGUOUS if alias in aliases or alias in numbers else number
-        novelty = float((np.bincount(rows) == 1).sum() / len(rows))
-        levels = cls(numbers, aliases, STRINGS in column.holds, novelty)
-        return levels, np.argsort(order).astype(np.int32)[rows]
+        return cls(numbers, aliases, STRINGS in column.holds, novelty)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -107,11 +116,11 @@ class Indicators(Block):
     unseen: np.ndarray
 
     @classmethod
-    def fit(cls, source: int, batch: Batch, most: int, fewest_rows: int) -> Self:
+    def fit(cls, source: int, batch: Batch, n_levels: int, most: int, fewest_rows: int) -> Self:
         """Indicators for at most `most` levels, each with at least `fewest_rows`."""
         levels = batch.levels[source]
-        mass = np.bincount(levels, batch.weights)
-        shown = np.flatnonzero(np.bincount(levels) >= fewest_rows)[:most]
+        mass = np.bincount(levels, batch.weights, n_levels)[:n_levels]
+        shown = np.flatnonzero(np.bincount(levels)[:n_levels] >= fewest_rows)[:most]
         # A new level is like the rare ones or, if all are common, like the average row.
         unseen = mass[shown] / mass.sum() * (len(shown) == len(mass))
         # The second of two indicators says all that the first does.

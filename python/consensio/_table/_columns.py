@@ -60,13 +60,17 @@ class Column:
         codes = np.fromiter(map(given.__getitem__, objects), np.int32, len(objects))
         return cls(name, np.fromiter(distinct, object, len(distinct)), codes)
 
+    @classmethod
+    def of_array(cls, name: Hashable, values: Table) -> "Column":
+        return read_column(name, np.asarray(values).ravel())
+
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
 
     def per_row(self, per_value: np.ndarray) -> np.ndarray:
         return per_value if self.codes is None else per_value[self.codes]
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         if self.codes is None:
             return replace(self, values=self.values[rows])
         used, codes = np.unique(self.codes[rows], return_inverse=True)

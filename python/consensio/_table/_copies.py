@@ -37,13 +37,25 @@ def find_copies(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | None:
     return originals if (originals != np.arange(len(y))).any() else None
 
 
+def equal_rows_are_copies(sample: Iterable[Column], n_rows: int) -> bool:
+    """Whether a typical row would seldom meet its equal by chance, judged from a sample."""
+    few = (column.take(slice(None, None, 1 + len(column) // 5000)) for column in sample)
+    log_chance = np.median(sum(map(_log_chances, few)))
+    return bool(np.log(n_rows) + log_chance < np.log(_CHANCE_MATCHES))
+
+
 def _mixed(hashes: np.ndarray, column: Column) -> np.ndarray:
     """The rows' hashes with one more column mixed in. A collision only joins two rows' folds."""
     values = column.values if column.codes is None else column.codes
     if values.dtype.kind == "f":
         # Adding zero unites the two zeros.
         values = np.where(np.isnan(values), np.nan, values.astype(float) + 0.0).view(np.uint64)
-    hashes = (hashes ^ values.astype(np.uint64, copy=False)) * np.uint64(0x9E3779B97F4A7C15)
+    return mix(hashes, values.astype(np.uint64, copy=False))
+
+
+def mix(hashes: np.ndarray, values: np.ndarray | int) -> np.ndarray:
+    """One round of a multiplicative hash, on uint64."""
+    hashes = (hashes ^ values) * np.uint64(0x9E3779B97F4A7C15)
     return hashes ^ hashes >> np.uint64(32)
 
 

@@ -1,5 +1,6 @@
 """The one step that takes a raw table to a finite matrix."""
 
+import copy
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from typing import Self
@@ -29,7 +30,7 @@ from consensio._table._columns import (
     read_column,
 )
 from consensio._table._few_rows import encode_few_rows
-from consensio._table._numbers import Numbers
+from consensio._table._numbers import Numbers, refuse_infinity
 from consensio._table._plan import Planner
 from consensio._table._target import Target
 
@@ -214,6 +215,23 @@ class TableEncoder(Estimator):
         used = dict.fromkeys(source for block in self._blocks for source in block.sources)
         columns = {one: self._read_column(self._names[one], natives[one]) for one in used}
         return Batch(columns, warn), len(natives[0])
+
+    def refuse_infinity(self, X: Table) -> None:
+        """In the columns that can only be numbers, with no need for a fit."""
+        for position, column in self.read(X).items():
+            if column.values.dtype.kind == "f" and position not in self._asked:
+                refuse_infinity(column, column.values)
+
+    def cross_fitted(self, twins: Mapping[Block, Block]) -> Self:
+        """An encoder of training rows: `twins` replace the blocks that saw their targets."""
+        encoder = copy.copy(self)
+        encoder._blocks = [twins.get(block, block) for block in self._blocks]
+        return encoder
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        """As `transform`, for training rows that are read already."""
+        assert batch.folds is not None
+        return self._encode(batch, len(batch.folds))
 
     def _is_clean(self, X: Table) -> bool:
         matrix = type(X) is np.ndarray and X.size > 0 and X.shape[1:] == (len(self._names),)

@@ -139,7 +139,7 @@ class _Filled(Block):
             column = Column(column.name, np.full(len(column), np.nan))
             parsed = self._parse(column)
         if batch.warn is not None and not np.isfinite(parsed).all():
-            _refuse_infinity(column, parsed)
+            refuse_infinity(column, parsed)
             found = find_strays(column, parsed)
             if strays := {text: n for text, n in found.items() if text not in self.known_strays}:
                 batch.warn(
@@ -154,7 +154,7 @@ class _Filled(Block):
         return np.hstack([values, ~present]) if self.flags_gaps else values
 
 
-def _refuse_infinity(column: Column, parsed: np.ndarray) -> None:
+def refuse_infinity(column: Column, parsed: np.ndarray) -> None:
     if (infinite := column.per_row(np.isinf(parsed))).any():
         raise ValueError(
             f"Column {column.name!r} contains infinity, first in row {infinite.argmax()}. "
@@ -186,7 +186,7 @@ class Numbers(_Filled):
         block = cls((source,), np.empty(0), False, [], decimal_mark, sort)
         parsed = block._parse(column)
         if batch.warn is not None:
-            _refuse_infinity(column, parsed)
+            refuse_infinity(column, parsed)
         block = block._fitted(column, parsed, batch.weights)
         return block, block._fill(column, parsed)
 

@@ -26,11 +26,18 @@ class Planner:
 
     def __init__(self, readings: list[kinds.Reading], batch: Batch, target: Target | None) -> None:
         self.readings, self._batch, self._target = readings, batch, target
-        self.levels: dict[int, Levels] = {}
-        for source, reading in enumerate(readings):
-            if reading.kind == kinds.CATEGORY:
-                fitted = Levels.fit(batch.columns[source], batch.weights)
-                self.levels[source], batch.levels[source] = fitted
+        self._population = None if target is None else target.population
+        categories = {
+            source: batch.columns[source]
+            for source, reading in enumerate(readings)
+            if reading.kind == kinds.CATEGORY
+        }
+        self.levels = {} if self._population is None else self._population.fit_levels(categories)
+        for source, column in categories.items():
+            if source in self.levels:
+                batch.levels[source] = self.levels[source].look_up(column, None)
+            else:
+                self.levels[source], batch.levels[source] = Levels.fit(column, batch.weights)
 
     def fit_blocks(self) -> list[FittedBlock]:
         """In the order of the input columns, with pairs last."""
@@ -83,18 +90,17 @@ class Planner:
             if len(levels) > _FEW_LEVELS
         ]
         each, together = _MOST_INDICATORS[self._target is not None]
-        return (
-            min(each, min(together, _MOST_INDICATOR_CELLS // len(large[0])) // len(large))
-            if large
-            else each
-        )
+        if not large:
+            return each
+        n_rows = len(large[0]) if self._population is None else self._population.n_rows
+        return min(each, min(together, _MOST_INDICATOR_CELLS // n_rows) // len(large))
 
     def _indicators(self, most: int) -> Iterator[FittedBlock]:
         for source, levels in self.levels.items():
             if len(levels) <= _FEW_LEVELS:
-                block = Indicators.fit(source, self._batch, _FEW_LEVELS, fewest_rows=1)
+                block = Indicators.fit(source, self._batch, len(levels), _FEW_LEVELS, fewest_rows=1)
             else:
-                block = Indicators.fit(source, self._batch, most, fewest_rows=2)
+                block = Indicators.fit(source, self._batch, len(levels), most, fewest_rows=2)
             yield block, block.encode(self._batch)
 
     def _statistics(self, target: Target, wanted: list[int]) -> Iterator[FittedBlock]:

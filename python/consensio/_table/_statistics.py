@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from consensio._table._blocks import Batch, Block, FittedBlock
-from consensio._table._target import Target
+from consensio._table._target import Tally, Target
 
-_PRIOR_ROWS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+PRIOR_ROWS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 _MOST_PAIRED_COLUMNS, _MOST_PAIRS = 10, 12
 _FEWEST_PAIR_LEVELS = 100
 # Pairs are chosen on this many values of the target.
@@ -40,7 +40,7 @@ class Statistics(Block):
         return ["statistic"] * (self.table.shape[1] - 1) + ["count"]
 
     def encode(self, batch: Batch) -> np.ndarray:
-        keys = _keys(self.sources, batch)
+        keys = level_keys(self.sources, batch)
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return self.table[places] * (self.keys[places] == keys)[:, None]
 
@@ -52,9 +52,14 @@ class Statistics(Block):
         return (found if self.keys[place] == key else 0 * found).tolist()
 
 
-def _keys(sources: tuple[int, ...], batch: Batch) -> np.ndarray:
+def level_keys(sources: tuple[int, ...], batch: Batch) -> np.ndarray:
     first, *second = (batch.levels[source].astype(np.int64) for source in sources)
     return first << 32 | second[0] if second else first
+
+
+def noise_size(counts: np.ndarray, prior_rows: float) -> np.ndarray:
+    """That added to a training row's statistic, in standard deviations of a residual."""
+    return _NOISE * np.sqrt(counts) / (counts + prior_rows) * (counts >= _RECOGNISABLE_ROWS)
 
 
 class _Tally:
@@ -62,11 +67,11 @@ class _Tally:
 
     def __init__(self, sources: tuple[int, ...], batch: Batch, target: Target) -> None:
         self.sources, self._target = sources, target
-        self.keys, self._levels = np.unique(_keys(sources, batch), return_inverse=True)
+        self.keys, self._levels = np.unique(level_keys(sources, batch), return_inverse=True)
         sums, counts = np.zeros_like(target.outputs), np.zeros((len(target.y), 1))
         for train, test in target.folds:
             sums[test], counts[test] = (part[self._levels[test]] for part in self._totals(train))
-        self._prior_rows = max(_PRIOR_ROWS, key=lambda m: target.gains(sums / (counts + m)).sum())
+        self._prior_rows = max(PRIOR_ROWS, key=lambda m: target.gains(sums / (counts + m)).sum())
         self.held_out = sums / (counts + self._prior_rows)
         self.useful = target.is_significant(target.gains(self.held_out))
 
@@ -92,9 +97,9 @@ class _Tally:
         A model that recognises the level could read the held-out targets from that. Noise hides it.
         """
         spread = np.sqrt(np.mean((self._target.residuals - self.held_out) ** 2, axis=0))
-        errors = spread * np.sqrt(counts) / (counts + self._prior_rows)
+        errors = spread * noise_size(counts, self._prior_rows)
         draws = np.random.default_rng(self.sources).normal(size=errors.shape)
-        return _NOISE * errors * draws * (counts >= _RECOGNISABLE_ROWS)
+        return errors * draws
 
     def _others(self, counts: np.ndarray) -> np.ndarray:
         """Each row's count without itself or its group, as a new row would find it."""
@@ -116,20 +121,26 @@ def fit_statistics(batch: Batch, target: Target, wanted: list[int]) -> Iterator[
     def sampled(values: np.ndarray) -> np.ndarray:
         return (values[::step] * np.sqrt(target.weights[::step, None])).ravel()
 
+    def tallies(every: list[tuple[int, ...]]) -> Iterator[Tally]:
+        if target.population is not None:
+            return target.population.tally(every, batch, target)
+        return (_Tally(sources, batch, target) for sources in every)
+
     singles, gains = [], {}
-    for source in n_levels:
-        tally = _Tally((source,), batch, target)
+    for source, tally in zip(n_levels, tallies([(one,) for one in n_levels]), strict=True):
         singles += [sampled(tally.held_out)] * tally.useful
         gains[source] = target.gains(tally.held_out).sum()
         if source in wanted:
             yield tally.fitted()
     strongest = sorted(sorted(gains, key=lambda source: -gains[source])[:_MOST_PAIRED_COLUMNS])
-    candidates: dict[tuple[int, ...], np.ndarray] = {}
-    for pair in itertools.combinations(strongest, 2):
-        if n_levels[pair[0]] * n_levels[pair[1]] >= _FEWEST_PAIR_LEVELS and _repeats(pair, batch):
-            tally = _Tally(pair, batch, target)
-            if tally.useful:
-                candidates[pair] = sampled(tally.held_out)
+    pairs: list[tuple[int, ...]] = [
+        pair
+        for pair in itertools.combinations(strongest, 2)
+        if n_levels[pair[0]] * n_levels[pair[1]] >= _FEWEST_PAIR_LEVELS and _repeats(pair, batch)
+    ]
+    candidates = {
+        tally.sources: sampled(tally.held_out) for tally in tallies(pairs) if tally.useful
+    }
     if not candidates:
         return
     # Effects that add up in the log odds seem to interact in the mean. Powers take that out.
@@ -137,13 +148,14 @@ def fit_statistics(batch: Batch, target: Target, wanted: list[int]) -> Iterator[
     singles += [additive**2, additive**3] if singles else []
     small = np.array([not set(pair) & set(wanted) for pair in candidates])
     shares = np.maximum(_SIGNIFICANT_PAIR / len(residuals), _SMALL_PAIR_SHARE * small)
-    for index in _select_forward(singles, list(candidates.values()), residuals, shares):
-        yield _Tally(list(candidates)[index], batch, target).fitted()
+    chosen = _select_forward(singles, list(candidates.values()), residuals, shares)
+    for tally in tallies([list(candidates)[index] for index in chosen]):
+        yield tally.fitted()
 
 
 def _repeats(pair: tuple[int, ...], batch: Batch) -> bool:
     """Whether enough rows share their pair of levels for its statistic to say anything."""
-    return bool(np.mean(np.diff(np.sort(_keys(pair, batch))) == 0) > 0.02)
+    return bool(np.mean(np.diff(np.sort(level_keys(pair, batch))) == 0) > 0.02)
 
 
 def _select_forward(

@@ -1,12 +1,16 @@
 """The target as an encoder sees it, and folds in which no row's feature uses its own target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
 from consensio._core import Split, make_folds
+from consensio._table._blocks import Batch, Block, FittedBlock
+from consensio._table._categories import Levels
+from consensio._table._columns import Column
 from consensio._table._scaling import center_and_spread
 
 _MOST_OUTPUTS = 12
@@ -27,20 +31,24 @@ class Target:
     groups: np.ndarray | None
     #: Gives the model's own splits. Most tables never need them.
     get_splits: Callable[[], list[Split]]
+    #: The whole table, if these rows are a sample of it.
+    population: "AllRows | None" = None
+
+    @cached_property
+    def to_outputs(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Gives what is averaged, as (rows, outputs): standard scores or class indicators."""
+        if not self.n_classes:
+            return partial(_standard_scores, *center_and_spread(self.y, self.weights))
+        codes = np.eye(self.n_classes)[:, int(self.n_classes == 2) :]
+        if self.n_classes > _MOST_OUTPUTS:
+            # Error-correcting output codes: a few random halves of the classes tell them all apart.
+            halves = np.tile(np.arange(self.n_classes)[:, None] % 2.0, _MOST_OUTPUTS)
+            codes = np.random.default_rng(0).permuted(halves, axis=0)
+        return partial(np.take, codes, axis=0)
 
     @cached_property
     def outputs(self) -> np.ndarray:
-        """What is averaged, as (rows, outputs): standard scores, or class indicators."""
-        if not self.n_classes:
-            center, spread = center_and_spread(self.y, self.weights)
-            scores = self.y / (spread or 1.0) - center / (spread or 1.0)
-            # One wild target should not decide how every level is shrunk.
-            return scores.clip(-6, 6)[:, None]
-        if self.n_classes <= _MOST_OUTPUTS:
-            return np.eye(self.n_classes)[self.y, int(self.n_classes == 2) :]
-        # Error-correcting output codes: a few random halves of the classes tell them all apart.
-        halves = np.tile(np.arange(self.n_classes)[:, None] % 2.0, _MOST_OUTPUTS)
-        return np.random.default_rng(0).permuted(halves, axis=0)[self.y]
+        return self.to_outputs(self.y)
 
     @cached_property
     def folds(self) -> list[Split]:
@@ -50,6 +58,8 @@ class Target:
         which look only at earlier rows if the splits do.
         """
         splits = self.get_splits()
+        if self.population is not None:
+            return splits
         in_time = all(
             train.max(initial=-1) < test.min(initial=len(self.y)) for train, test in splits
         )
@@ -94,3 +104,31 @@ class Target:
     def is_significant(self, gains: np.ndarray) -> bool:
         gains = gains if self.groups is None else np.bincount(self.groups, gains)
         return bool(gains.sum() > _SIGNIFICANT * np.sqrt(len(gains)) * gains.std())
+
+
+def _standard_scores(center: np.ndarray, spread: np.ndarray, y: np.ndarray) -> np.ndarray:
+    # One wild target should not decide how every level is shrunk.
+    return (y / (spread or 1.0) - center / (spread or 1.0)).clip(-6, 6)[:, None]
+
+
+class Tally(Protocol):
+    """The target statistics of a category, or of a pair."""
+
+    sources: tuple[int, ...]
+    #: Cross-fitted, as (rows, outputs).
+    held_out: np.ndarray
+    useful: bool
+
+    def fitted(self) -> FittedBlock: ...
+
+
+class AllRows(Protocol):
+    """What an encoder asks of a `Population`."""
+
+    @property
+    def n_rows(self) -> int: ...
+    def fit_levels(self, samples: dict[int, Column]) -> dict[int, Levels]: ...
+    def tally(
+        self, wanted: list[tuple[int, ...]], batch: Batch, target: Target
+    ) -> Iterator[Tally]: ...
+    def cross_fit(self, block: Block, by_fold: list[Block]) -> None: ...

@@ -139,8 +139,10 @@ def fit_text_score(
     places[sample] = np.arange(len(sample))
     ridge = _Ridge(design, places[codes], target)
     penalty, held_out = ridge.choose_penalty(target.folds[-1]), np.zeros_like(target.outputs)
+    by_fold: list[Block] = []
     for train, test in target.folds:
         fold = replace(block, coefficients=ridge.solve(train, penalty).astype(np.float32))
+        by_fold.append(fold)
         if len(sample) == len(texts):
             held_out[test] = (design @ fold.coefficients)[codes[test]]
         else:
@@ -151,4 +153,7 @@ def fit_text_score(
     if not target.is_significant(target.gains(step, residuals)):
         return None
     coefficients = ridge.solve(np.arange(len(codes)), penalty).astype(np.float32)
-    return replace(block, coefficients=coefficients), held_out.astype(np.float32)
+    block = replace(block, coefficients=coefficients)
+    if target.population is not None:
+        target.population.cross_fit(block, by_fold)
+    return block, held_out.astype(np.float32)

@@ -133,6 +133,12 @@ class Points:
         """For each cluster the weighted sum of `x - origin`, then the weight."""
         return native.step(self._problem, origin, centers, 0, thread_count())[0]
 
+    def step_from(
+        self, origin: np.ndarray, centers: np.ndarray, last: tuple[np.ndarray, ...] | None
+    ) -> tuple[np.ndarray, ...]:
+        """The labels, `sums` and their peaks. Given the `last` such, only moved rows are summed."""
+        return native.step_from(self._problem, origin, centers, last)
+
     def soft_sums(self, origin: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, float, float]:
         """The E step: `sums` by responsibility, Σ ln Σ π exp(-D / φ), and the expected inertia."""
         return native.mixture_statistics(self._problem, mixture.native(origin), thread_count())

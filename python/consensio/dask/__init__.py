@@ -3,6 +3,7 @@
 from consensio._core import needs_extra
 
 with needs_extra("dask"):
+    from consensio.dask._boost import KFCBoostClassifier, KFCBoostRegressor
     from consensio.dask._cobra import Cobra
     from consensio.dask._factorization import FactorPool, WeightedALS
     from consensio.dask._kfc import KFCRegressor
@@ -13,6 +14,8 @@ __all__ = [
     "BregmanKMeans",
     "Cobra",
     "FactorPool",
+    "KFCBoostClassifier",
+    "KFCBoostRegressor",
     "KFCRegressor",
     "WeightedALS",
     "predict",

@@ -1,64 +1,104 @@
-"""Cutting Dask arrays and frames into blocks of whole rows, and working on one block."""
+"""Blocks of whole rows: cutting a table into them, joining them, and working on one."""
 
+import itertools
 from collections.abc import Callable
-from typing import Any
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
+import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
+from dask.core import flatten
+from dask.dataframe.dispatch import concat
+from dask.delayed import Delayed
 from scipy import sparse
 
-from consensio._core import check_length, one_thread, rows_counted_from, serial_blas
+from consensio._core import Table, one_thread, rows_counted_from, serial_blas
+from consensio.dask._types import Collection, Lengths, Part, Result
+
+# A frame in memory is cut into blocks of this many rows.
+_BLOCK_ROWS = 250_000
 
 
-def is_frame(X: Any) -> bool:
-    return dask.is_dask_collection(X) and hasattr(X, "map_partitions")
+def is_frame(X: object) -> bool:
+    return isinstance(X, dd.DataFrame | dd.Series)
 
 
-def by_rows(X: Any) -> Any:
-    """A Dask frame, or a Dask array whose chunks are whole rows."""
+def is_pandas(X: object) -> bool:
+    return isinstance(X, pd.DataFrame | pd.Series)
+
+
+def by_rows(X: Table) -> Collection | Part:
+    """A frame, or a Dask array whose chunks are whole rows."""
     if is_frame(X):
         return X
-    if hasattr(X, "iloc"):
-        from dask import dataframe
-
-        return dataframe.from_pandas(X, sort=False)
+    frame = nw.from_native(X, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame of another library. Collect it, or pass a Dask frame.")
+    if isinstance(frame, nw.DataFrame | nw.Series):
+        return X
+    if isinstance(X, list) and X and isinstance(X[0], dict):
+        raise TypeError("consensio.dask fits arrays and frames. Make a frame of the dicts.")
     X = da.from_array(X.tocsr(), asarray=False) if sparse.issparse(X) else da.asarray(X)
     if X.ndim == 0:
         raise TypeError("Expected rows of data, got a single value.")
     if np.isnan(X.shape[1:]).any():
-        X = measured(X)
+        X = X.copy().compute_chunk_sizes()
     return X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
 
 
-def measured(X: da.Array) -> da.Array:
-    """`X` with known chunk sizes. Dask finds them in place, so the user's array is copied."""
-    return X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+def blocks_of(values: Collection | Part) -> list[Delayed]:
+    """`values` is `by_rows`."""
+    if isinstance(values, da.Array):
+        # Optimising an array's graph drops its futures, and with them the persisted blocks.
+        return list(flatten(values.to_delayed(optimize_graph=False).tolist()))
+    if isinstance(values, dd.DataFrame | dd.Series):
+        # The later stages of `optimize` fuse files, in a way that depends on the columns read.
+        return values.simplify().to_delayed(optimize_graph=False)
+    # `from_pandas` would turn dates and other objects into strings.
+    return [
+        dask.delayed(_slice(values, start, start + _BLOCK_ROWS), traverse=False)
+        for start in range(0, len(values) or 1, _BLOCK_ROWS)
+    ]
 
 
-def block_lengths(X: Any) -> tuple[int, ...]:
-    """The rows in each block, which takes a pass over `X` if Dask does not know them."""
-    lengths = X.map_partitions(len).compute() if is_frame(X) else measured(X).chunks[0]
-    return tuple(map(int, lengths))
+def known_lengths(values: Collection | Part) -> Lengths | None:
+    if isinstance(values, da.Array) and not np.isnan(values.shape[0]):
+        return values.chunks[0]
+    return None
 
 
-def blocks_of(X: Any) -> list[Any]:
-    # Optimising an array's graph drops its futures, and with them the workers' persisted blocks.
-    return list(X.to_delayed() if is_frame(X) else X.to_delayed(optimize_graph=False).ravel())
+def cut_again(blocks: list[Delayed], old: Lengths, new: Lengths) -> list[Delayed]:
+    """The same rows in blocks of the `new` lengths."""
+    edges, cut = np.cumsum([0, *old]), []
+    for start, stop in itertools.pairwise(np.cumsum([0, *new])):
+        first = min(np.searchsorted(edges, start, "right") - 1, len(blocks) - 1)
+        last = max(np.searchsorted(edges, stop), first + 1)
+        pieces = [
+            dask.delayed(_slice)(blocks[i], max(start - edges[i], 0), stop - edges[i])
+            for i in range(first, last)
+        ]
+        cut.append(dask.delayed(stack)(*pieces))
+    return cut
 
 
-def cut_alike(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
-    """`values`, with one entry a row of X, in blocks of those lengths."""
-    if is_frame(values):
-        if block_lengths(values) == lengths:
-            return values
-        values = values.to_dask_array(lengths=True)
-    values = measured(by_rows(values if dask.is_dask_collection(values) else np.asarray(values)))
-    check_length(name, len(values), sum(lengths))
-    return values.rechunk({0: lengths})
+def _slice(part: Part, start: int, stop: int) -> Part:
+    return getattr(part, "iloc", part)[start:stop]
 
 
-def run_on_block(work: Callable[[], Any], first_row: int | None) -> Any:
-    """Run on one thread, as Dask does the sharing out. Errors number rows as all of X does."""
+def stack(*parts: Part) -> Part:
+    """Blocks, one after another."""
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, format="csr")
+    if is_pandas(parts[0]):
+        return concat(list(parts))  # Unlike pandas, it unites the categories.
+    if hasattr(parts[0], "columns"):
+        return nw.concat([nw.from_native(part, eager_only=True) for part in parts]).to_native()
+    return np.concatenate(parts)
+
+
+def run_on_block(work: Callable[[], Result], first_row: int | None) -> Result:
+    """Run on one thread, since Dask shares out the work. Errors number rows as all of X does."""
     with one_thread(), serial_blas, rows_counted_from(first_row):
         return work()

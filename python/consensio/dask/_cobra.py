@@ -1,14 +1,15 @@
 """COBRA whose cells are summed where the rows live."""
 
 import copy
-from typing import Any, Self
+from typing import Self
 
-import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from consensio import combiners
 from consensio._core import (
+    Table,
     as_native,
     atomic_fit,
     draw_seed,
@@ -26,9 +27,11 @@ from consensio.combiners import (
     read_array,
     read_folds,
 )
-from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily
-from consensio.dask._partitions import Block, Partitions
+from consensio.dask._pairing import in_memory
+from consensio.dask._partitions import Block, Partitions, with_target
+from consensio.dask._scores import accuracy, r_squared
+from consensio.dask._types import Output, PerRow
 
 # Fewer labels than this may rightly all differ, as a regression target's do.
 _TELLING_LABELS = 10_000
@@ -57,19 +60,16 @@ class Cobra(combiners.Cobra):
     @atomic_fit
     def fit(
         self,
-        predictions: Any,
-        y: Any,
+        predictions: Table,
+        y: PerRow,
         *,
-        inputs: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        classes: Any = None,
+        inputs: PerRow | None = None,
+        sample_weight: PerRow | None = None,
+        groups: PerRow | None = None,
+        classes: ArrayLike | None = None,
     ) -> Self:
         """As on one machine. Each argument with one entry a row may be a Dask collection."""
-        predictions = by_rows(predictions)
-        lengths = block_lengths(predictions)
-        numbers = da.arange(sum(lengths), chunks=(lengths,))
-        partitions = Partitions(predictions, sample_weight, y=y, groups=groups, rows=numbers)
+        partitions = with_target(predictions, y, sample_weight, groups)
         if self._fits_driver(partitions.n_rows):
             every = partitions.take(np.arange(partitions.n_rows))
             with serial_blas:
@@ -86,7 +86,7 @@ class Cobra(combiners.Cobra):
             )
         return self._pilot_size(n_rows) == n_rows
 
-    def _fit_partitions(self, partitions: Partitions, classes: Any) -> None:
+    def _fit_partitions(self, partitions: Partitions, classes: ArrayLike | None) -> None:
         if is_splitter(self.cv):
             raise ValueError(
                 f"A splitter would number all {partitions.n_rows} rows on the driver. Use cv=None "
@@ -97,65 +97,88 @@ class Cobra(combiners.Cobra):
         drawn = partitions.sample(size, seed)
 
         def tally_all(centers: np.ndarray) -> np.ndarray:
-            return as_native(partitions.reduce(_tally, self._travelling(), centers))
+            return as_native(partitions.reduce(_tally, self._light_copy(), centers))
 
         with serial_blas:
             pilot = self._read_sample(*_training(drawn, getattr(self, "classes_", None)))
             whole, folds = size == partitions.n_weighted, read_folds(self.cv)
-            self._fit_pilot(pilot, drawn.beside["rows"], folds, seed, None if whole else tally_all)
+            self._fit_pilot(
+                pilot, np.asarray(drawn.rows), folds, seed, None if whole else tally_all
+            )
 
-    def _check_partitions(self, partitions: Partitions, classes: Any) -> None:
+    def _check_partitions(self, partitions: Partitions, classes: ArrayLike | None) -> None:
         """Find the classes and the first bad row, before a sample hides either."""
         first = partitions.take([0])
-        self.task_ = self._choose_task(read_array(first.X), first.beside.get("y"))
+        self.task_ = self._choose_task(read_array(first.X), first.row_arrays["y"])
         if self.task_ == CLASSIFICATION:
             seen = partitions.reduce(_labels, merge=np.union1d)
             self.classes_ = seen if classes is None else np.unique(classes)
             if len(unknown := np.setdiff1d(seen, self.classes_)):
                 raise ValueError(f"y has {unknown.tolist()}, which `classes` lacks. Add them.")
-        partitions.reduce(_check, self._travelling())
+        partitions.reduce(_check, self._light_copy())
         # Whether y is two-valued, which "auto" refuses, is for the sample to say.
         del self.task_
 
-    def _travelling(self) -> Self:
+    def _light_copy(self) -> Self:
         """A copy for the workers, without the bulk of an earlier fit or what only tuning needs."""
         light = copy.copy(self).set_params(loss="auto")
         light._reference = light._members = {}
         return light
 
-    def predict(self, predictions: Any, *, inputs: Any = None) -> Any:
+    def _read_query(self, predictions: Table, inputs: PerRow | None = None) -> np.ndarray:
+        return super()._read_query(in_memory(predictions), inputs)
+
+    def predict(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """The combined value, or the likeliest class, for each row."""
         return lazily(super().predict, predictions)
 
     @available_if(lambda self: self._known_task() != REGRESSION)
-    def predict_proba(self, predictions: Any, *, inputs: Any = None) -> Any:
+    def predict_proba(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """The combined probabilities, of shape (rows, classes)."""
         return lazily(super().predict_proba, predictions)
 
+    def score(
+        self,
+        predictions: Table,
+        y: PerRow,
+        *,
+        inputs: PerRow | None = None,
+        sample_weight: PerRow | None = None,
+    ) -> float:
+        """R² for regression, accuracy for classes."""
+        metric = r_squared if self._known_task() == REGRESSION else accuracy
+        return metric(self, predictions, y, sample_weight)
 
-def _training(block: Block, classes: Any) -> tuple[Any, ...]:
-    return block.X, block.beside.get("y"), None, block.weights, block.beside.get("groups"), classes
+
+def _training(block: Block, classes: ArrayLike | None) -> tuple:
+    return (
+        block.X,
+        block.row_arrays["y"],
+        None,
+        block.weights,
+        block.row_arrays.get("groups"),
+        classes,
+    )
 
 
 def _labels(block: Block) -> np.ndarray:
-    y = np.atleast_1d(block.beside["y"])
+    y = np.atleast_1d(block.row_arrays["y"])
     n_rows = max(len(y), _TELLING_LABELS)
     return read_labels(np.resize(y, (n_rows, *y.shape[1:])), n_rows)[0]
 
 
 def _read(block: Block, model: Cobra) -> Sample:
     predictions = model._read_values(read_array(block.X), None)
-    y: Any = block.beside.get("y")
+    y = block.row_arrays["y"]
     n_rows, n_classes = len(predictions), len(getattr(model, "classes_", ()))
     y = np.searchsorted(model.classes_, np.ravel(y)) if n_classes else read_target(y, n_rows)
-    weights = np.ones(n_rows) if block.weights is None else block.weights
-    return Sample(predictions, y, weights, None, None, n_classes)
+    return Sample(predictions, y, block.weights_or_ones, None, None, n_classes)
 
 
 def _check(block: Block, model: Cobra) -> int:
-    read_groups(block.beside.get("groups"), len(_read(block, model).y))
+    read_groups(block.row_arrays.get("groups"), len(_read(block, model).y))
     return 0
 
 
-def _tally(block: Block, model: Cobra, centers: np.ndarray) -> Any:
+def _tally(block: Block, model: Cobra, centers: np.ndarray) -> np.ndarray:
     return model._tally(_read(block, model), centers)

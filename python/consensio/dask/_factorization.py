@@ -1,17 +1,18 @@
 """Weighted ALS and FactorPool on partitions. Only the columns' sums travel."""
 
+import contextlib
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
-import dask
-import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from consensio import combiners, factorization
 from consensio._core import (
+    Table,
     Total,
     add_up,
     atomic_fit,
@@ -21,9 +22,10 @@ from consensio._core import (
     take_rows,
 )
 from consensio.combiners import LabeledCells, naming_unlabeled, score_cells
-from consensio.dask._blocks import block_lengths, by_rows
 from consensio.dask._lazy import lazily
-from consensio.dask._partitions import Block, Partitions
+from consensio.dask._partitions import Block, NoRowsError, Partitions
+from consensio.dask._scores import accuracy
+from consensio.dask._types import Output, PerRow
 from consensio.factorization import Cells, SparseCells, read_cells
 
 # Labels beyond the predictions' classes are an error, and this many are enough to word it.
@@ -47,24 +49,22 @@ class WeightedALS(factorization.WeightedALS):
     """
 
     @atomic_fit
-    def fit(self, X: Any, y: Any = None, *, confidence: Any = None) -> Self:
+    def fit(self, X: Table, y: object = None, *, confidence: PerRow | None = None) -> Self:
         """Learn the components. A confidence for each cell may be a Dask array too."""
-        shared, per_cell = _sort_confidence(confidence)
+        shared, per_cell = _split_confidence(confidence)
         partitions = Partitions(X, confidence=per_cell)
         first, read = partitions.take([0]), partial(_read_table, shared)
         read(first)
         check_columns(self, first.X, reset=True)
         return self._descend(_total((partitions, read)))
 
-    def transform(self, X: Any, *, confidence: Any = None) -> Any:
+    def transform(self, X: Table, *, confidence: PerRow | None = None) -> Output:
         """The best factors for each row."""
-        shared, per_cell = _sort_confidence(confidence)
-        if shared is not None and dask.is_dask_collection(X):
-            lengths = block_lengths(by_rows(X))
-            per_cell = da.broadcast_to(shared, (sum(lengths), shared.size), chunks=(lengths, -1))
-        return lazily(super().transform, X, confidence=shared if per_cell is None else per_cell)
+        shared, per_cell = _split_confidence(confidence)
+        options: dict[str, object] = {} if shared is None else {"confidence": shared}
+        return lazily(super().transform, X, None, options, confidence=per_cell)
 
-    def inverse_transform(self, X: Any) -> Any:
+    def inverse_transform(self, X: Table) -> Output:
         """The complete rows that the factors `X` stand for."""
         check_is_fitted(self, "components_")
         return lazily(super().inverse_transform, X, self.components_[:0])
@@ -92,27 +92,28 @@ class FactorPool(combiners.FactorPool):
     @serial_blas
     def fit(
         self,
-        predictions: Any,
-        y: Any,
+        predictions: Table,
+        y: PerRow,
         *,
-        inputs: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        classes: Any = None,
-        unlabeled: Any = None,
-        unlabeled_inputs: Any = None,
+        inputs: PerRow | None = None,
+        sample_weight: PerRow | None = None,
+        groups: PerRow | None = None,
+        classes: ArrayLike | None = None,
+        unlabeled: Table = None,
+        unlabeled_inputs: PerRow | None = None,
     ) -> Self:
         """As on one machine, where `inputs` and `groups` have no use either."""
         labeled = Partitions(predictions, sample_weight, y=y)
         self._read_classes(labeled, classes)
         reader = copy.copy(self)
         sources = [(labeled, partial(_read_scores, reader))]
-        if unlabeled is not None and any(block_lengths(by_rows(unlabeled))):
-            sources.append((Partitions(unlabeled), partial(_read_unlabeled, reader)))
+        if unlabeled is not None:
+            with contextlib.suppress(NoRowsError):
+                sources.append((Partitions(unlabeled), partial(_read_unlabeled, reader)))
         self._fit_totals(_total(*sources), _total((labeled, partial(_read_labeled, reader))))
         return self
 
-    def _read_classes(self, labeled: Partitions, classes: Any) -> None:
+    def _read_classes(self, labeled: Partitions, classes: ArrayLike | None) -> None:
         """Show the usual checks one row under each label, often enough for none to look rare."""
         first = labeled.take([0]).X
         most = max(np.shape(first)[2:], default=2) + _SPARE_LABELS
@@ -120,35 +121,38 @@ class FactorPool(combiners.FactorPool):
         self._read_sample(take_rows(first, np.zeros(len(y), int)), y, None, None, None, classes)
         self._check_classes()
 
-    def predict(self, predictions: Any, *, inputs: Any = None) -> Any:
+    def predict(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """The likeliest class for each row."""
         return lazily(super().predict, predictions)
 
-    def predict_proba(self, predictions: Any, *, inputs: Any = None) -> Any:
+    def predict_proba(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """The combined probabilities, of shape (rows, classes)."""
         return lazily(super().predict_proba, predictions)
 
-    def reconstruct(self, predictions: Any, *, inputs: Any = None) -> Any:
+    def reconstruct(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """Every expert's probabilities as the factors explain them, with the gaps filled."""
         check_is_fitted(self, "components_")
         shape = (0, self.n_features_in_, len(self.classes_))[: np.ndim(predictions)]
         return lazily(super().reconstruct, predictions, np.empty(shape))
 
-    def trust(self, predictions: Any, *, inputs: Any = None) -> Any:
+    def trust(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """The weight that each expert's answer carried, of shape (rows, experts)."""
         check_is_fitted(self, "components_")
         return lazily(super().trust, predictions, self.components_[:0])
 
     def score(
-        self, predictions: Any, y: Any, *, inputs: Any = None, sample_weight: Any = None
+        self,
+        predictions: Table,
+        y: PerRow,
+        *,
+        inputs: PerRow | None = None,
+        sample_weight: PerRow | None = None,
     ) -> float:
         """The accuracy."""
-        check_is_fitted(self, "components_")
-        right, weight = Partitions(predictions, sample_weight, y=y).reduce(_count_right, self)
-        return float(right / weight)
+        return accuracy(self, predictions, y, sample_weight)
 
 
-def _total(*sources: tuple[Partitions, Callable[[Block], Any]]) -> Total:
+def _total(*sources: tuple[Partitions, Callable[[Block], object]]) -> Total:
     """Over the blocks of each source, as its function reads them."""
     return lambda statistics, *arguments: add_up(
         partitions.reduce(_on_block, read, statistics, *arguments, merge=_add)
@@ -156,7 +160,7 @@ def _total(*sources: tuple[Partitions, Callable[[Block], Any]]) -> Total:
     )
 
 
-def _on_block(block: Block, read: Any, statistics: Any, *arguments: Any) -> tuple:
+def _on_block(block: Block, read: Callable, statistics: Callable, *arguments: object) -> tuple:
     return statistics(read(block), *arguments)
 
 
@@ -164,8 +168,8 @@ def _add(*parts: tuple) -> tuple:
     return add_up(parts)
 
 
-def _sort_confidence(confidence: Any) -> tuple[np.ndarray | None, Any]:
-    """As what all rows share, or else as what has an entry for each row."""
+def _split_confidence(confidence: PerRow | None) -> tuple[np.ndarray | None, PerRow | None]:
+    """The confidence that all rows share, and that with an entry for each row. One is None."""
     if confidence is None:
         return None, None
     shape = np.shape(confidence)
@@ -174,7 +178,7 @@ def _sort_confidence(confidence: Any) -> tuple[np.ndarray | None, Any]:
 
 
 def _read_table(shared: np.ndarray | None, block: Block) -> Cells | SparseCells:
-    return read_cells(block.X, block.beside.get("confidence", shared))
+    return read_cells(block.X, block.row_arrays.get("confidence", shared))
 
 
 def _read_scores(pool: FactorPool, block: Block) -> Cells:
@@ -188,13 +192,12 @@ def _read_unlabeled(pool: FactorPool, block: Block) -> Cells:
 
 def _read_labeled(pool: FactorPool, block: Block) -> LabeledCells:
     labels, codes = _labels_and_codes(block)
-    weights = np.ones(len(codes)) if block.weights is None else block.weights
     y = np.searchsorted(pool.classes_, labels)[codes]
-    return LabeledCells.of(_read_scores(pool, block), y, weights)
+    return LabeledCells.of(_read_scores(pool, block), y, block.weights_or_ones)
 
 
 def _labels_and_codes(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    return distinct_labels(block.beside.get("y"), block.X.shape[0])
+    return distinct_labels(block.row_arrays.get("y"), block.X.shape[0])
 
 
 def _labels_of(block: Block, most: int) -> np.ndarray:
@@ -203,9 +206,3 @@ def _labels_of(block: Block, most: int) -> np.ndarray:
 
 def _merge_labels(most: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return distinct_labels(np.concatenate([a, b]), len(a) + len(b))[0][:most]
-
-
-def _count_right(block: Block, pool: FactorPool) -> np.ndarray:
-    labels, codes = _labels_and_codes(block)
-    weights = np.ones(len(codes)) if block.weights is None else block.weights
-    return np.array([weights @ (pool.predict(block.X) == labels[codes]), weights.sum()])

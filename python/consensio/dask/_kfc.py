@@ -1,22 +1,23 @@
 """KFC on partitions, from merged per-cluster Gram matrices."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, Self
+from functools import partial, reduce
+from typing import Self
 
-import dask.array as da
 import numpy as np
 
 from consensio import kfc
-from consensio._core import as_native, atomic_fit, read_target
-from consensio._table import SAMPLE_ROWS, TableEncoder
-from consensio.dask._blocks import block_lengths, by_rows
+from consensio._core import Table, as_native, rows_counted_from
+from consensio._ensemble import Training
 from consensio.dask._lazy import lazily
-from consensio.dask._partitions import Block, Partitions
+from consensio.dask._models import DistributedRegressor
+from consensio.dask._partitions import Block
+from consensio.dask._table import RemoteTable, RowReader, merge_warnings, note_warning, warn_of
+from consensio.dask._types import Output, PerRow
 from consensio.kfc import Clustering, LinearModels, Moments, Total, add_moments, total_over
 
 
-class KFCRegressor(kfc.KFCRegressor):
+class KFCRegressor(DistributedRegressor, kfc.KFCRegressor):
     """`consensio.KFCRegressor` for a Dask array or frame, with the built-in local models.
 
     The parameters are the same, but `local_model`, `cv` and `refit` keep their defaults. As on one
@@ -33,97 +34,69 @@ class KFCRegressor(kfc.KFCRegressor):
     True
     """
 
-    @atomic_fit
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit in four passes over the partitions, or five if there is a domain to check."""
+    def fit(
+        self,
+        X: Table,
+        y: PerRow,
+        sample_weight: PerRow | None = None,
+        *,
+        groups: PerRow | None = None,
+    ) -> Self:
+        """As on one machine. Each argument with one entry a row may be a Dask collection."""
         if any(one is not None for one in (self.local_model, self.cv, groups)) or not self.refit:
             raise ValueError(
                 "On Dask, KFCRegressor takes no local_model, cv, groups or refit=False: it fits "
                 "the built-in models with leave-one-out. Use consensio.KFCRegressor for those."
             )
-        X = by_rows(X)
-        lengths = block_lengths(X)
-        numbers = da.arange(sum(lengths), chunks=(lengths,))
-        self._partitions = _with_target(X, y, sample_weight, number=numbers)
-        self._bounds = self._partitions.reduce(_survey, merge=_merge_bounds)
-        sample = self._partitions.sample(SAMPLE_ROWS, 0)
-        self._learn(self._read_training(sample.X, sample.beside["y"], sample.weights, None))
-        self.held_out_rows_ = sample.beside["number"]
-        del self._partitions, self._bounds
-        return self
+        return super().fit(X, y, sample_weight)
 
-    def _remote_total(self) -> Total:
+    def _count_folds(self) -> int:
+        return self._default_folds
+
+    def _learn_remotely(self, sample: Training, remote: RemoteTable) -> None:
+        warn_of(remote.partitions.reduce(_check, remote.reader, None, merge=merge_warnings))
+        super()._learn_remotely(sample, remote)
+        self.held_out_rows_ = remote.sample_rows[self.held_out_rows_]
+
+    def _remote_total(self) -> Total | None:
         assert isinstance(self._model, LinearModels)
-        return partial(_total, self._partitions, self._encoder, self._model)
+        return partial(_total, self._remote, self._model) if self._remote else None
 
     def _check_domain(self, clustering: Clustering, X: np.ndarray) -> None:
-        self._partitions.reduce(_count_inside, self._encoder, clustering)
+        if (remote := self._remote) is None:
+            super()._check_domain(clustering, X)
+        else:
+            remote.partitions.reduce(_check, remote.reader, clustering, merge=merge_warnings)
 
     def _target_bounds(self, y: np.ndarray) -> tuple[float, float]:
-        return self._bounds
+        return tuple(self._remote.bounds) if self._remote else super()._target_bounds(y)
 
-    def predict(self, X: Any) -> Any:
-        """The combined value for each row."""
-        return lazily(super().predict, X)
-
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Table) -> Output:
         """The experts' predictions, a column each."""
         return lazily(super().transform, X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination."""
-        weight, first, second, errors = _with_target(X, y, sample_weight).reduce(_squares, self)
-        spread = second - first**2 / weight
-        return float(1 - errors / spread if spread > 0 else errors == 0)
+
+def _check(block: Block, reader: RowReader, clustering: Clustering | None) -> dict[str, str]:
+    """Refuses what cannot be encoded or clustered, and returns the warnings."""
+    found: dict[str, str] = {}
+    for rows, values in reader.encode(reader.read(block)[0], partial(note_warning, found)):
+        if clustering is not None:
+            with rows_counted_from(rows.start):
+                clustering.to_domain(values)
+    return found
 
 
-def _with_target(X: Any, y: Any, sample_weight: Any, **beside: Any) -> Partitions:
-    if y is None:
-        read_target(y, 0)
-    return Partitions(X, sample_weight, y=y, **beside)
-
-
-def _target(block: Block) -> np.ndarray:
-    return read_target(block.beside["y"], block.X.shape[0])
-
-
-def _survey(block: Block) -> tuple[float, float]:
-    """The least and greatest target with weight. A bad value is refused here, by its own row."""
-    TableEncoder().fit(block.X)
-    y = _target(block) if block.weights is None else _target(block)[block.weights > 0]
-    return y.min(initial=np.inf), y.max(initial=-np.inf)
-
-
-def _merge_bounds(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
-    return min(a[0], b[0]), max(a[1], b[1])
-
-
-def _count_inside(block: Block, encoder: TableEncoder, clustering: Clustering) -> int:
-    return len(clustering.to_domain(encoder.transform(block.X)))
-
-
-def _total(
-    partitions: Partitions, encoder: TableEncoder, model: LinearModels, function: Callable[..., Any]
-) -> Moments:
-    sums = partitions.reduce(_moments, encoder, model, function, merge=add_moments)
+def _total(remote: RemoteTable, model: LinearModels, function: Callable[..., Moments]) -> Moments:
+    sums = remote.partitions.reduce(_moments, remote.reader, model, function, merge=add_moments)
     return tuple(map(as_native, sums))
 
 
 def _moments(
-    block: Block, encoder: TableEncoder, model: LinearModels, function: Callable[..., Any]
+    block: Block, reader: RowReader, model: LinearModels, function: Callable[..., Moments]
 ) -> Moments:
-    y, weights = _target(block), block.weights
-    if weights is not None and model.target is not None:
-        # A row with no weight may lie anywhere, and zero times an overflow is NaN.
-        y = np.where(weights > 0, y, model.target.center * model.target.unit)
-    blocks = model.blocks(encoder.transform(block.X), y, weights)
-    return total_over(blocks)(function)
-
-
-def _squares(block: Block, model: KFCRegressor) -> np.ndarray:
-    """Weighted sums of 1, the standardised target, its square, and the squared error."""
-    assert isinstance(model._model, LinearModels) and model._model.target is not None
-    predicted, target = model.predict(block.X), model._model.target
-    y, predicted = (target.to_scores(values) for values in (_target(block), predicted))
-    weights = np.ones(len(y)) if block.weights is None else block.weights
-    return np.array([weights.sum(), weights @ y, weights @ y**2, weights @ (y - predicted) ** 2])
+    batch, y = reader.read(block)
+    assert model.target is not None and batch.weights is not None
+    # A row with no weight may lie anywhere, and zero times an overflow is NaN.
+    y = np.where(batch.weights > 0, y, model.target.center * model.target.unit)
+    parts = (model.blocks(X, y[rows], batch.weights[rows]) for rows, X in reader.encode(batch))
+    return reduce(add_moments, (total_over(blocks)(function) for blocks in parts))

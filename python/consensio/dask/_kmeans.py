@@ -1,17 +1,29 @@
 """Bregman k-means on partitions."""
 
+import operator
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import dask
 import numpy as np
 
 from consensio import cluster
 from consensio._consensio_native import kmeans as native
-from consensio._core import atomic_fit, check_columns, draw_seed
-from consensio.cluster import Points, Solution, Survey, native_divergence, read_points
+from consensio._core import Table, atomic_fit, check_columns, draw_seed
+from consensio.cluster import (
+    Divergence,
+    FarRow,
+    Points,
+    Solution,
+    Survey,
+    native_divergence,
+    read_points,
+)
 from consensio.dask._lazy import lazily
-from consensio.dask._partitions import Block, Partitions
+from consensio.dask._partitions import Block, Merge, Partitions
+from consensio.dask._resident import Resident
+from consensio.dask._types import Output, PerRow, Result
 
 # Seeding sees this many rows, or this many for each cluster if that is more.
 _SAMPLE_ROWS = 50_000
@@ -24,12 +36,12 @@ class BregmanKMeans(cluster.BregmanKMeans):
     """`consensio.BregmanKMeans` for a Dask array or frame.
 
     The parameters are the same. Starts are drawn from a bounded sample, and each iteration merges
-    the partitions' sums. No partition remembers the last iteration, so `algorithm` has no effect.
+    the partitions' sums. Rows are never pruned, so `algorithm` has no effect.
     `predict` and `transform` are lazy for Dask input.
 
     Attributes
     ----------
-    labels_ : dask array
+    labels_ : dask array or Series
         Lazy, and left out of a saved model.
 
     Examples
@@ -43,7 +55,7 @@ class BregmanKMeans(cluster.BregmanKMeans):
     """
 
     @atomic_fit
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: object = None, sample_weight: PerRow | None = None) -> Self:
         """Cluster the rows of `X`."""
         points = RemotePoints(Partitions(X, sample_weight), self.divergence)
         check_columns(self, points.few_rows, reset=True)
@@ -51,22 +63,22 @@ class BregmanKMeans(cluster.BregmanKMeans):
         self.labels_ = self.predict(X)
         return self
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Table) -> Output:
         """The cluster of least divergence for each row."""
         return lazily(super().predict, X)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Table) -> Output:
         """Each row's divergence from each centre."""
         return lazily(super().transform, X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: object = None, sample_weight: PerRow | None = None) -> float:
         """The inertia of `X`, negated."""
         points = RemotePoints(Partitions(X, sample_weight), self.divergence)
         self._read_query(points.few_rows)
         points.survey()
         return -points.assess(self._origin, self.cluster_centers_)[0]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = super().__getstate__()
         return {name: value for name, value in state.items() if not dask.is_dask_collection(value)}
 
@@ -77,7 +89,9 @@ class RemotePoints:
     `read` turns a block's X into points, where the block lives.
     """
 
-    def __init__(self, partitions: Partitions, divergence: Any, read: Any = read_points) -> None:
+    def __init__(
+        self, partitions: Partitions, divergence: str | Divergence, read: Callable = read_points
+    ) -> None:
         native_divergence(divergence)
         self._partitions, self.divergence, self._read = partitions, divergence, read
         n_rows = partitions.n_rows
@@ -86,9 +100,11 @@ class RemotePoints:
         self.weighted = partitions.weighted
         self.shape, self.dtype = (n_rows, self._few.shape[1]), self._few.dtype
 
-    def _reduce(self, work: Any, *arguments: Any, **merging: Any) -> Any:
+    def _reduce(
+        self, work: Callable[..., Result], *arguments: object, merge: Merge[Result] = operator.add
+    ) -> Result:
         return self._partitions.reduce(
-            _on_points, self._read, self.divergence, work, *arguments, **merging
+            _on_points, self._read, self.divergence, work, *arguments, merge=merge
         )
 
     def seeding_rows(self, n_clusters: int, random: np.random.RandomState) -> Points:
@@ -120,20 +136,46 @@ class RemotePoints:
     def lloyd(
         self, origin: np.ndarray, start: np.ndarray, stop: tuple[int, float], prune: bool | None
     ) -> Solution:
-        def farthest(centers: np.ndarray, count: int) -> list[Any]:
+        def farthest(centers: np.ndarray, count: int) -> list[FarRow]:
             merge = partial(_merge_farthest, count)
             return self._reduce(Points.farthest, origin, centers, count, merge=merge)
 
-        rows = partial(self.sums, origin), farthest, self.dtype == np.float32
-        divergence = native_divergence(self.divergence)
-        centers, n_iter = native.lloyd_remote(rows, divergence, origin, start, stop)
+        def iterate(sums: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, int]:
+            rows = sums, farthest, self.dtype == np.float32
+            divergence = native_divergence(self.divergence)
+            return native.lloyd_remote(rows, divergence, origin, start, stop)
+
+        if self._partitions.kept:
+            state = _on_points, self._read, self.divergence, _Assignment
+            with Resident(self._partitions, *state, spread=False) as resident:
+                centers, n_iter = iterate(partial(resident.reduce, _Assignment.sums, origin))
+        else:
+            centers, n_iter = iterate(partial(self.sums, origin))
         inertia, sizes = self.assess(origin, centers)
         return Solution(
             origin, centers, np.empty(0, np.int32), inertia, n_iter, int(np.count_nonzero(sizes))
         )
 
 
-def _on_points(block: Block, read: Any, divergence: Any, work: Any, *arguments: Any) -> Any:
+class _Assignment:
+    """A partition that remembers its labels, so that a pass sums only the rows that moved."""
+
+    def __init__(self, points: Points) -> None:
+        self._points = points
+        self._last: tuple[np.ndarray, ...] | None = None
+
+    def sums(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
+        self._last = self._points.step_from(origin, centers, self._last)
+        return self._last[1]
+
+
+def _on_points(
+    block: Block,
+    read: Callable,
+    divergence: str | Divergence,
+    work: Callable[..., Result],
+    *arguments: object,
+) -> Result:
     return work(Points(read(block.X), divergence, block.weights), *arguments)
 
 
@@ -143,7 +185,7 @@ def _merge_surveys(a: Survey, b: Survey) -> Survey:
     )
 
 
-def _merge_farthest(count: int, a: list[Any], b: list[Any]) -> list[Any]:
+def _merge_farthest(count: int, a: list[FarRow], b: list[FarRow]) -> list[FarRow]:
     return sorted(a + b, key=lambda row: -row[0])[:count]
 
 

@@ -1,22 +1,30 @@
 """A fitted model's methods, applied to each partition when it is computed."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import MethodType
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from consensio.dask import _blocks
+from consensio._core import Table
+from consensio.dask._blocks import by_rows, is_frame, run_on_block
+from consensio.dask._pairing import pair
+from consensio.dask._types import Collection, Output, Part, PerRow
 
 
-def predict(model: Any, X: Any, *, inputs: Any = None) -> Any:
-    """`model.predict` on every partition of a Dask array or frame, as a lazy Dask array.
+def predict(model: BaseEstimator, X: Table, *, inputs: PerRow | None = None) -> Output:
+    """`model.predict` on every partition, computed lazily.
 
-    `model` is any fitted estimator or combiner of consensio, and `inputs` is for the combiners.
+    A Dask array gives a Dask array, and a Dask frame gives a Series with its index. `model` is any
+    fitted estimator or combiner of consensio, and `inputs` is for the combiners.
 
     Examples
     --------
@@ -29,70 +37,99 @@ def predict(model: Any, X: Any, *, inputs: Any = None) -> Any:
     return lazily(model.predict, X, inputs=inputs)
 
 
-def predict_proba(model: Any, X: Any, *, inputs: Any = None) -> Any:
-    """As `predict`, for `model.predict_proba`."""
+def predict_proba(model: BaseEstimator, X: Table, *, inputs: PerRow | None = None) -> Output:
+    """As `predict`, for `model.predict_proba`. A frame's result has a column for each class."""
     return lazily(model.predict_proba, X, inputs=inputs)
 
 
-def transform(model: Any, X: Any) -> Any:
-    """As `predict`, for `model.transform`."""
+def transform(model: BaseEstimator, X: Table) -> Output:
+    """As `predict`, for `model.transform`. A frame's result has `get_feature_names_out`."""
     return lazily(model.transform, X)
 
 
-def lazily(method: Callable[..., Any], X: Any, empty: Any = None, /, **beside: Any) -> Any:
-    """A lazy array for Dask input, and the bound `method`'s own result for any other.
+@dataclass(frozen=True)
+class _Method:
+    model: BaseEstimator
+    name: str
+    #: The result for no rows, and the names of its columns.
+    empty: np.ndarray
+    columns: Sequence[object] | None
+    options: dict[str, object]
 
-    `empty` is its result for no rows, needed only if it is not one of the three above.
+    def on_block(self, first_row: int | None, X: Part, **row_arrays: Part) -> Part:
+        result = self.empty
+        if X.shape[0]:
+            method, keywords = getattr(self.model, self.name), self.options | row_arrays
+            result = np.asarray(
+                run_on_block(lambda: method(X, **keywords), first_row), result.dtype
+            )
+        if not isinstance(X, pd.DataFrame | pd.Series):
+            return result
+        if result.ndim == 1:
+            return pd.Series(result, X.index, name=self.name)
+        return pd.DataFrame(result, X.index, self.columns)
+
+
+def lazily(
+    method: Callable[..., np.ndarray],
+    X: Table,
+    empty: np.ndarray | None = None,
+    options: dict[str, object] | None = None,
+    columns: Sequence[object] | None = None,
+    /,
+    **row_arrays: PerRow | None,
+) -> Output:
+    """A lazy result for Dask input, and the bound `method`'s own result for any other.
+
+    `empty` is its result for no rows, needed only if it is not one of the three above, and
+    `columns` names that result's columns. `options` are keywords that all blocks share.
     """
-    beside = {name: values for name, values in beside.items() if values is not None}
+    row_arrays = {name: values for name, values in row_arrays.items() if values is not None}
     if not dask.is_dask_collection(X):
-        return method(X, **beside)
-    model, name = method.__self__, method.__name__  # type: ignore[attr-defined]
-    check_is_fitted(model)
-    X = _blocks.by_rows(X)
-    blocks = _blocks.blocks_of(X)
-    lengths: Any = (np.nan,) * len(blocks) if _blocks.is_frame(X) else X.chunks[0]
-    if beside:
-        lengths = _blocks.block_lengths(X)
-        beside = {k: _blocks.blocks_of(_blocks.cut_alike(k, v, lengths)) for k, v in beside.items()}
-    empty = _empty_result(model, name, X) if empty is None else empty
+        return method(X, **(options or {}), **row_arrays)
+    assert isinstance(method, MethodType)
+    check_is_fitted(method.__self__)
+    X = by_rows(X)
+    empty, columns = _empty_result(method, X) if empty is None else (empty, columns)
     # The copy keeps a later fit from changing the result, and goes to each worker once.
-    shared = dask.delayed(copy.copy(model), traverse=False)
-    parts, first_row = [], 0
-    for index, length in enumerate(lengths):
-        task = dask.delayed(_apply)(
-            shared,
-            name,
-            empty,
-            None if np.isnan(first_row) else first_row,
-            blocks[index],
-            **{keyword: values[index] for keyword, values in beside.items()},
-        )
+    call = _Method(copy.copy(method.__self__), method.__name__, empty, columns, options or {})
+    shared = dask.delayed(call, traverse=False)
+    if is_frame(X):
+        meta = call.on_block(None, X._meta)
+        if not row_arrays:
+            # As part of X's own query, the result can be assigned to the frame that X came from.
+            return X.map_partitions(_on_partition, shared, meta=meta, enforce_metadata=False)
+        parts = [dask.delayed(_on_block)(b, shared, None) for b in pair(X, row_arrays).blocks]
+        divisions = X.divisions if X.known_divisions and len(parts) == X.npartitions else None
+        return dd.from_delayed(parts, meta, divisions, verify_meta=False)
+    paired, parts, first_row = pair(X, row_arrays), [], 0
+    for block, length in zip(paired.blocks, paired.lengths or X.chunks[0], strict=True):
+        task = dask.delayed(_on_block)(block, shared, None if np.isnan(first_row) else first_row)
         parts.append(da.from_delayed(task, (length, *empty.shape[1:]), meta=empty))
         first_row += length
     return da.concatenate(parts)
 
 
-def _empty_result(model: Any, name: str, X: Any) -> np.ndarray:
-    """The result for no rows. Probing with a row of zeros would break the positive divergences."""
+def _on_partition(X: Part, call: _Method) -> Part:
+    return call.on_block(None, X)
+
+
+def _on_block(block: dict[str, Part], call: _Method, first_row: int | None) -> Part:
+    return call.on_block(first_row, **block)
+
+
+def _empty_result(method: MethodType, X: Collection) -> tuple[np.ndarray, list[object] | None]:
+    """With its columns' names. Probing with a row of zeros would break the positive divergences."""
+    model: BaseEstimator = method.__self__
     tags = get_tags(model)
-    if name == "predict_proba":
-        return np.empty((0, len(model.classes_)))
-    if name == "transform":
-        dtypes = set(X.dtypes) if _blocks.is_frame(X) else {X.dtype}
-        kept = (
-            dtypes == {np.dtype("float32")} and "float32" in tags.transformer_tags.preserves_dtype
-        )
-        return np.empty((0, len(model.get_feature_names_out())), "float32" if kept else "float64")
+    if method.__name__ == "predict_proba":
+        return np.empty((0, len(model.classes_))), list(model.classes_)
+    if method.__name__ == "transform":
+        dtypes = set(X.dtypes) if isinstance(X, dd.DataFrame) else {X.dtype}
+        single = dtypes == {np.dtype("float32")}
+        kept = single and "float32" in tags.transformer_tags.preserves_dtype
+        names = list(model.get_feature_names_out())
+        return np.empty((0, len(names)), "float32" if kept else "float64"), names
     if hasattr(model, "classes_"):
-        return np.asarray(model.classes_)[:0]
-    return np.empty(0, np.int32 if tags.estimator_type == "clusterer" else np.float64)
-
-
-def _apply(
-    model: Any, name: str, empty: np.ndarray, first_row: int | None, X: Any, **beside: Any
-) -> np.ndarray:
-    if not X.shape[0]:
-        return empty
-    result = _blocks.run_on_block(lambda: getattr(model, name)(X, **beside), first_row)
-    return np.asarray(result, dtype=empty.dtype)
+        return np.asarray(model.classes_)[:0], None
+    return np.empty(0, np.int32 if tags.estimator_type == "clusterer" else np.float64), None

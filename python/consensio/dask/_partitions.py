@@ -2,171 +2,286 @@
 
 import numbers
 import operator
+import pickle
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import cloudpickle
 import dask
-import dask.array as da
 import distributed
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
+from dask.delayed import Delayed
+from dask.sizeof import sizeof
 
-from consensio._core import aligned, check_largest_weight, read_row_weights, take_rows
-from consensio.dask._blocks import block_lengths, blocks_of, by_rows, cut_alike, run_on_block
+from consensio._core import (
+    Table,
+    aligned,
+    check_largest_weight,
+    read_row_weights,
+    read_target,
+    take_rows,
+)
+from consensio.dask._blocks import by_rows, known_lengths, run_on_block, stack
+from consensio.dask._pairing import pair
+from consensio.dask._types import Lengths, Part, PerRow, Result
+
+Merge = Callable[[Result, Result], Result]
+#: A block's result, the fault in its data, or None if it has no rows.
+Attempt: TypeAlias = Result | Exception | None
 
 # Workers merge this many results at a time, so the driver never gets more.
 _FAN_IN = 8
-# Rows that take less of the workers' memory than this stay there between passes.
+# Rows that take less of the memory than this stay there between passes.
 _KEPT_SHARE = 0.25
+# Dask warns of a graph over 10 MB.
+_PIECE_BYTES = 2**22
+
+
+class NoRowsError(ValueError):
+    """X is empty."""
 
 
 class Block(NamedTuple):
     """Consecutive rows as the user holds them. Only the weights have been checked."""
 
-    first_row: int
-    X: Any
+    X: Part
     weights: np.ndarray | None
     #: Whatever else has one entry a row, such as `y`.
-    beside: dict[str, Any]
+    row_arrays: dict[str, Part]
+    #: The rows' positions in all of X.
+    rows: np.ndarray | range
+
+    @property
+    def weights_or_ones(self) -> np.ndarray:
+        return np.ones(len(self.rows)) if self.weights is None else self.weights
 
 
 class Partitions:
-    """The non-empty blocks of X, each with its weights and its part of the arrays `beside` it."""
+    """The non-empty blocks of X, each with its weights and its part of the `row_arrays`.
 
-    def __init__(self, X: Any, sample_weight: Any = None, **beside: Any) -> None:
-        X = by_rows(X)
-        lengths = block_lengths(X)
-        self.n_rows = sum(lengths)
+    A block that is computed again may hold its rows in another order, or even other rows.
+    """
+
+    def __init__(
+        self, X: Table, sample_weight: PerRow | None = None, **row_arrays: PerRow | None
+    ) -> None:
+        X, self.weighted = by_rows(X), sample_weight is not None
+        self._common_weight = sample_weight if isinstance(sample_weight, numbers.Real) else None
+        if self._common_weight is None:
+            row_arrays = {"sample_weight": sample_weight, **row_arrays}
+        paired = pair(X, {name: one for name, one in row_arrays.items() if one is not None})
+        self.client, blocks = _current_client(), paired.blocks
+        self.n_columns = int(np.prod(X.shape[1:]))
+        lengths = paired.lengths
+        #: Whether the rows stay in memory. Shuffling in every pass costs more than spilling does.
+        self.kept = bool(self.client and paired.shuffled)
+        if not self.kept:
+            lengths, n_bytes = _measure(blocks, lengths)
+            self.kept = n_bytes < _KEPT_SHARE * _total_memory(self.client)
+        if self.kept:
+            blocks = _keep(self.client, blocks)
+            lengths = known_lengths(X) or _measure(blocks, None)[0]
+        assert lengths is not None
+        self.n_rows, used = sum(lengths), np.flatnonzero(lengths)
         if not self.n_rows:
-            raise ValueError("X has 0 samples, and needs a row at least.")
-        if isinstance(sample_weight, numbers.Real):
-            sample_weight = da.full(self.n_rows, sample_weight, chunks=(lengths,))
-        given = {"sample_weight": sample_weight, **beside}
-        parts = {"X": X} | {
-            name: cut_alike(name, values, lengths)
-            for name, values in given.items()
-            if values is not None
-        }
-        if _fits_in_memory(self.n_rows * int(np.prod(X.shape[1:])) * 8):
-            parts = {name: part.persist() for name, part in parts.items()}
-        # The workers keep persisted blocks only while these are alive.
-        self._parts = parts
-        blocks = {name: blocks_of(part) for name, part in parts.items()}
-        used = np.flatnonzero(lengths)
-        self._blocks = [{name: blocks[name][index] for name in blocks} for index in used]
-        self._lengths = np.array(lengths)[used]
-        self._starts = np.cumsum(self._lengths) - self._lengths
-        self.weighted, self._n_weighted_in = sample_weight is not None, self._lengths
+            raise NoRowsError("X has 0 samples, and needs a row at least.")
+        self._blocks = [blocks[index] for index in used]
+        self._n_weighted_in = self.lengths = np.array(lengths)[used]
+        self.starts = np.cumsum(self.lengths) - self.lengths
         if self.weighted:
-            counts, largest = zip(*self.reduce(_weigh), strict=True)
+            self._n_weighted_in = np.zeros_like(self.lengths)
+            firsts, counts, largest = zip(*self.reduce(_weigh), strict=True)
             check_largest_weight(max(largest))
-            self._n_weighted_in = np.array(counts)
+            self._n_weighted_in[np.searchsorted(self.starts, firsts)] = counts
         #: How many rows have a positive weight.
         self.n_weighted = int(self._n_weighted_in.sum())
 
+    def task(self, index: int, work: Delayed | Callable, wrap: Callable = operator.call) -> Delayed:
+        """`work` on one block. It gives None for an empty block, and a fault in the data as is.
+
+        The task is `wrap(function, *inputs)`.
+        """
+        reading = _Reading(int(self.starts[index]), self._common_weight)
+        return dask.delayed(partial(wrap, reading.attempt), pure=False)(self._blocks[index], work)
+
+    def share(self, work: Callable[..., object], *arguments: object) -> Delayed | Callable:
+        """`work(block, *arguments)` for `task`. Large arguments go to each worker only once."""
+        bound = partial(_call, work, arguments)
+        if self.client is None or len(payload := cloudpickle.dumps(bound)) < _PIECE_BYTES / 16:
+            return bound
+        pieces = [
+            self.client.submit(bytes, payload[start : start + _PIECE_BYTES], pure=False)
+            for start in range(0, len(payload), _PIECE_BYTES)
+        ]
+        return dask.delayed(_unpickle)(*pieces)
+
     def reduce(
         self,
-        work: Callable[..., Any],
-        *arguments: Any,
-        merge: Callable[[Any, Any], Any] = operator.add,
-    ) -> Any:
+        work: Callable[..., Result],
+        *arguments: object,
+        merge: Merge[Result] = operator.add,
+        bulky: bool = False,
+    ) -> Result:
         """Call `work(block, *arguments)` where each block lives, and merge the results in order.
 
-        The first block in order to fail gives the error.
+        The first block in order to fail gives the error. The driver gets one `bulky` result.
         """
-        return self._reduce(dict.fromkeys(range(len(self._blocks)), arguments), work, merge)
+        shared = self.share(work, *arguments)
+        tasks = [self.task(index, shared) for index in range(len(self._blocks))]
+        return _merged(tasks, merge, 1 if bulky else _FAN_IN)
 
-    def take(self, rows: Any) -> Block:
+    def take(self, rows: np.ndarray | list[int]) -> Block:
         """The given rows, in rising order, brought to the driver."""
-        return self._gather(np.sort(rows), self._lengths, _pick)
+        return self._gather(np.sort(rows), self.lengths, _pick)
+
+    def draw(self, size: int, seed: int) -> np.ndarray:
+        """At most `size` rising positions among the rows of positive weight."""
+        if self.n_weighted <= size:
+            return np.arange(self.n_weighted)
+        return np.sort(np.random.default_rng(seed).choice(self.n_weighted, size, replace=False))
+
+    def take_weighted(
+        self, positions: np.ndarray, prepare: Callable[[Block], Block] = lambda block: block
+    ) -> Block:
+        """As `take`, for positions from `draw`. The rows are taken from `prepare(block)`."""
+        return self._gather(positions, self._n_weighted_in, partial(_pick_weighted, prepare))
 
     def sample(self, size: int, seed: int) -> Block:
         """At most `size` rows of positive weight, drawn alike however X is cut."""
-        if self.n_weighted <= size:
-            return self._gather(np.arange(self.n_weighted), self._n_weighted_in, _pick_weighted)
-        drawn = np.random.default_rng(seed).choice(self.n_weighted, size, replace=False)
-        return self._gather(np.sort(drawn), self._n_weighted_in, _pick_weighted)
+        return self.take_weighted(self.draw(size, seed))
 
-    def _gather(self, positions: np.ndarray, counts: np.ndarray, pick: Any) -> Block:
+    def _gather(self, positions: np.ndarray, counts: np.ndarray, pick: Callable) -> Block:
         ends = np.cumsum(counts)
-        shares = np.split(positions, np.searchsorted(positions, ends[:-1]))
-        jobs = {i: (own - (ends[i] - counts[i]),) for i, own in enumerate(shares) if len(own)}
-        picked = self._reduce(jobs, pick, operator.add)
-        first = picked[0]
+        tasks = [
+            self.task(index, partial(_call, pick, (own - (ends[index] - counts[index]),)))
+            for index, own in enumerate(np.split(positions, np.searchsorted(positions, ends[:-1])))
+            if len(own)
+        ]
+        tables, weights, row_arrays, rows = zip(*_merged(tasks, operator.add, _FAN_IN), strict=True)
         return Block(
-            0,
-            _stack([block.X for block in picked]),
-            None if first.weights is None else _stack([block.weights for block in picked]),
-            {name: _stack([block.beside[name] for block in picked]) for name in first.beside},
+            stack(*tables),
+            None if weights[0] is None else np.concatenate(weights),
+            {name: stack(*(own[name] for own in row_arrays)) for name in row_arrays[0]},
+            np.concatenate(rows),
         )
 
-    def _reduce(self, jobs: dict[int, tuple[Any, ...]], work: Any, merge: Any) -> Any:
-        results = [
-            dask.delayed(partial(_attempt, work, arguments, int(self._starts[index])))(
-                **self._blocks[index]
-            )
-            for index, arguments in jobs.items()
-        ]
-        while len(results) > _FAN_IN:
-            groups = (results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN))
-            results = [dask.delayed(partial(_merge_all, merge))(*group) for group in groups]
-        merged = _merge_all(merge, *dask.compute(*results))
-        if isinstance(merged, Exception):
-            raise merged
-        return aligned(merged)
+
+def with_target(
+    X: Table, y: PerRow, sample_weight: PerRow | None, groups: PerRow | None = None
+) -> Partitions:
+    if y is None:
+        read_target(y, 0)  # It raises the error of one machine.
+    return Partitions(X, sample_weight, y=y, groups=groups)
 
 
-def _fits_in_memory(n_bytes: int) -> bool:
-    try:
-        client = distributed.get_client()
-    except ValueError:
-        return False
-    return n_bytes < _KEPT_SHARE * client.scheduler_info()["total_memory"]
+def _current_client() -> distributed.Client | None:
+    """The client that `dask.compute` would use."""
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, distributed.Client) else None
 
 
-def _attempt(
-    work: Any, arguments: Any, first_row: int, X: Any, sample_weight: Any = None, **beside: Any
-) -> Any:
+def _total_memory(client: distributed.Client | None) -> int:
+    # Workers with no limit report none.
+    return (client and client.scheduler_info()["total_memory"]) or distributed.system.MEMORY_LIMIT
+
+
+def _measure(blocks: list[Delayed], lengths: Lengths | None) -> tuple[Lengths, float]:
+    """The blocks' lengths and their bytes in all, which known lengths let one block estimate."""
+    if lengths is None:
+        lengths, sizes = zip(*dask.compute(*map(dask.delayed(_size), blocks)), strict=True)
+        return lengths, sum(sizes)
+    length, size = dask.delayed(_size)(blocks[np.argmax(lengths)]).compute()
+    return lengths, size * sum(lengths) / max(length, 1)
+
+
+def _size(parts: dict[str, Part]) -> tuple[int, int]:
+    return parts["X"].shape[0], sum(map(sizeof, parts.values()))
+
+
+def _keep(client: distributed.Client | None, blocks: list[Delayed]) -> list[Delayed]:
+    if client:
+        return client.persist(blocks)
+    return [dask.delayed(parts, traverse=False) for parts in dask.compute(*blocks)]
+
+
+def _call(work: Callable[..., Result], arguments: tuple[object, ...], block: object) -> Result:
+    return work(block, *aligned(arguments))
+
+
+def _unpickle(*pieces: bytes) -> object:
+    return pickle.loads(b"".join(pieces))
+
+
+class _Reading(NamedTuple):
+    first_row: int
+    common_weight: numbers.Real | None
+
+    def attempt(self, parts: dict[str, Part], work: Callable[[Block], object]) -> object:
+        def read_and_work() -> object:
+            row_arrays = dict(parts)
+            X, weights = row_arrays.pop("X"), row_arrays.pop("sample_weight", None)
+            if not (n_rows := X.shape[0]):
+                return None
+            if self.common_weight is not None:
+                weights = np.full(n_rows, self.common_weight)
+            weights = None if weights is None else read_row_weights(weights, n_rows)
+            block = Block(X, weights, row_arrays, range(self.first_row, self.first_row + n_rows))
+            return work(block)
+
+        return attempt(read_and_work, self.first_row)
+
+
+def attempt(work: Callable[[], Result], first_row: int) -> Result | Exception:
     """A fault in the data is a result, so that the earliest wins and not the quickest."""
-
-    def read_and_work() -> Any:
-        weights = sample_weight
-        if weights is not None:
-            weights = read_row_weights(weights, X.shape[0])
-        return work(Block(first_row, X, weights, beside), *aligned(arguments))
-
     try:
-        return run_on_block(read_and_work, first_row)
+        return run_on_block(work, first_row)
     except (TypeError, ValueError) as error:
         return error
 
 
-def _merge_all(merge: Any, *results: Any) -> Any:
-    errors = [result for result in results if isinstance(result, Exception)]
-    return errors[0] if errors else reduce(merge, results)
+def merge_attempts(merge: Merge[Result], *results: Attempt[Result]) -> Attempt[Result]:
+    found = []
+    for result in results:
+        if isinstance(result, Exception):
+            return result
+        if result is not None:
+            found.append(result)
+    return reduce(merge, found) if found else None
 
 
-def _weigh(block: Block) -> list[tuple[int, float]]:
+def _merged(tasks: list[Delayed], merge: Merge[Result], most_returned: int) -> Result:
+    while len(tasks) > most_returned:
+        groups = (tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN))
+        tasks = [dask.delayed(partial(merge_attempts, merge))(*group) for group in groups]
+    return outcome(merge_attempts(merge, *dask.compute(*tasks)))
+
+
+def outcome(merged: Attempt[Result]) -> Result:
+    if isinstance(merged, Exception):
+        raise merged
+    if merged is None:
+        raise ValueError("X gave other rows when it was computed again. Persist it first.")
+    return aligned(merged)
+
+
+def _weigh(block: Block) -> list[tuple[int, int, float]]:
     assert block.weights is not None
-    return [(int(np.count_nonzero(block.weights)), block.weights.max())]
+    return [(block.rows[0], int(np.count_nonzero(block.weights)), block.weights.max())]
 
 
 def _pick(block: Block, rows: np.ndarray) -> list[Block]:
+    rows = rows[rows < len(block.rows)]
     weights = None if block.weights is None else block.weights[rows]
-    beside = {name: take_rows(values, rows) for name, values in block.beside.items()}
-    return [Block(block.first_row, take_rows(block.X, rows), weights, beside)]
+    row_arrays = {name: take_rows(values, rows) for name, values in block.row_arrays.items()}
+    return [Block(take_rows(block.X, rows), weights, row_arrays, block.rows[0] + rows)]
 
 
-def _pick_weighted(block: Block, positions: np.ndarray) -> list[Block]:
-    weights = block.weights
-    return _pick(block, positions if weights is None else np.flatnonzero(weights)[positions])
-
-
-def _stack(parts: list[Any]) -> Any:
-    if sparse.issparse(parts[0]):
-        return sparse.vstack(parts, format="csr")
-    if hasattr(parts[0], "columns"):
-        return nw.concat([nw.from_native(part) for part in parts]).to_native()
-    return np.concatenate(parts)
+def _pick_weighted(
+    prepare: Callable[[Block], Block], block: Block, positions: np.ndarray
+) -> list[Block]:
+    block = prepare(block)
+    if block.weights is None:
+        return _pick(block, positions)
+    weighted = np.flatnonzero(block.weights)
+    return _pick(block, weighted[positions[positions < len(weighted)]])

@@ -42,6 +42,7 @@ _LISTED = {
     "combiners._loss_stack": "LossStack",
     "combiners._stacking": "Stacking",
     "consensus._estimators": "ConsensusClassifier ConsensusRegressor",
+    "dask._boost": "KFCBoostClassifier KFCBoostRegressor",
     "dask._cobra": "Cobra",
     "dask._factorization": "FactorPool WeightedALS",
     "dask._kfc": "KFCRegressor",

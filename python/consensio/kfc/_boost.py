@@ -19,7 +19,7 @@ from consensio._core import (
 from consensio._ensemble import ClassWeight, TableClassifier, TableModel, TableRegressor, Training
 from consensio._loss import Huber, LogLoss, Loss, Pinball, SquaredError, Tweedie, typical_error
 from consensio._table import Kinds, PreparedTable, TableEncoder, TargetScale
-from consensio.kfc._boosting import Plan, boost, fold_masks
+from consensio.kfc._boosting import Plan, RemoteRows, boost, fold_masks
 from consensio.kfc._explanation import explanation, in_target_units, through
 from consensio.kfc._views import DIVERGENCES, read_divergences
 
@@ -84,7 +84,7 @@ _CLASS_WEIGHT_DOC = """class_weight : dict or "balanced", optional
         Multiplies the weights of each class's rows."""
 
 
-class _KFCBoost(TableModel):
+class KFCBoostBase(TableModel):
     _default_folds = _FOLDS
     _encoder: TableEncoder
 
@@ -107,12 +107,14 @@ class _KFCBoost(TableModel):
     def _fit(self, training: Training, masks: np.ndarray) -> np.ndarray:
         """As `_fit_prepared`, for rows that all have weight."""
 
-    def _boost(self, training: Training, y: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    def _boost(
+        self, training: Training, y: np.ndarray, masks: np.ndarray, remote: RemoteRows | None = None
+    ) -> np.ndarray:
         """Fit the rounds to `y`, and return the held-out scores."""
-        plan = self._plan(len(y), draw_seed(training.random))
+        plan = self._plan(len(y) if remote is None else remote.n_rows, draw_seed(training.random))
         deadline = training.deadline.share(_BOOSTING_SHARE)
         self._rounds, self.loss_curve_, held_out = boost(
-            training, y, masks, plan, deadline, verbose=bool(self.verbose)
+            training, y, masks, plan, deadline, remote, verbose=bool(self.verbose)
         )
         self.n_iter_ = len(self._rounds.stages.sizes)
         return held_out
@@ -151,7 +153,7 @@ def _target_scale(loss: Loss, y: np.ndarray, weights: np.ndarray, clip: bool) ->
     """Gives the target a mean of 1 under the log link, and otherwise typical errors of about 1."""
     scale = TargetScale.fit(y, weights, (y.min(), y.max()), clip=clip)
     if isinstance(loss, Tweedie):
-        return replace(scale, center=0.0, spread=scale.center)
+        return replace(scale, center=0.0, spread=scale.center or 1.0)
     if isinstance(loss, Pinball | Huber):
         median = float(Pinball().baseline(y, weights)[0] / scale.unit)
         spread = max(typical_error(y / scale.unit - median, weights), 1e-100)
@@ -159,7 +161,7 @@ def _target_scale(loss: Loss, y: np.ndarray, weights: np.ndarray, clip: bool) ->
     return scale
 
 
-class KFCBoostRegressor(_KFCBoost, TableRegressor):
+class KFCBoostRegressor(KFCBoostBase, TableRegressor):
     __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for regression.
     {_SHARED_DOC.format(_LOSS_DOC)}
     Examples
@@ -232,7 +234,7 @@ class KFCBoostRegressor(_KFCBoost, TableRegressor):
         return in_target_units(self._target, self._inverse_link(baseline), contributions)
 
 
-class KFCBoostClassifier(_KFCBoost, TableClassifier):
+class KFCBoostClassifier(KFCBoostBase, TableClassifier):
     __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for classes.
     {_SHARED_DOC.format(_CLASS_WEIGHT_DOC)}
     Examples

@@ -1,7 +1,8 @@
 """Fitting KFCBoost's rounds: what the native core is given, and what is kept of its result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -51,6 +52,15 @@ class Sample:
     #: (columns, 2): the offset and factor that take a rank feature to 0.05 + 0.9 midrank, which is
     #: inside every divergence's domain.
     domain: np.ndarray
+
+
+class RemoteRows(Protocol):
+    """All the training rows, when the caller holds only a sample of them."""
+
+    n_rows: int
+
+    def passes(self, loss: tuple[str, float], start: np.ndarray) -> Callable[..., np.ndarray]:
+        """Start again from `Sample.start`. The result is the native core's `Remote::visit`."""
 
 
 class Boosted(NamedTuple):
@@ -117,6 +127,7 @@ def boost(
     masks: np.ndarray,
     plan: Plan,
     deadline: Deadline,
+    remote: RemoteRows | None,
     *,
     verbose: bool,
 ) -> Boosted:
@@ -138,8 +149,8 @@ def boost(
         domain=_domain(scaling),
     )
     if isinstance(loss, Huber):
-        sample = _with_huber_threshold(sample, plan, deadline.share(0.25))
-    flat, held_out = _run(sample, plan, deadline, verbose)
+        sample = _with_huber_threshold(sample, remote, plan, deadline.share(0.25))
+    flat, held_out = _run(sample, remote, plan, deadline, verbose)
     losses = flat["losses"] * (2 if isinstance(loss, AbsoluteError) else 1)
     stages = Stages.first(1 + int(losses[1:].argmin()), flat, loss.n_outputs)
     start = sample.start[: sample.n_averaged].mean(axis=0)
@@ -147,20 +158,27 @@ def boost(
 
 
 def _run(
-    sample: Sample, plan: Plan, deadline: Deadline, verbose: bool
+    sample: Sample, remote: RemoteRows | None, plan: Plan, deadline: Deadline, verbose: bool
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     with progress(None, verbose=verbose, label="Boosting", total=plan.max_rounds) as bar:
         report = bar.update if verbose else None
-        flat = native.fit_rounds(sample, plan, deadline.remaining, report, thread_count())
+        passes = (
+            None if remote is None else (remote.n_rows, remote.passes(sample.loss, sample.start))
+        )
+        flat = native.fit_rounds(sample, passes, plan, deadline.remaining, report, thread_count())
     counts = sample.fold_masks[:, :, 1].sum(axis=1, keepdims=True)
     with np.errstate(invalid="ignore"):
         return flat, flat["held_out"].reshape(len(counts), -1) / counts
 
 
-def _with_huber_threshold(sample: Sample, plan: Plan, deadline: Deadline) -> Sample:
+def _with_huber_threshold(
+    sample: Sample, remote: RemoteRows | None, plan: Plan, deadline: Deadline
+) -> Sample:
     """The threshold suits the held-out errors of a short, fast fit of the median."""
     short = replace(plan, learning_rate=0.3, max_rounds=min(plan.max_rounds, 150), patience=10)
-    _, scores = _run(replace(sample, loss=native_loss(Pinball())), short, deadline, verbose=False)
+    _, scores = _run(
+        replace(sample, loss=native_loss(Pinball())), remote, short, deadline, verbose=False
+    )
     rows = ~np.isnan(scores[:, 0])
     huber = Huber().scaled_to((sample.targets - scores[:, 0])[rows], sample.weights[rows])
     return replace(sample, loss=native_loss(huber))

@@ -145,8 +145,8 @@ impl<S: Simd> Tile<S> {
 }
 
 /// One pass over some tiles: its scratch, and its sums so far.
-pub struct Pass<'a, S: Simd> {
-    sample: &'a Sample<'a>,
+pub struct Pass<'a, 'rows, S: Simd> {
+    sample: &'a Sample<'rows>,
     /// The round whose equations are summed.
     next: &'a Round,
     /// The size of a typical error, which the pinball loss needs.
@@ -157,8 +157,13 @@ pub struct Pass<'a, S: Simd> {
     pub sums: PassSums<S>,
 }
 
-impl<'a, S: Simd> Pass<'a, S> {
-    pub fn new(simd: S, sample: &'a Sample, next: &'a Round, error_scale: f64) -> Result<Self> {
+impl<'a, 'rows, S: Simd> Pass<'a, 'rows, S> {
+    pub fn new(
+        simd: S,
+        sample: &'a Sample<'rows>,
+        next: &'a Round,
+        error_scale: f64,
+    ) -> Result<Self> {
         let n_groups = sample.n_folds().div_ceil(S::f64s::LEN);
         let shape = [n_groups, next.n_clusters(), sample.n_outputs()];
         Ok(Self {

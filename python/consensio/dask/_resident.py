@@ -1,0 +1,184 @@
+"""State that stays on the workers between the many short passes of a fit.
+
+A pass through the scheduler's task machinery costs tens of milliseconds. So each partition's state
+is an actor, which Dask neither spills nor moves, and a pass is one message to each worker.
+"""
+
+import asyncio
+import contextlib
+import operator
+import threading
+import uuid
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Self
+
+import dask
+import distributed
+import numpy as np
+
+from consensio._core import aligned, thread_count
+from consensio.dask._partitions import Merge, Partitions, attempt, merge_attempts, outcome
+from consensio.dask._types import Result
+
+#: Consecutive partitions: the first, and one past the last.
+Span = tuple[int, int]
+
+_MOST_REBUILDS = 4
+# Seconds to wait for a lost worker's replacement, before the others take on its rows.
+_RESTART_WAIT = 10
+
+# This process's actors. Dask drops one when its driver is done with it, or has gone.
+_HOLDERS: "weakref.WeakValueDictionary[tuple[str, int, int], _Holder]" = (
+    weakref.WeakValueDictionary()
+)
+
+
+class _Holder:
+    def __init__(self, state: object, first_row: int) -> None:
+        # A pass that is tried again may overlap the first try.
+        self._state, self._first_row, self._lock = state, first_row, threading.Lock()
+
+    def visit(self, work: Callable[..., object], arguments: tuple[object, ...]) -> object:
+        if self._state is None or isinstance(self._state, Exception):
+            return self._state
+        with self._lock:
+            return attempt(lambda: work(self._state, *arguments), self._first_row)
+
+
+def _hold(name: str, index: int, first_row: int, task: Callable, *inputs: object) -> _Holder:
+    holder = _Holder(task(*inputs), first_row)
+    _HOLDERS[name, id(distributed.get_worker()), index] = holder
+    return holder
+
+
+def _merge_span(results: dict[Span, object], span: Span, merge: Merge) -> None:
+    """Merge what is complete of a fixed binary tree, so that placement never changes a bit."""
+    start, stop = span
+    if span not in results and stop - start > 1:
+        halves = (start, (start + stop) // 2), ((start + stop) // 2, stop)
+        for half in halves:
+            _merge_span(results, half, merge)
+        if all(half in results for half in halves):
+            results[span] = merge_attempts(merge, *map(results.pop, halves))
+
+
+async def _visit_worker(
+    name: str,
+    n_partitions: int,
+    job: tuple[Callable[..., object], tuple[object, ...], Merge],
+    dask_worker: distributed.Worker,
+) -> dict[Span, object]:
+    work, arguments, merge = aligned(job)
+    found = {index: _HOLDERS.get((name, id(dask_worker), index)) for index in range(n_partitions)}
+    own = {(index, index + 1): holder for index, holder in found.items() if holder}
+    run = partial(asyncio.get_running_loop().run_in_executor, dask_worker.executor)
+    visits = (run(holder.visit, work, arguments) for holder in own.values())
+    results = dict(zip(own, await asyncio.gather(*visits), strict=True))
+    _merge_span(results, (0, n_partitions), merge)
+    return results
+
+
+class Resident:
+    """`make(block, *arguments)` for each partition, kept until the `with` block ends.
+
+    `spread` gives each worker an equal run of partitions, whose results merge into few messages.
+    Otherwise a state stays where its rows are.
+    """
+
+    def __init__(
+        self, partitions: Partitions, make: Callable[..., object], *arguments: object, spread: bool
+    ) -> None:
+        self._partitions, self._client, self._spread = partitions, partitions.client, spread
+        self._share_make, self._name = partial(partitions.share, make, *arguments), uuid.uuid4().hex
+        self._size = len(partitions.lengths)
+        self._actors: dict[int, distributed.Future] = {}
+        self._local: list[_Holder] = []
+
+    def __enter__(self) -> Self:
+        if self._client:
+            self._n_workers = len(self._client.nthreads())
+            self._build(np.arange(self._size), set())
+        else:
+            make = self._share_make()
+            tasks = [self._partitions.task(index, make) for index in range(self._size)]
+            states = dask.compute(*tasks, scheduler="threads")
+            self._local = list(map(_Holder, states, self._partitions.starts))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._actors, self._local = {}, []
+
+    def _build(self, indices: np.ndarray, busy: set[str]) -> None:
+        """Idle workers are preferred to those that are `busy` with other partitions."""
+        assert self._client is not None
+        self._client.wait_for_workers(1)
+        threads = self._client.nthreads()
+        workers = sorted(threads.keys() - busy or threads)
+        lengths = self._partitions.lengths[indices]
+        middles = (np.cumsum(lengths) - lengths / 2) / lengths.sum()
+        shares = np.cumsum([threads[worker] for worker in workers])
+        owners, make = np.searchsorted(shares / shares[-1], middles), self._share_make()
+        for owner in np.unique(owners):
+            own = indices[owners == owner].tolist()
+            holds = [
+                self._partitions.task(
+                    index, make, partial(_hold, self._name, index, self._partitions.starts[index])
+                )
+                for index in own
+            ]
+            place = {"workers": [workers[owner]], "allow_other_workers": True}
+            actors = self._client.compute(holds, actors=True, **(place if self._spread else {}))
+            self._actors.update(zip(own, actors, strict=True))
+        distributed.wait([self._actors[index] for index in indices])
+
+    def reduce(
+        self,
+        work: Callable[..., Result],
+        *arguments: object,
+        merge: Merge[Result] = operator.add,
+        restore: Callable[[], None] = lambda: None,
+    ) -> Result:
+        """Merge `work(state, *arguments)`, which must bear being called twice.
+
+        Lost states are made again, and then `restore` may bring them up to date.
+        """
+        whole = (0, self._size)
+        for tries_left in range(_MOST_REBUILDS, -1, -1):
+            by_worker = self._visit(work, arguments, merge)
+            results = {span: one for own in by_worker.values() for span, one in own.items()}
+            _merge_span(results, whole, merge)
+            if whole in results:
+                return outcome(results[whole])
+            for actor in self._actors.values():
+                if actor.status == "error" and not tries_left:
+                    raise actor.exception()
+            if tries_left:
+                self._replace(results, {worker for worker, own in by_worker.items() if own})
+                restore()
+        raise RuntimeError("Workers were lost again and again. Give them more memory.")
+
+    def _visit(
+        self, work: Callable[..., object], arguments: tuple[object, ...], merge: Merge
+    ) -> dict[str, dict[Span, object]]:
+        if self._client is None:
+            with ThreadPoolExecutor(thread_count()) as pool:
+                results = pool.map(lambda holder: holder.visit(work, arguments), self._local)
+                return {"": {(index, index + 1): one for index, one in enumerate(results)}}
+        job = work, arguments, merge
+        replies = self._client.run(_visit_worker, self._name, self._size, job, on_error="return")
+        for reply in replies.values():
+            # A broken connection is an OSError.
+            if isinstance(reply, Exception) and not isinstance(reply, OSError):
+                raise reply
+        return {worker: aligned(own) for worker, own in replies.items() if isinstance(own, dict)}
+
+    def _replace(self, results: dict[Span, object], busy: set[str]) -> None:
+        assert self._client is not None
+        present = [index for span in results for index in range(*span)]
+        with contextlib.suppress(TimeoutError):
+            self._client.wait_for_workers(self._n_workers, timeout=_RESTART_WAIT)
+        self._n_workers = len(self._client.nthreads())
+        self._build(np.setdiff1d(np.arange(self._size), present), busy)
