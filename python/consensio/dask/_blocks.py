@@ -94,7 +94,8 @@ def stack(*parts: Part) -> Part:
     if is_pandas(parts[0]):
         return concat(list(parts))  # Unlike pandas, it unites the categories.
     if hasattr(parts[0], "columns"):
-        return nw.concat([nw.from_native(part, eager_only=True) for part in parts]).to_native()
+        frames: list[nw.DataFrame[Table]] = [nw.from_native(part) for part in parts]
+        return nw.concat(frames).to_native()
     return np.concatenate(parts)
 
 

@@ -33,7 +33,13 @@ class _DistributedBoost(DistributedModel, kfc.KFCBoostBase):
             )
         return self._default_folds if self.cv is None else check_count("cv", self.cv, 2, 256)
 
-    def _boost(self, training: Training, y: np.ndarray, masks: np.ndarray, remote: kfc.RemoteRows | None = None) -> np.ndarray:
+    def _boost(
+        self,
+        training: Training,
+        y: np.ndarray,
+        masks: np.ndarray,
+        remote: kfc.RemoteRows | None = None,
+    ) -> np.ndarray:
         if (table := self._remote) is None:
             return super()._boost(training, y, masks, remote)
         target = self._target if training.classes is None else None

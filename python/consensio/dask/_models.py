@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import Self
 
-import dask
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,7 +15,6 @@ from consensio._core import (
 )
 from consensio._ensemble import TableModel, TableRegressor, Training
 from consensio._table import PreparedTable
-from consensio.dask._blocks import by_rows
 from consensio.dask._lazy import lazily
 from consensio.dask._pairing import in_memory
 from consensio.dask._partitions import with_target

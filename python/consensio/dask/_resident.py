@@ -10,7 +10,7 @@ import operator
 import threading
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Self
@@ -20,7 +20,7 @@ import distributed
 import numpy as np
 
 from consensio._core import aligned, thread_count
-from consensio.dask._partitions import Merge, Partitions, attempt, merge_attempts, outcome
+from consensio.dask._partitions import Attempt, Merge, Partitions, attempt, merge_attempts, outcome
 from consensio.dask._types import Result
 
 #: Consecutive partitions: the first, and one past the last.
@@ -41,7 +41,7 @@ class _Holder:
         # A pass that is tried again may overlap the first try.
         self._state, self._first_row, self._lock = state, first_row, threading.Lock()
 
-    def visit(self, work: Callable[..., object], arguments: tuple[object, ...]) -> object:
+    def visit(self, work: Callable[..., Result], arguments: tuple[object, ...]) -> Attempt[Result]:
         if self._state is None or isinstance(self._state, Exception):
             return self._state
         with self._lock:
@@ -54,7 +54,7 @@ def _hold(name: str, index: int, first_row: int, task: Callable, *inputs: object
     return holder
 
 
-def _merge_span(results: dict[Span, object], span: Span, merge: Merge) -> None:
+def _merge_span(results: dict[Span, Attempt[Result]], span: Span, merge: Merge[Result]) -> None:
     """Merge what is complete of a fixed binary tree, so that placement never changes a bit."""
     start, stop = span
     if span not in results and stop - start > 1:
@@ -68,9 +68,9 @@ def _merge_span(results: dict[Span, object], span: Span, merge: Merge) -> None:
 async def _visit_worker(
     name: str,
     n_partitions: int,
-    job: tuple[Callable[..., object], tuple[object, ...], Merge],
+    job: tuple[Callable[..., Result], tuple[object, ...], Merge[Result]],
     dask_worker: distributed.Worker,
-) -> dict[Span, object]:
+) -> dict[Span, Attempt[Result]]:
     work, arguments, merge = aligned(job)
     found = {index: _HOLDERS.get((name, id(dask_worker), index)) for index in range(n_partitions)}
     own = {(index, index + 1): holder for index, holder in found.items() if holder}
@@ -161,8 +161,8 @@ class Resident:
         raise RuntimeError("Workers were lost again and again. Give them more memory.")
 
     def _visit(
-        self, work: Callable[..., object], arguments: tuple[object, ...], merge: Merge
-    ) -> dict[str, dict[Span, object]]:
+        self, work: Callable[..., Result], arguments: tuple[object, ...], merge: Merge[Result]
+    ) -> dict[str, dict[Span, Attempt[Result]]]:
         if self._client is None:
             with ThreadPoolExecutor(thread_count()) as pool:
                 results = pool.map(lambda holder: holder.visit(work, arguments), self._local)
@@ -175,9 +175,9 @@ class Resident:
                 raise reply
         return {worker: aligned(own) for worker, own in replies.items() if isinstance(own, dict)}
 
-    def _replace(self, results: dict[Span, object], busy: set[str]) -> None:
+    def _replace(self, answered: Iterable[Span], busy: set[str]) -> None:
         assert self._client is not None
-        present = [index for span in results for index in range(*span)]
+        present = [index for span in answered for index in range(*span)]
         with contextlib.suppress(TimeoutError):
             self._client.wait_for_workers(self._n_workers, timeout=_RESTART_WAIT)
         self._n_workers = len(self._client.nthreads())
