@@ -1,9 +1,11 @@
 //! Borrowing NumPy arrays.
 
 use ndarray::{ArrayView, Dimension};
-use numpy::{Element, PyReadonlyArray, PyUntypedArrayMethods};
+use numpy::{Element, PyArray1, PyReadonlyArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+pub type Flat<'py, T> = Bound<'py, PyArray1<T>>;
 
 /// The values in C order. rust-numpy's own `as_slice` would also accept Fortran order.
 pub fn slice<'a, T: Element, D: Dimension>(

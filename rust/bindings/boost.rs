@@ -1,12 +1,12 @@
 //! KFCBoost: fitting its rounds, and predicting from them.
 
 use numpy::{
-    IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
-    PyReadwriteArray1, PyUntypedArrayMethods,
+    IntoPyArray, PyArray2, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3, PyReadwriteArray1,
+    PyUntypedArrayMethods, ToPyArray,
 };
 use pyo3::prelude::*;
 
-use super::arrays::{slice, view};
+use super::arrays::{Flat, slice, view};
 use super::call::run;
 use crate::clusterwise::boost::{
     self, Folds, Loss, N_CLUSTERED, N_TERMS, Partition, Remote, Round, RoundSampler, Sample,
@@ -23,8 +23,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(sum_rounds, module)?)?;
     module.add_function(wrap_pyfunction!(round_clusters, module)?)
 }
-
-type Flat<'py, T> = Bound<'py, PyArray1<T>>;
 
 fn named_loss(name: &str, parameter: f64) -> Result<Loss> {
     Ok(match name {
@@ -179,7 +177,7 @@ impl Remote for RemoteRows {
 
     fn visit(&self, last: Option<Vec<f64>>, next: &Round, error_scale: f64) -> Result<Vec<f64>> {
         let call = |py: Python<'_>| -> PyResult<_> {
-            let discriminants = PyArray1::from_slice(py, next.discriminants.as_flattened());
+            let discriminants = next.discriminants.as_flattened().to_pyarray(py);
             let last = last.map(|step| step.into_pyarray(py));
             let arguments = (
                 last,

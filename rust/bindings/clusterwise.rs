@@ -1,11 +1,11 @@
 //! KFC's clusterwise linear models.
 
 use numpy::{
-    IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
+    IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
 };
 use pyo3::prelude::*;
 
-use super::arrays::{slice, view};
+use super::arrays::{Flat, slice, view};
 use super::call::run;
 use crate::clusterwise::views::{self, Layout, Response};
 
@@ -16,7 +16,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(corrections, module)?)
 }
 
-type Flat<'py, T> = Bound<'py, PyArray1<T>>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 type Stack<'py> = Bound<'py, PyArray3<f64>>;
 

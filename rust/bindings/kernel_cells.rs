@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::arrays::{slice, view};
+use super::arrays::{Flat, slice, view};
 use super::call::run;
 use crate::kernel_cells::{
     self, Cells, Kernel, Loss, Metric, Parameters, Plan, Problem, Rows, Sample, Schedule,
@@ -19,7 +19,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(predict, module)?)
 }
 
-type Flat<'py, T> = Bound<'py, PyArray1<T>>;
 type Matrix<'py> = Bound<'py, PyArray2<f32>>;
 
 /// Points, targets, weights and groups.

@@ -17,7 +17,8 @@ const CELLS_PER_REPORT: usize = 128;
 #[derive(Clone, Copy)]
 pub struct Plan<'a> {
     pub kernel: Kernel,
-    /// The most rows in a cell, its halo included.
+    /// The most rows in a cell, counting its halo: nearby rows of other cells, borrowed so that
+    /// predictions near the border stay accurate.
     pub cell_size: usize,
     /// Which rows get a held-out prediction.
     pub wanted: &'a [bool],

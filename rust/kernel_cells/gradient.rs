@@ -76,11 +76,12 @@ impl<'a> LeftOut<'a> {
     }
 
     pub fn gradient(&self, level: Level) -> Gradient {
-        let (process, mut in_matrix) = (&self.process, self.gradient_in_matrix());
+        let (process, mut d_matrix) = (&self.process, self.gradient_in_matrix());
         let (size, width) = (process.size(), process.points[0].len());
-        let in_ridge = |i| in_matrix[(i, i)] / self.weights[i].max(Kernel::MIN_WEIGHT);
-        let ridge = (0..size).map(in_ridge).sum();
-        let smoothness = dispatch!(level, simd => chain_to_distances(simd, process, self.kernel, &mut in_matrix));
+        let d_ridge = |i| d_matrix[(i, i)] / self.weights[i].max(Kernel::MIN_WEIGHT);
+        let ridge = (0..size).map(d_ridge).sum();
+        let smoothness =
+            dispatch!(level, simd => chain_to_distances(simd, process, self.kernel, &mut d_matrix));
 
         // Only differences matter, and centring keeps them from cancelling. The last column gives S1.
         let origin = process.points[0];
@@ -88,11 +89,11 @@ impl<'a> LeftOut<'a> {
             Some(origin) => process.points[i][j] - origin,
             None => 1.0,
         });
-        mirror(&mut in_matrix);
-        let sums = product(in_matrix.subrows(0, size), centered.as_ref());
-        let in_point = |i, j| 2.0 * (sums[(i, width)] * centered[(i, j)] - sums[(i, j)]);
+        mirror(&mut d_matrix);
+        let sums = product(d_matrix.subrows(0, size), centered.as_ref());
+        let d_point = |i, j| 2.0 * (sums[(i, width)] * centered[(i, j)] - sums[(i, j)]);
         Gradient {
-            points: Mat::from_fn(size, width, in_point),
+            points: Mat::from_fn(size, width, d_point),
             smoothness,
             ridge,
         }
@@ -151,14 +152,14 @@ impl<'a> LeftOut<'a> {
             product(inverse, u.as_ref()),
             self.process.coefficients.as_ref(),
         );
-        let mut in_matrix = padded_square(size);
+        let mut d_matrix = padded_square(size);
         for (left, right, factor) in [
             (scaled.as_ref(), inverse, 1.0),
             (inverse_u.as_ref(), alpha, -0.5),
             (alpha, inverse_u.as_ref(), -0.5),
         ] {
             triangular::matmul(
-                in_matrix.subrows_mut(0, size),
+                d_matrix.subrows_mut(0, size),
                 TriangularLower,
                 Accum::Add,
                 left,
@@ -169,7 +170,7 @@ impl<'a> LeftOut<'a> {
                 Par::Seq,
             );
         }
-        in_matrix
+        d_matrix
     }
 }
 
@@ -195,13 +196,13 @@ fn chain_to_distances<S: Simd>(
     simd: S,
     process: &Process,
     kernel: Kernel,
-    in_matrix: &mut Mat<f32>,
+    d_matrix: &mut Mat<f32>,
 ) -> f32 {
     let zero = f32x16::splat(simd, 0.0);
     let mut total = zero;
     for block in 0..process.panel.n_blocks() {
         for (column, point) in process.points.iter().enumerate().take((block + 1) * BLOCK) {
-            let entries = &mut in_matrix.col_as_slice_mut(column)[block * BLOCK..][..BLOCK];
+            let entries = &mut d_matrix.col_as_slice_mut(column)[block * BLOCK..][..BLOCK];
             let distances = process.panel.distances(simd, block, point);
             for (entries, distance) in entries.as_chunks_mut::<16>().0.iter_mut().zip(distances) {
                 let decayed = f32x16::from_slice(simd, entries) * decay(distance);

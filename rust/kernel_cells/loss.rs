@@ -119,14 +119,14 @@ fn log_loss(
                 .map(|term| (term[0] - largest).exp())
                 .sum::<f32>()
                 .ln();
-        for (class, &[logit, in_a, in_b, in_s]) in terms.iter().enumerate() {
+        for (class, &[logit, d_a, d_b, d_s]) in terms.iter().enumerate() {
             let (j, sign) = column_and_sign(class);
             let indicator = frequencies[class] + sign * targets[(i, j)];
-            let in_logit = weight * ((logit - normalizer).exp() - indicator);
+            let d_logit = weight * ((logit - normalizer).exp() - indicator);
             total.value += f64::from(weight * indicator * (normalizer - logit));
-            total.errors[(i, j)] -= sign * in_logit * in_s;
-            total.slopes[0] += in_logit * in_a;
-            total.slopes[1] += in_logit * in_b;
+            total.errors[(i, j)] -= sign * d_logit * d_s;
+            total.slopes[0] += d_logit * d_a;
+            total.slopes[1] += d_logit * d_b;
         }
     }
     total

@@ -3,7 +3,7 @@
 //! [`learn`] finds the [`Parameters`] of a [`Metric`] and a [`Kernel`]. [`fit`] cuts the points of
 //! that metric into cells and solves each, and [`Cells`] predicts from the result.
 //!
-//! A name `in_x` stands for the derivative of the loss in x.
+//! A name `d_x` is ∂loss/∂x.
 
 mod adam;
 mod fit;

@@ -20,7 +20,8 @@ const COUPLING: f32 = 0.37;
 pub struct Parameters {
     /// The log of the ridge, the logit of the smoothness, and the two slopes of [`Loss::Log`].
     pub scalars: Vec<f32>,
-    /// For each input, the log of its warp's whole rise.
+    /// For each input, the log of its warp's rise. A warp is an increasing piecewise linear
+    /// transform, and its rise, warp(1) - warp(0), is the input's inverse length scale.
     pub scales: Vec<f32>,
     /// For each input and piece. Smoothed along the pieces, their softmax shares out the rise.
     pub shapes: Vec<f32>,
@@ -126,28 +127,28 @@ impl Parameters {
                 (left_out.gradient(level), self.kernel(), self.scales.len());
             let warped = MatRef::from_row_major_slice(&embedding.warped, rows.len(), width);
             let map = MatRef::from_row_major_slice(&self.map, width, width);
-            let in_map = product(gradient.points.transpose(), warped);
-            let in_warped = product(map, gradient.points.transpose());
+            let d_map = product(gradient.points.transpose(), warped);
+            let d_warped = product(map, gradient.points.transpose());
 
-            let mut in_warps = vec![0.0; embedding.warps.len()];
+            let mut d_warps = vec![0.0; embedding.warps.len()];
             for (i, &row) in rows.iter().enumerate() {
                 let entries = sample
                     .points
                     .row(row as usize)
                     .iter()
-                    .zip(in_warped.col_as_slice(i));
-                for (in_warp, (&input, slope)) in in_warps.chunks_mut(PIECES + 1).zip(entries) {
+                    .zip(d_warped.col_as_slice(i));
+                for (d_warp, (&input, slope)) in d_warps.chunks_mut(PIECES + 1).zip(entries) {
                     let (piece, along) = locate(input, PIECES);
-                    in_warp[piece] += slope * (1.0 - along);
-                    in_warp[piece + 1] += slope * along;
+                    d_warp[piece] += slope * (1.0 - along);
+                    d_warp[piece + 1] += slope * along;
                 }
             }
             let pairs = embedding
                 .warps
                 .chunks(PIECES + 1)
-                .zip(in_warps.chunks(PIECES + 1));
+                .zip(d_warps.chunks(PIECES + 1));
             let (scales, shapes): (Vec<_>, Vec<_>) = pairs
-                .map(|(warp, in_warp)| chain_to_shape(warp, in_warp))
+                .map(|(warp, d_warp)| chain_to_shape(warp, d_warp))
                 .unzip();
             let (w, [a, b]) = (kernel.smoothness, left_out.loss.slopes);
             Self {
@@ -160,7 +161,7 @@ impl Parameters {
                 scales,
                 shapes: shapes.concat(),
                 map: (0..width)
-                    .flat_map(|i| in_map.col_as_slice(i))
+                    .flat_map(|i| d_map.col_as_slice(i))
                     .copied()
                     .collect(),
             }
@@ -221,17 +222,17 @@ fn smooth(values: &[f32]) -> Vec<f32> {
 }
 
 /// From the gradient in a warp's values to those in its scale and its shape.
-fn chain_to_shape(warp: &[f32], in_warp: &[f32]) -> (f32, Vec<f32>) {
+fn chain_to_shape(warp: &[f32], d_warp: &[f32]) -> (f32, Vec<f32>) {
     let step = |piece: usize| warp[piece + 1] - warp[piece];
     // A step lifts every later value. Shifting them all changes no distance.
-    let (mut in_logs, mut later) = (vec![0.0; PIECES], 0.0);
+    let (mut d_logs, mut later) = (vec![0.0; PIECES], 0.0);
     for piece in (0..PIECES).rev() {
-        later += in_warp[piece + 1];
-        in_logs[piece] = later * step(piece);
+        later += d_warp[piece + 1];
+        d_logs[piece] = later * step(piece);
     }
-    let in_scale: f32 = in_logs.iter().sum();
-    for (piece, in_log) in in_logs.iter_mut().enumerate() {
-        *in_log -= in_scale * step(piece) / (warp[PIECES] - warp[0]);
+    let d_scale: f32 = d_logs.iter().sum();
+    for (piece, d_log) in d_logs.iter_mut().enumerate() {
+        *d_log -= d_scale * step(piece) / (warp[PIECES] - warp[0]);
     }
-    (in_scale, smooth(&in_logs))
+    (d_scale, smooth(&d_logs))
 }

@@ -56,14 +56,20 @@ impl Partition {
         let cost = points.count() * points.width * BRANCHING;
         while !level.is_empty() {
             let nodes = level.into_iter().zip(tree.regions.len() as u64..);
-            let outcomes = runtime.map(nodes, cost, |runtime, (region, node)| {
+            let divide = |runtime: &Runtime, (region, node): (Region, u64)| {
                 if points.count() <= cell_size || region.fits(cell_size) {
                     return Ok((region, Vec::new()));
                 }
                 let mut random = Random::new(seed, node);
                 let children = region.split(runtime, points, cell_size, &mut random)?;
                 Ok((Region::default(), children))
-            })?;
+            };
+            // The root is a level's only node, so its own split gets the threads.
+            let outcomes = if tree.regions.is_empty() {
+                nodes.map(|node| divide(runtime, node)).collect()
+            } else {
+                runtime.map(nodes, cost, divide)
+            }?;
             level = Vec::new();
             for (region, children) in outcomes {
                 tree.regions.push(region);
@@ -175,7 +181,7 @@ fn cluster(
         .collect();
     let drawn = (1..count).filter_map(|_| others.get(random.below(others.len())).copied());
     let centers = std::iter::once(common).chain(drawn).map(<[f32]>::to_vec);
-    // If all coincide, they are dealt out, and new rows visit the first part.
+    // Identical rows are shared among the children in turn. A new row goes to the first child.
     let dealt = || (0..rows.len()).map(|index| index % count).collect();
     Ok(divide(centers.collect()).unwrap_or_else(|| (vec![common.to_vec(); count], dealt())))
 }

@@ -17,7 +17,7 @@ use super::kernel::{Kernel, Panel, fill_gram, padded_square};
 use super::sample::Sample;
 use crate::error::{Result, require};
 
-const NOT_FINITE: &str = "the kernel matrix is not finite";
+const NOT_DEFINITE: &str = "the kernel matrix is not positive definite";
 
 pub struct Process<'a> {
     pub points: Vec<&'a [f32]>,
@@ -44,7 +44,7 @@ impl<'a> Process<'a> {
             }
             cholesky(factor.subrows_mut(0, size))
         });
-        require(factored, NOT_FINITE)?;
+        require(factored, NOT_DEFINITE)?;
         let targets = Mat::from_fn(size, sample.targets.width, |i, output| {
             sample.targets.row(row(i))[output]
         });
@@ -99,7 +99,7 @@ impl Precision {
             1.0,
             Par::Seq,
         );
-        require(cholesky(block.as_mut()), NOT_FINITE)?;
+        require(cholesky(block.as_mut()), NOT_DEFINITE)?;
         Ok(Self::Group(block))
     }
 

@@ -21,9 +21,8 @@ use super::sums::{Data, UNASSIGNED, pass_plan};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// A first pass lists every row. Dask's workers, whose passes are all first ones, hand lists over
-/// 64 kB back to the system, and faulting them in again would double the time. A short
-/// block of quantized rows also stays in the cache from one panel of centres to the next.
+/// Rows in a block of a first pass, in which every row moves. Short blocks keep the list of moves
+/// under 64 kB, which the allocator reuses, and keep quantized rows in the cache.
 const SHORT_BLOCK: usize = 576;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -126,3 +126,9 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
     check_room(10**6, "These", "Use fewer.")
     with pytest.raises(MemoryError, match=r"These need about 0.016 GB. Use fewer."):
         check_room(2 * 10**6, "These", "Use fewer.")
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_too_many_columns_are_refused(kind):
+    with pytest.raises(ValueError, match=r"1000001 columns.*at most 1000000"):
+        kind().fit(np.zeros((4, 1_000_001), bool), [0, 1, 0, 1])

@@ -13,7 +13,9 @@ from sklearn import metrics
 from sklearn.model_selection import KFold
 
 import consensio
+from consensio._table import Column, hash_rows
 from consensio.dask import KFCBoostClassifier, KFCBoostRegressor, _boost_rows
+from consensio.dask._partitions import Partitions
 from consensio.dask._resident import Resident
 
 pytestmark = pytest.mark.usefixtures("no_client", "small_sample")
@@ -121,6 +123,24 @@ def test_held_out_rows_cannot_read_their_targets_from_a_statistic(grouped):
     assert model.fit(in_parts(table), y, groups=groups).loss_curve_.min() > 0.97 * y.std()
 
 
+def test_labels_and_groups_may_be_strings_in_memory():
+    labels = pd.Series(np.where(SIGNAL > 1, "high", "low"))
+    model = KFCBoostClassifier(**SETTINGS).fit(in_parts(), labels.to_numpy(), groups=X.shop.values)
+    assert model.score(in_parts(), labels.to_numpy()) > 0.6
+
+
+def test_a_group_has_one_hash_whatever_else_its_partition_holds():
+    partitions = [7, 8], [7, 2**60], [7.0, np.nan], np.array([7, "x"], object)
+    assert len({hash_rows([Column.of_array("group", one)])[0] for one in partitions}) == 1
+
+
+def test_events_that_the_sample_misses_still_set_the_mean():
+    missed = np.setdiff1d(np.arange(N_ROWS), Partitions(in_parts()).draw(400, 0))
+    y = 1000.0 * np.isin(np.arange(N_ROWS), missed[::1000])
+    model = KFCBoostRegressor(loss="tweedie", max_iter=1, learning_rate=0.01)
+    assert model.fit(in_parts(X[["a"]]), y).predict(X[["a"]]).mean() == pytest.approx(1, rel=0.05)
+
+
 def test_text_is_learned():
     words = np.array(["fine", "poor", "late", "good", "cheap", "broken", "red", "large"])
     drawn = words[np.random.default_rng(0).integers(8, size=(N_ROWS, 5))]
@@ -181,10 +201,24 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
 
     monkeypatch.setattr(Resident, "reduce", reduce_after_a_kill)
     monkeypatch.setattr(_boost_rows, "_STEPS_PER_MESSAGE", 3)
-    with dask.config.set(scheduler=client):
+    with dask.config.set(scheduler="distributed"):
         found = KFCBoostRegressor(**settings).fit(in_parts(), VALUES).predict(NEW)
     assert victim not in client.run(os.getpid)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_rows_that_are_lost_in_every_pass_end_in_an_error(monkeypatch):
+    visit, rebuilds = Resident._visit, []
+
+    def lose_rows(self, work, *arguments):
+        lost = work in (_boost_rows.BoostedRows.visit, _boost_rows.BoostedRows.catch_up)
+        return {} if lost else visit(self, work, *arguments)
+
+    monkeypatch.setattr(Resident, "_visit", lose_rows)
+    monkeypatch.setattr(Resident, "_replace", lambda *_: rebuilds.append(1))
+    with pytest.raises(RuntimeError, match="more memory"):
+        KFCBoostRegressor().fit(in_parts(), VALUES)
+    assert len(rebuilds) == 4
 
 
 def late(values, value):

@@ -129,7 +129,7 @@ def test_a_killed_worker_changes_nothing_and_the_model_holds_no_rows(client):
         return mean_squared_error(y, predicted)
 
     model = Cobra(max_reference=64, loss=loss).fit(spread(PREDICTIONS), spread(Y))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     saved = pickle.dumps(model.set_params(loss="mse"))
     assert len(saved) < PREDICTIONS.nbytes / 10
     assert_same_fit(pickle.loads(saved), PREDICTIONS, Y)

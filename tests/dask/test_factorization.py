@@ -128,6 +128,6 @@ def test_a_worker_killed_between_sweeps_changes_nothing(client, monkeypatch):
 
     monkeypatch.setattr(module, "best_loadings", kill_then_solve)
     spread = WeightedALS(**SETTINGS).fit(da.from_array(X, chunks=(75, 6)))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     assert victim not in client.run(os.getpid)
     np.testing.assert_allclose(spread.components_, alone.components_, atol=1e-8)

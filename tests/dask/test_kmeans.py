@@ -136,6 +136,6 @@ def test_a_killed_worker_changes_nothing(client):
 
     settings = SETTINGS | {"divergence": consensio.Divergence(np.square, gradient)}
     spread = BregmanKMeans(**settings).fit(da.from_array(X, chunks=(100, 3)))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     assert victim not in client.run(os.getpid)
     assert_same_fit(spread, consensio.BregmanKMeans(**SETTINGS).fit(X))

@@ -29,7 +29,9 @@ def test_the_rounds_match_the_twin(loss, n_folds, monkeypatch):
     cv = [(np.flatnonzero(rows), np.flatnonzero(~rows)) for rows in learns]
     model = boost(loss.n_classes, max_iter=6, cv=cv)
     if not loss.n_classes:
-        model.set_params(loss=loss.name, quantile=0.8, power=1.3)
+        names = {SquaredError: "squared_error", Pinball: "quantile", Huber: "huber"}
+        name = names.get(type(loss), "tweedie")
+        model.set_params(loss=name, quantile=0.8, power=getattr(loss, "power", 1.5))
     rounds = model.fit(X, y, WEIGHTS)._rounds
     features = rounds.scaling.standardize(X).astype(np.float32)
     drawn = [

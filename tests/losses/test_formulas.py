@@ -31,7 +31,7 @@ LOSSES = [loss for loss, _ in METRICS]
 def sample(loss):
     random = np.random.default_rng(0)
     y = random.integers(loss.n_classes, size=400) if loss.n_classes else random.gamma(1, 2, 400)
-    if loss.name in ("poisson", "tweedie"):
+    if isinstance(loss, Tweedie) and loss.power < 2:
         y[::3] = 0
     return y, random.normal(size=(400, loss.n_outputs)), random.uniform(0.5, 1.5, 400)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, special
 
-from consensio._loss import Pinball, Tweedie
+from consensio._loss import LogLoss, Pinball, SquaredError, Tweedie
 
 
 def penalised_fit(design, y, weights, penalty, *, offset=0.0, logistic=False):
@@ -69,7 +69,7 @@ def boost(rounds, y, weights, learns, loss, *, learning_rate, penalty):
         values, residuals, curvatures = map(np.array, zip(*expansions, strict=True))
         losses.append(np.average(values, weights=tested))
         ridge, dispersion = penalty, 1.0 if loss.n_classes else losses[-1]
-        if loss.name not in ("squared_error", "log_loss"):
+        if not isinstance(loss, SquaredError | LogLoss):
             total = (tested * curvatures[..., 0]).sum()
             ridge *= total / tested.sum()
             dispersion = ((tested * residuals[..., 0]) ** 2).sum() / total

@@ -131,6 +131,8 @@ def on_numbers():
         "dask kmeans": case(consensio.dask.BregmanKMeans(3), lazy),
         "dask als": case(consensio.dask.WeightedALS(2), lazy),
         "dask kfc": case(consensio.dask.KFCRegressor(**few_views), lazy, VALUES),
+        "dask boost": case(consensio.dask.KFCBoostRegressor(max_iter=8), lazy, VALUES),
+        "dask boost classes": case(consensio.dask.KFCBoostClassifier(max_iter=8), lazy, LABELS),
         "dask cobra": case(consensio.dask.Cobra(), GUESSES, VALUES),
         "dask factor pool": case(consensio.dask.FactorPool(max_iter=3), CHANCES, LABELS),
     }

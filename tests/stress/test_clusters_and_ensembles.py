@@ -166,7 +166,6 @@ def test_native_functions_never_panic(problem, origin, centers, labels, count):
         (kmeans.lloyd, problem, origin, centers, (count, 0.1), count % 2 == 0, 1),
         (kmeans.lloyd_remote, remote, problem[2], origin, centers, (count, 0.1)),
         (kmeans.step, problem, origin, centers, count, 1),
-        (kmeans.scores, problem[2], origin, centers),
         (kmeans.predict, problem, origin, centers, 1),
         (kmeans.inertia, problem, centers, labels, 1),
         (kmeans.pairwise, problem, centers, count % 2 == 0, 1),

@@ -208,3 +208,13 @@ def test_gaps_in_the_target():
         KFCBoostRegressor().fit(X, np.ma.array([1.0, 2, 3, 4], mask=[0, 1, 0, 0]))
     with pytest.raises(ValueError, match="y contains NaN or a missing value, first in row 1"):
         KFCBoostClassifier().fit(X, ["a", np.nan, "b", "a"])
+
+
+@pytest.mark.parametrize("values", [DAYS[:5], MOMENTS[:5], DAYS[:5] - DAYS[5]])
+def test_a_time_that_is_a_level_is_known_in_any_unit_or_holder(values):
+    table = pd.DataFrame({"x": values.repeat(20)})
+    encoder = TableEncoder({"x": "category"}).fit(table)
+    expected = encoder.transform(table)
+    assert len(np.unique(expected, axis=0)) == 5
+    for same in (table.assign(x=table.x.dt.as_unit("s")), table.to_dict("records")):
+        np.testing.assert_array_equal(encoder.transform(same), expected)

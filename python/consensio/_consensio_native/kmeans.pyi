@@ -15,7 +15,6 @@ __all__ = [
     "pairwise",
     "plus_plus",
     "predict",
-    "scores",
     "step",
     "step_from",
     "survey",
@@ -58,9 +57,6 @@ def step(
 def step_from(
     problem: _Problem, origin: np.ndarray, centers: np.ndarray, last: tuple[np.ndarray, ...] | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
-def scores(
-    divergence: _Divergence, origin: np.ndarray, centers: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]: ...
 def predict(
     problem: _Problem, origin: np.ndarray, centers: np.ndarray, threads: int
 ) -> np.ndarray: ...

@@ -15,7 +15,7 @@ from consensio._core._folds import Split, average_held_out, is_fold_count, make_
 from consensio._core._matrix import read_matrix
 from consensio._core._memory import check_room
 from consensio._core._progress import progress
-from consensio._core._splitters import SPLITTERS, SavedSplitter
+from consensio._core._splitters import SPLITTERS, SavedSplitter, live_splitter
 from consensio._core._threads import one_thread, serial_blas, serial_openmp, thread_count
 from consensio._core._validation import (
     Seed,

@@ -8,18 +8,18 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import RFECV
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from consensio._core._splitters import live_splitter
 from consensio._core._validation import Table, draw_seed
 
 
-def seeded_splitter(
-    splitter: BaseCrossValidator, random: np.random.RandomState
-) -> BaseCrossValidator:
-    """A copy of an unseeded, shuffling splitter with a seed; any other as it is."""
+def seeded_splitter(cv: object, random: np.random.RandomState) -> BaseCrossValidator:
+    """The splitter that `cv` stands for. An unseeded one that shuffles is copied and seeded."""
+    splitter = check_cv(live_splitter(cv))
     if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
         splitter = copy.copy(splitter)
         splitter.random_state = draw_seed(random)

@@ -20,7 +20,7 @@ class Estimator(BaseEstimator):
     """A scikit-learn estimator whose saved state says which format it is in."""
 
     #: Edits the state of an older format. `consensio.io`, which knows every estimator, sets it.
-    _upgrade: ClassVar[Callable[["Estimator", dict[str, object]], None]]
+    _upgrade: ClassVar[Callable[["Estimator", dict[str, object], int], None]]
 
     def __getstate__(self) -> dict[str, object]:
         return {**super().__getstate__(), _FORMAT_KEY: FORMAT_VERSION}
@@ -34,7 +34,7 @@ class Estimator(BaseEstimator):
                 f"consensio reads formats up to {FORMAT_VERSION}. Upgrade consensio to open it."
             )
         if version < FORMAT_VERSION:
-            self._upgrade(state)
+            self._upgrade(state, version)
         super().__setstate__(aligned(state))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn import model_selection
 
 from consensio._core._delegation import seeded_splitter
-from consensio._core._splitters import SavedSplitter
 from consensio._core._validation import check_count, draw_seed
 
 #: Rows to fit on, and rows to predict.
@@ -68,8 +67,7 @@ def _deal(
 def _checked_splits(
     cv: object, X: object, y: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
 ) -> list[Split]:
-    cv = cv.build() if isinstance(cv, SavedSplitter) else cv
-    splitter = seeded_splitter(model_selection.check_cv(cv), random)
+    splitter = seeded_splitter(cv, random)
     pairs = list(splitter.split(X, y, groups if _takes_groups(splitter) else None))
     rows = np.arange(len(y))
     try:

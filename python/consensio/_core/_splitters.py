@@ -38,3 +38,8 @@ class SavedSplitter:
 
     def build(self) -> model_selection.BaseCrossValidator:
         return SPLITTERS[self.name](**self.arguments)
+
+
+def live_splitter(cv: object) -> object:
+    """`cv`, built again if it came from a model file."""
+    return cv.build() if isinstance(cv, SavedSplitter) else cv

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import check_array, check_random_state, column_or_1d, indexable
 from sklearn.utils.validation import validate_data
@@ -78,7 +79,13 @@ def count_rows(X: Table) -> int:
 
 def as_rows(X: Table) -> Table:
     """`X` in a container that `take_rows` can index: its own, wherever that will do."""
-    return X if type(X) in (np.ndarray, list) or hasattr(X, "iloc") else indexable(X)[0]
+    if type(X) in (np.ndarray, list) or nw.dependencies.is_pandas_dataframe(X):
+        return X
+    if isinstance(X, dict) and not sparse.issparse(X):
+        raise TypeError("X is one dict. Pass a list with a dict for each row, or a data frame.")
+    if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect it first, or use consensio.dask.")
+    return X if hasattr(X, "iloc") else indexable(X)[0]
 
 
 def take_rows(X: Table, rows: np.ndarray) -> Table:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import has_fit_parameter
 from consensio._core import average_held_out, fit_accepts, make_folds, seeded_clone
 from consensio._ensemble._training import Training
 from consensio._table import PreparedTable
-from consensio.combiners import BY_NAME, CFEnsemble, Combiner, MixCobra
+from consensio.combiners import BY_NAME, Combiner
 
 # Cross-fitting only estimates a loss, so it may cost about as much as one more fit.
 _ROWS_FOR_TWO_FOLDS = 2000
@@ -41,8 +41,7 @@ def inputs_for(combiner: BaseEstimator, table: PreparedTable) -> object:
 
 def reads_raw_inputs(combiner: BaseEstimator) -> bool:
     """Whether its answers may depend on X as it came."""
-    ours = type(combiner).__module__.startswith("consensio.")
-    return not ours or isinstance(combiner, MixCobra | CFEnsemble)
+    return not type(combiner).__module__.startswith("consensio.")
 
 
 def fit_combiner(

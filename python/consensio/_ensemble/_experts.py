@@ -16,6 +16,7 @@ from consensio._core import Deadline, average_held_out, progress, seeded_clone, 
 from consensio._ensemble._adapter import blamed_on, classes_for, fit_expert, predict_expert
 from consensio._ensemble._model import TableModel
 from consensio._ensemble._training import Training
+from consensio._loss import LogLoss, SquaredError
 from consensio._table import PreparedTable
 
 
@@ -84,7 +85,7 @@ def fit_experts(
     experts: list[tuple[str, BaseEstimator]],
     training: Training,
     *,
-    own_splits: bool,
+    user_splits: bool,
     refit: bool,
     n_jobs: int | None,
     verbose: bool,
@@ -92,16 +93,16 @@ def fit_experts(
     """The fitted experts, and their predictions for the rows that all of them held out.
 
     An expert that shares the table is fitted once and holds rows out in its own way, unless the
-    user chose the splits (`own_splits`) or wants no `refit`. Any other is fitted on each split.
+    user chose the splits (`user_splits`) or wants no `refit`. Any other is fitted on each split.
     """
     unfitted = []
     for name, expert in experts:
         expert = seeded_clone(expert, training.random)
         classes = classes_for(expert, training)
         unfitted.append(FittedExpert(name, [expert], classes, shares_table(expert)))
-    jobs = [job for expert in unfitted for job in _jobs(expert, training, own_splits, refit)]
+    jobs = [job for expert in unfitted for job in _jobs(expert, training, user_splits, refit)]
     jobs.sort(key=lambda job: job.cost)
-    if own_splits:
+    if user_splits:
         training = replace(training, fixed_splits=None)
     schedule = _schedule(jobs, training.deadline)
     steps = progress(schedule, verbose=verbose, label="Fitting experts", total=len(jobs))
@@ -119,11 +120,11 @@ def fit_experts(
     return [_fitted(own) for own in by_expert], held_out
 
 
-def _jobs(expert: FittedExpert, training: Training, own_splits: bool, refit: bool) -> list[_Job]:
+def _jobs(expert: FittedExpert, training: Training, user_splits: bool, refit: bool) -> list[_Job]:
     if isinstance(expert.models[0], FrozenEstimator):
         tests = np.unique(np.concatenate([test for _, test in training.splits]))
         return [_Job(expert, None, tests, True)]
-    if expert.shares_table and refit and not own_splits:
+    if expert.shares_table and refit and not user_splits:
         return [_Job(expert, None, None, True)]
     # Under a time limit the final fit may never come, and the splits' models then stand in.
     keep = not refit or training.deadline != Deadline()
@@ -161,12 +162,25 @@ def _fit(
     model: BaseEstimator, training: Training, expert: FittedExpert
 ) -> tuple[BaseEstimator, np.ndarray | None]:
     if not expert.shares_table:
-        return fit_expert(model, training, expert.classes), None
+        return _fit_on_raw_rows(model, training, expert.classes), None
     model = clone(model)
     deadline = min(training.deadline, Deadline.after(getattr(model, "time_limit", None)))
     random = check_random_state(model.random_state)
     own = replace(training, classes=expert.classes, random=random, deadline=deadline)
     return model, model._learn(model._configure(replace(own, as_expert=True)))
+
+
+def _fit_on_raw_rows(
+    model: BaseEstimator, training: Training, classes: np.ndarray | None
+) -> BaseEstimator:
+    built_in = isinstance(model, TableModel) and model._is_built_in()
+    if not built_in or isinstance(training.loss, SquaredError | LogLoss):
+        return fit_expert(model, training, classes)
+    # One of our regressors follows the ensemble's loss, which `fit` has no argument for.
+    model, rows = clone(model), (training.X, training.y, training.weights, training.given_groups)
+    own = model._read_training(*rows, ensemble_loss=training.loss)
+    model._learn(own)
+    return model._finish(own)
 
 
 def _fitted(results: list[_Result]) -> FittedExpert:

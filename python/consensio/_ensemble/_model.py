@@ -26,7 +26,7 @@ from consensio._ensemble._reading import prepare
 from consensio._ensemble._reasons import Explainable
 from consensio._ensemble._training import Training
 from consensio._intervals import Predicted, Quantiles, fit_quantiles
-from consensio._loss import regression_loss
+from consensio._loss import Loss, regression_loss
 from consensio._table import SAMPLE_ROWS, Kinds, PreparedTable, TableEncoder
 
 MOST_CLASSES = 1000
@@ -83,7 +83,8 @@ class TableModel(Explainable):
         X : data frame, array or list of dicts, of shape (rows, columns)
         y : array-like of shape (rows,)
         sample_weight : array-like of shape (rows,), optional
-            Only their proportions matter.
+            Only their proportions matter, except to an expert or a combiner that has a fixed
+            penalty, such as `Ridge` or `LogPool`.
         groups : array-like of shape (rows,), optional
             Rows of one group are never on both sides of an inner split.
         """
@@ -103,7 +104,12 @@ class TableModel(Explainable):
         return self
 
     def _read_training(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+        ensemble_loss: Loss | None = None,
     ) -> Training:
         deadline = Deadline.after(getattr(self, "time_limit", None))
         training = Training.read(
@@ -115,6 +121,8 @@ class TableModel(Explainable):
             random_state=self.random_state,
         )
         self._check_size(training)
+        if ensemble_loss is not None:
+            training = training.with_loss(ensemble_loss)
         return self._prepare_training(self._configure(replace(training, deadline=deadline)))
 
     def _check_size(self, training: Training) -> None:
@@ -160,11 +168,14 @@ class TableModel(Explainable):
         if training.classes is not None:
             self.classes_ = training.classes
 
+    def _is_built_in(self) -> bool:
+        """False for a user's subclass, which may have changed what `fit` or `predict` does."""
+        return type(self).__module__.startswith("consensio.")
+
     def _can_share_table(self) -> bool:
         """Whether an ensemble may give this expert its own table and folds."""
-        # A user's subclass may have changed what `fit` or `predict` does.
-        ours = type(self).__module__.startswith("consensio.")
-        return ours and self.columns is None and is_fold_count(getattr(self, "cv", None))
+        own_reading = self.columns is not None or not is_fold_count(getattr(self, "cv", None))
+        return self._is_built_in() and not own_reading
 
     @property
     def columns_(self) -> Bunch:

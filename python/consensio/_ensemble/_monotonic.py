@@ -14,25 +14,31 @@ from consensio.combiners import Blend, Ewa, LogPool, LossStack, Mean, WeightedMe
 Constraints = Mapping[Hashable, int] | ArrayLike | None
 
 
+def column_labels(model: BaseEstimator) -> list[Hashable]:
+    """Integer labels count too, and come before positions, as they do in `columns`."""
+    return [] if model._encoder is None else model._encoder.labels
+
+
 def input_signs(model: BaseEstimator, n_classes: int) -> np.ndarray | None:
     """The model's `monotonic_cst` for each of its input columns; None if it binds none."""
     if getattr(model, "monotonic_cst", None) is None:
         return None
-    names = list(getattr(model, "feature_names_in_", ()))
-    signs = _read_signs(model.monotonic_cst, getattr(model, "n_features_in_", 0), names)
+    n_columns = getattr(model, "n_features_in_", 0)
+    signs = _read_signs(model.monotonic_cst, n_columns, column_labels(model))
     if signs.any() and n_classes > 2:
         raise ValueError(f"monotonic_cst is for regression or two classes, but y has {n_classes}.")
     return signs if signs.any() else None
 
 
-def _read_signs(given: Constraints, n_columns: int, names: list[str]) -> np.ndarray:
+def _read_signs(given: Constraints, n_columns: int, names: list[Hashable]) -> np.ndarray:
     """-1, 0 or 1 for each column."""
     given = {} if given is None else given
     # A pandas Series is read by its labels, like a dict.
     if hasattr(given, "items"):
         pairs = given.items()
     elif np.shape(given) == (n_columns,):
-        pairs = enumerate(np.asarray(given).tolist())
+        # A list goes by position alone, even where the labels are integers.
+        pairs, names = enumerate(np.asarray(given).tolist()), []
     else:
         raise ValueError(
             f"monotonic_cst must be a dict, or list a value for all {n_columns} columns."
@@ -63,7 +69,7 @@ def encoded_signs(signs: np.ndarray, encoder: TableEncoder | None) -> np.ndarray
 
 
 def constrained(
-    experts: list[tuple[str, BaseEstimator]], signs: np.ndarray, names: list[str]
+    experts: list[tuple[str, BaseEstimator]], signs: np.ndarray, names: list[Hashable]
 ) -> list[tuple[str, BaseEstimator]]:
     """Copies of the experts that can keep the `signs`, set to do so besides any of their own."""
     kept, foreign = [], []

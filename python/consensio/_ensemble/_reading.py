@@ -33,7 +33,7 @@ def prepare(
             lambda: _among(counted, training.splits),
         )
     values = encoder.learn(training.X, columns, training.unit_weights, target, distinct)
-    # Splits that the encoder drew are the model's too.
+    # If the encoder asked for the cached `splits`, keep them: `replace` would discard the cache.
     drawn = vars(training).get("splits", training.fixed_splits)
     return replace(training, fixed_splits=drawn).with_table(
         PreparedTable(training.X, encoder, values)

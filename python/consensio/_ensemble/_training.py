@@ -32,7 +32,7 @@ from consensio._table import PreparedTable, Scaling, TrainingTable, unit_weights
 
 ClassWeight = dict[object, float] | str | None
 _PER_ROW = "y", "weights", "groups", "given_groups", "originals", "positions"
-# The user's own splits are left as they are while fewer rows than this meet their copy in them.
+# The user's splits are left alone if under this share of test rows have a copy in the training set.
 _HARMLESS_COPIES = 0.02
 
 
@@ -57,7 +57,7 @@ class Training:
     #: For each encoded column, 1 if predictions may not fall as it rises, -1 if they may not rise,
     #: and otherwise 0. None without constraints.
     monotonic: np.ndarray | None = None
-    #: Whether `weights` only balance the classes, which the combiner can do for an expert.
+    #: Whether `weights` come from `class_weight` alone. An expert may then go without them.
     only_class_weights: bool = False
     #: Whether the model is one expert of an ensemble. Its own intervals must then cost little.
     as_expert: bool = False

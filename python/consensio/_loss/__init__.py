@@ -2,5 +2,5 @@
 
 from consensio._loss._base import Loss, first_unless_beaten
 from consensio._loss._likelihoods import LEAST_PROBABILITY, LogLoss, SquaredError, Tweedie
-from consensio._loss._names import LOSSES, regression_loss
+from consensio._loss._names import regression_loss
 from consensio._loss._robust import AbsoluteError, Huber, Pinball, typical_error, weighted_quantile

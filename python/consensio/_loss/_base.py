@@ -18,11 +18,6 @@ class Loss(ABC):
     """
 
     @property
-    @abstractmethod
-    def name(self) -> str:
-        """What users call it."""
-
-    @property
     def n_classes(self) -> int:
         """Zero for regression."""
         return 0
@@ -84,10 +79,6 @@ class Loss(ABC):
         """`scaled_to` the errors of the best of (rows, experts), in which NaN is no answer."""
         errors = np.nan_to_num(np.abs(predictions - y[:, None]), nan=np.ptp(y))
         return self.scaled_to(errors[:, np.argmin(weights / weights.sum() @ errors)], weights)
-
-    def least_prediction(self, y: NDArray, weights: NDArray) -> float:
-        """What stands in for a prediction that is outside the loss's domain."""
-        return -np.inf
 
 
 def first_unless_beaten(losses: NDArray) -> int:

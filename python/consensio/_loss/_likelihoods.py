@@ -18,10 +18,6 @@ _LOG_RANGE = (-708.0, 709.0)
 class SquaredError(Loss):
     """(y - prediction)², summarised as the RMSE. The objective is half of it."""
 
-    @property
-    def name(self) -> str:
-        return "squared_error"
-
     def row_losses(self, y: NDArray, predictions: NDArray) -> NDArray:
         return (y - predictions) ** 2
 
@@ -112,10 +108,6 @@ class LogLoss(Loss):
     """Minus the log probability of the true class, under the logit or softmax link."""
 
     n_classes: int = 2
-
-    @property
-    def name(self) -> str:
-        return "log_loss"
 
     def row_losses(self, y: NDArray, predictions: NDArray) -> NDArray:
         return -np.log(np.maximum(predictions[np.arange(len(y)), y], LEAST_PROBABILITY))

@@ -47,10 +47,6 @@ class Pinball(Loss):
     quantile: float = 0.5
     width: float = _ROUNDING
 
-    @property
-    def name(self) -> str:
-        return "quantile"
-
     def row_losses(self, y: NDArray, predictions: NDArray) -> NDArray:
         residuals = y - predictions
         return residuals * (self.quantile - (residuals < 0))
@@ -75,10 +71,6 @@ class Pinball(Loss):
 class AbsoluteError(Pinball):
     """|y - prediction|: twice the pinball loss of the median."""
 
-    @property
-    def name(self) -> str:
-        return "absolute_error"
-
     def row_losses(self, y: NDArray, predictions: NDArray) -> NDArray:
         return np.abs(y - predictions)
 
@@ -88,10 +80,6 @@ class Huber(Loss):
     """r² / 2 for an error up to `threshold`, and linear beyond it."""
 
     threshold: float = _HUBER_THRESHOLD
-
-    @property
-    def name(self) -> str:
-        return "huber"
 
     @property
     def degree(self) -> float:

@@ -1,8 +1,7 @@
-"""Kernel sums over a reference set of rows, for COBRA, LocalStack and intervals."""
+"""Kernel sums over a reference set of rows, for COBRA, LocalStack and the `neighbors` expert."""
 
 from consensio._smoothing._axes import (
     Axes,
-    RankAxes,
     common_axes,
     directions,
     fit_axes,

@@ -107,12 +107,12 @@ def directions(points: np.ndarray) -> np.ndarray:
 
 
 def fit_rank_axes(
-    inputs: np.ndarray, targets: list[np.ndarray], weights: np.ndarray, most_columns: int
+    inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, most_columns: int
 ) -> RankAxes:
     """Ranks of the inputs that say most about `targets`, each times its relevance^¼."""
     knots, ranks = table = rank_table(inputs, weights)
     ranked = to_ranks(inputs, table)
-    shares = np.sum([relevance(ranked, target, weights) for target in targets], axis=0)
+    shares = relevance(ranked, targets, weights)
     kept = np.sort(np.argsort(-shares, kind="stable")[:most_columns])
     axes = standard_axes(ranked[:, kept], weights, shares[kept] ** 0.25)
     return RankAxes(**axes, inputs=kept, knots=knots[kept], ranks=ranks[kept])

@@ -19,6 +19,7 @@ from consensio._table._prepared import (
     encode,
     encoder_if_table,
     sample_rows,
+    strict_encoder,
     unit_weights,
 )
 from consensio._table._ranks import rank_table, to_ranks

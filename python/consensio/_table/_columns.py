@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -116,8 +116,18 @@ def sort_of(value: object) -> str:
     return DATES if is_date else STRINGS
 
 
+def in_utc(date: Any) -> Any:
+    """A date of any library as one that NumPy takes, with no time zone."""
+    date = date.to_timestamp() if hasattr(date, "to_timestamp") else date
+    if hasattr(date, "to_datetime64"):
+        return date.to_datetime64()
+    if isinstance(date, datetime.datetime) and (offset := date.utcoffset()) is not None:
+        return np.datetime64(date.replace(tzinfo=None)) - np.timedelta64(offset)
+    return date
+
+
 def as_text(value: object) -> str:
-    """Alike for 1, 1.0 and True, since a gap or a file turns one into another."""
+    """Alike for 1, 1.0 and True, which a gap or a file can swap, and for a time in any unit."""
     if isinstance(value, str):
         return str(value)
     if isinstance(value, bytes):
@@ -126,6 +136,10 @@ def as_text(value: object) -> str:
         return str(int(value))
     if isinstance(value, float | np.floating | Decimal):
         return str(int(value)) if float(value).is_integer() else repr(float(str(value)))
+    if sort_of(value) == DATES:
+        return str(np.datetime_as_string(np.datetime64(in_utc(value)), unit="auto"))
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return f"{np.timedelta64(value) / np.timedelta64(1, 's')} s"
     return str(value)
 
 
@@ -153,11 +167,7 @@ def native_columns(X: Table, keys: Sequence[Hashable] | None = None) -> dict[Has
         )
     if is_records(X):
         return record_columns(X, keys or dict.fromkeys(key for record in X for key in record))
-    if isinstance(X, Mapping):
-        raise TypeError("X is one dict. Pass a list with a dict for each row, or a data frame.")
     frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError("X is a lazy frame. Collect it first.")
     if isinstance(frame, nw.DataFrame):
         if 0 in frame.shape:
             raise ValueError(f"X has shape {frame.shape}, and needs a row and a column at least.")

@@ -9,7 +9,7 @@ from consensio._table._columns import Column
 _FEWEST_DISTINCT_ROWS = 20
 # Equal rows are copies if fewer than this many such matches were to be expected by chance.
 _CHANCE_MATCHES = 0.05
-# A fraction that only one distinct row has stands for a continuum, not for one level among others.
+# A non-integer value seen once is taken as continuous: its chance of a match is multiplied by this.
 _CONTINUOUS_CHANCE = 1e-3
 
 
@@ -47,10 +47,13 @@ def equal_rows_are_copies(sample: Iterable[Column], n_rows: int) -> bool:
 def _mixed(hashes: np.ndarray, column: Column) -> np.ndarray:
     """The rows' hashes with one more column mixed in. A collision only joins two rows' folds."""
     values = column.values if column.codes is None else column.codes
-    if values.dtype.kind == "f":
-        # Adding zero unites the two zeros.
-        values = np.where(np.isnan(values), np.nan, values.astype(float) + 0.0).view(np.uint64)
-    return mix(hashes, values.astype(np.uint64, copy=False))
+    bits = float_bits(values) if values.dtype.kind == "f" else values.astype(np.uint64, copy=False)
+    return mix(hashes, bits)
+
+
+def float_bits(values: np.ndarray) -> np.ndarray:
+    """The bits of each value as a float64, with one pattern for NaN and one for 0.0 and -0.0."""
+    return np.where(np.isnan(values), np.nan, values.astype(float) + 0.0).view(np.uint64)
 
 
 def mix(hashes: np.ndarray, values: np.ndarray | int) -> np.ndarray:

@@ -36,6 +36,7 @@ from consensio._table._target import Target
 
 #: The kind, or the date format, of some columns, by name or position.
 Kinds = Mapping[Hashable, str]
+_MOST_COLUMNS = 1_000_000
 
 
 def _warn(message: str) -> None:
@@ -76,6 +77,11 @@ class TableEncoder(Estimator):
 
     def read(self, X: Table) -> dict[int, Column]:
         """Record the names of the columns, and return those that may be of use, by position."""
+        if (n_columns := max(getattr(X, "shape", ())[1:], default=0)) > _MOST_COLUMNS:
+            raise ValueError(
+                f"X has {n_columns} columns, and a table model reads at most {_MOST_COLUMNS}. "
+                "Select some, or give a Consensus estimator experts of your own."
+            )
         natives = native_columns(X)
         self._names, self.n_features_in_ = list(natives), len(natives)
         if not is_records(X):
@@ -170,6 +176,11 @@ class TableEncoder(Estimator):
     def sources_(self) -> np.ndarray:
         """The input column that each encoded column comes from; of a pair, the first."""
         return self.sources[:, 0]
+
+    @property
+    def labels(self) -> list[Hashable]:
+        """The columns' labels of any type or, for an array, their positions."""
+        return self._names
 
     @property
     def column_names(self) -> list[str]:

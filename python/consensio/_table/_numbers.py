@@ -10,7 +10,16 @@ from typing import Any, Self
 import numpy as np
 
 from consensio._table._blocks import Batch, Block
-from consensio._table._columns import DATES, DURATIONS, NUMBERS, STRINGS, Column, as_text, sort_of
+from consensio._table._columns import (
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    STRINGS,
+    Column,
+    as_text,
+    in_utc,
+    sort_of,
+)
 from consensio._table._parsing import DATE_FORMATS, ISO, parse_date, parse_number
 
 _SECOND, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "D")
@@ -58,14 +67,7 @@ def read_dates(column: Column, date_format: str | None) -> np.ndarray:
 def _to_date(value: Any, date_format: str | None) -> object:
     if value is None:
         return None
-    if sort_of(value) != DATES:
-        value = _parse(as_text(value), date_format)
-    value = value.to_timestamp() if hasattr(value, "to_timestamp") else value
-    if hasattr(value, "to_datetime64"):
-        return value.to_datetime64()
-    if isinstance(value, datetime.datetime) and (offset := value.utcoffset()) is not None:
-        return np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(offset)
-    return value
+    return in_utc(value if sort_of(value) == DATES else _parse(as_text(value), date_format))
 
 
 def _parse(text: str, date_format: str | None) -> datetime.datetime | None:

@@ -4,6 +4,7 @@ The encoder is fitted to a sample, and asks the `Population` for what a sample e
 A row's fold is fixed by a hash, so its statistics exclude its own target wherever it is encoded.
 """
 
+import numbers
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +17,7 @@ from scipy import special
 from consensio._table._blocks import Batch, Block, FittedBlock
 from consensio._table._categories import Levels, level_names
 from consensio._table._columns import Column, as_text
-from consensio._table._copies import mix
+from consensio._table._copies import float_bits, mix
 from consensio._table._statistics import PRIOR_ROWS, Statistics, level_keys, noise_size
 from consensio._table._target import Target
 
@@ -46,14 +47,26 @@ def hash_rows(columns: Iterable[Column]) -> np.ndarray:
     """Equal for equal rows, in any partition and process."""
     hashes = np.zeros(1, np.uint64)
     for column in columns:
-        values = column.values
-        if column.codes is not None:
-            values = np.array([zlib.crc32(ascii(as_text(value)).encode()) for value in values])
-        elif values.dtype.kind in "fb" or np.abs(values.view(f"i{values.itemsize}")).max() < 2**53:
-            # A gap turns one partition's integers into floats. Adding zero unites the two zeros.
-            values = (values.astype(float) + 0.0).view(np.uint64)
-        hashes = rehash(hashes, column.per_row(values.astype(np.uint64, copy=False)))
+        hashes = rehash(hashes, column.per_row(_value_bits(column.values)))
     return hashes
+
+
+def _value_bits(values: np.ndarray) -> np.ndarray:
+    """Alike for 7 and 7.0, since a gap turns one partition's integers into floats."""
+    if values.dtype == object:
+        return np.array([_object_bits(value) for value in values], np.uint64)
+    if values.dtype.kind in "mM":
+        return values.view(np.uint64)
+    bits = float_bits(values)
+    if values.dtype.kind in "iu":
+        return np.where(np.abs(values.astype(float)) < 2**53, bits, values.astype(np.uint64))
+    return bits
+
+
+def _object_bits(value: object) -> int:
+    if isinstance(value, numbers.Real) and (values := np.array([value])).dtype != object:
+        return int(_value_bits(values)[0])
+    return zlib.crc32(ascii(as_text(value)).encode())
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,15 @@ def encoder_if_table(X: Table) -> TableEncoder | None:
         return None
 
 
+def strict_encoder(X: Table) -> TableEncoder:
+    """A fitted encoder that refuses what is no table. It keeps a prepared table's `columns`."""
+    if not isinstance(X, PreparedTable):
+        return TableEncoder().fit(X)
+    if X.encoder is not None and not X.encoder.lenient:
+        return X.encoder
+    return TableEncoder(getattr(X.encoder, "columns", None)).fit(X.X)
+
+
 def encode(encoder: TableEncoder, X: Table) -> np.ndarray:
     """`encoder.transform(X)`, at no cost for a table that this encoder has prepared."""
     if not isinstance(X, PreparedTable):

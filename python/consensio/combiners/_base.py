@@ -49,11 +49,6 @@ class Sample:
     n_classes: int
 
     @property
-    def targets(self) -> np.ndarray:
-        """`y`, one-hot for classes."""
-        return np.eye(self.n_classes)[self.y] if self.n_classes else self.y
-
-    @property
     def mean_target(self) -> np.ndarray:
         """The weighted mean of `y`, or the class frequencies."""
         shares = self.weights / self.weights.sum()

@@ -38,7 +38,9 @@ class LossStack(WeightedCombiner):
         weights = weights / weights.mean()
         self._mean, self._least = float(center_and_spread(y, weights)[0]) or 1.0, -np.inf
         if y.min() >= 0:
-            self._least = self.loss.least_prediction(y, weights) if self._log_link else 0.0
+            self._least = (
+                self.loss.least_prediction(y, weights) if isinstance(self.loss, Tweedie) else 0.0
+            )
         loss = self.loss.scaled_to_best(predictions, y, weights)
         self._minimize(predictions, y, weights)
         if predictions.shape[1] == 1:

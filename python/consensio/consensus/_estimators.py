@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, Tags, get_tags
@@ -24,6 +24,7 @@ from consensio._ensemble import (
     TableModel,
     Training,
     check_combiner,
+    column_labels,
     constrained,
     fit_experts,
     group_copies,
@@ -43,7 +44,7 @@ from consensio.consensus._time_limit import (
     leave_time_to_combine,
 )
 
-# Released programs may have given an expert one of these names.
+# Parameters added after the first release. Existing programs may use them as experts' names.
 _LATER_PARAMETERS = {
     "time_limit",
     "columns",
@@ -60,6 +61,7 @@ class _Consensus(Ensemble):
 
     estimators: list[tuple[str, BaseEstimator]] | None
     cv: object
+    monotonic_cst: Constraints
     n_jobs: int | None
     verbose: bool
 
@@ -83,7 +85,7 @@ class _Consensus(Ensemble):
                 raise
             # The experts read something else, such as documents or images.
             return self._split(training).with_table(PreparedTable(training.X, None))
-        if is_regressor(self) or self.columns is not None:
+        if is_regressor(self) or self.columns is not None or self.monotonic_cst is not None:
             return prepare(training, encoder, columns, self._split)
         # A classifier has no intervals, which are what would use the encoded columns.
         return self._split(group_copies(training, columns)).with_table(
@@ -103,7 +105,7 @@ class _Consensus(Ensemble):
     def _new_combiner(self, training: Training) -> BaseEstimator:
         combiner, loss = super()._new_combiner(training), training.loss
         monotonic = input_signs(self, loss.n_classes) is not None
-        # LocalStack corrects the mean, by steps that may go either way.
+        # LocalStack's local correction aims at the conditional mean, and is not monotone.
         if type(combiner) is LocalStack and (
             monotonic or not isinstance(loss, SquaredError | LogLoss)
         ):
@@ -113,13 +115,13 @@ class _Consensus(Ensemble):
         return combiner
 
     def _fit_experts(self, training: Training) -> HeldOut:
-        experts = self._checked_experts()
+        experts = [(name, self._passed_on(expert)) for name, expert in self._checked_experts()]
         if (signs := input_signs(self, training.loss.n_classes)) is not None:
-            experts = constrained(experts, signs, list(getattr(self, "feature_names_in_", ())))
+            experts = constrained(experts, signs, column_labels(self))
         self._experts, held_out = fit_experts(
             experts,
             leave_time_to_combine(training),
-            own_splits=not is_fold_count(self.cv),
+            user_splits=not is_fold_count(self.cv),
             refit=self.refit,
             n_jobs=self.n_jobs,
             verbose=bool(self.verbose),
@@ -129,6 +131,13 @@ class _Consensus(Ensemble):
         frame = nw.from_native(training.X, eager_only=True, pass_through=True)
         self._frame_library = None if frame is training.X else frame.implementation.value
         return cut_for_combiner(held_out, training)
+
+    def _passed_on(self, expert: BaseEstimator) -> BaseEstimator:
+        """One of our experts that reads X itself still follows this model's `columns`."""
+        reads_itself = isinstance(expert, TableModel) and not shares_table(expert)
+        if self.columns is None or not reads_itself or "columns" not in expert.get_params():
+            return expert
+        return clone(expert).set_params(columns={**self.columns, **(expert.columns or {})})
 
     def _prepare(self, X: Table) -> PreparedTable:
         check_is_fitted(self, "combiner_")
@@ -151,8 +160,9 @@ class _Consensus(Ensemble):
         return np.stack([self._experts[expert].predict(table) for expert in experts], axis=1)
 
     def _reads_raw_rows(self) -> bool:
-        own_reading = not all(self._experts[voter].shares_table for voter in self._voters)
-        return own_reading or super()._reads_raw_rows()
+        voters = (self._experts[voter] for voter in self._voters)
+        raw = (not one.shares_table or one.models[0]._reads_raw_rows() for one in voters)
+        return any(raw) or super()._reads_raw_rows()
 
     def _tree_parts(self) -> list[TreePart]:
         weights = self.summary().weight
@@ -285,10 +295,11 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
         leaves one out. The default pool (a linear model, nearest neighbours, a forest, gradient
         boosting, a kernel machine and KFCBoost) takes raw tables.
     combiner : str or combiner, default="local_stack"
-        A combiner from `consensio.combiners`, its name, or your own with the same methods.
+        A combiner from `consensio.combiners`, its name, or your own with the same methods. Under
+        another `loss` or `monotonic_cst`, a plain non-negative stack replaces `LocalStack`.
     cv : int, splitter or iterable, default=5
         How rows are held out for the combiner. A number means shuffled folds that keep groups
-        whole and classes balanced.
+        whole and classes balanced. This package's experts use it in place of a number of their own.
     refit : bool, default=True
         Whether to fit the experts again on all rows. Otherwise each predicts the mean of its
         splits' models; with `cv=ShuffleSplit(1, test_size=0.5)` that is the papers' half split.

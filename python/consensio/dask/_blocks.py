@@ -40,7 +40,12 @@ def by_rows(X: Table) -> Collection | Part:
         return X
     if isinstance(X, list) and X and isinstance(X[0], dict):
         raise TypeError("consensio.dask fits arrays and frames. Make a frame of the dicts.")
-    X = da.from_array(X.tocsr(), asarray=False) if sparse.issparse(X) else da.asarray(X)
+    if sparse.issparse(X):
+        X = da.from_array(X.tocsr(), asarray=False)
+    elif not dask.is_dask_collection(X):
+        X = np.asanyarray(X)
+        # Dask cannot size the chunks of an array of objects, such as strings.
+        X = da.from_array(X, chunks=_BLOCK_ROWS if X.dtype == object else "auto")
     if X.ndim == 0:
         raise TypeError("Expected rows of data, got a single value.")
     if np.isnan(X.shape[1:]).any():

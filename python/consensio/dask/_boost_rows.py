@@ -122,6 +122,13 @@ class BoostedRows:
         self._n_steps = visit.first + len(visit.steps)
         return sums
 
+    def target_totals(self, n_classes: int) -> np.ndarray:
+        """Each class's weight or, for regression, Σ w y and Σ w."""
+        y, weights = self._targets.open()
+        if n_classes:
+            return np.bincount(y.astype(int), weights, n_classes)
+        return np.array([weights @ y, weights.sum()])
+
     def catch_up(self, visit: Visit) -> int:
         if visit.run != self._run or self._n_steps < visit.first + len(visit.steps):
             self.visit(visit)
@@ -133,6 +140,12 @@ class WorkerRows:
 
     def __init__(self, resident: Resident, n_rows: int) -> None:
         self._resident, self.n_rows, self._run = resident, n_rows, 0
+
+    def mean_target(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+        totals = self._resident.reduce(BoostedRows.target_totals, n_classes)
+        if n_classes:
+            return np.arange(n_classes), totals
+        return totals[:1] / totals[1], totals[1:]
 
     def passes(self, loss: tuple[str, float], start: np.ndarray) -> Callable[..., np.ndarray]:
         self._run += 1

@@ -84,7 +84,8 @@ def _unpaired(name: str) -> ValueError:
     return ValueError(
         f"The rows of X and {name} cannot be paired, since Dask does not fix the order of rows "
         "after a shuffle, merge or set_index. Pass columns of one Dask frame, such as "
-        "frame[columns] and frame['target']. To make arrays of them, persist that frame first."
+        "frame[columns] and frame['target']. To make arrays of them, persist that whole frame "
+        "first; never persist X and y separately."
     )
 
 
@@ -134,7 +135,7 @@ def _length(part: Part) -> int:
 
 
 def _checked(names: tuple[str, ...], *parts: Part) -> dict[str, Part]:
-    """Catches what the graph does not show, such as a sorted frame beside an unsorted one."""
+    """Catches what the graph does not show, such as a target that from_pandas did not sort."""
     block = dict(zip(names, parts, strict=True))
     X = block["X"]
     for name, values in block.items():
@@ -144,7 +145,7 @@ def _checked(names: tuple[str, ...], *parts: Part) -> dict[str, Part]:
             raise ValueError(
                 f"The rows of X and {name} cannot be paired, since their indexes are in "
                 "different orders (from_pandas sorts by the index). Pass columns of one Dask "
-                f"frame, or give {name} as an array to pair the rows by position."
+                "frame, or make X with from_pandas(..., sort=False)."
             )
     return block
 

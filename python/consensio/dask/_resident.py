@@ -96,10 +96,10 @@ class Resident:
         self._size = len(partitions.lengths)
         self._actors: dict[int, distributed.Future] = {}
         self._local: list[_Holder] = []
+        self._n_rebuilds = 0
 
     def __enter__(self) -> Self:
         if self._client:
-            self._n_workers = len(self._client.nthreads())
             self._build(np.arange(self._size), set())
         else:
             make = self._share_make()
@@ -114,8 +114,10 @@ class Resident:
     def _build(self, indices: np.ndarray, busy: set[str]) -> None:
         """Idle workers are preferred to those that are `busy` with other partitions."""
         assert self._client is not None
-        self._client.wait_for_workers(1)
-        threads = self._client.nthreads()
+        while not (threads := self._client.nthreads()):
+            # An adaptive cluster starts a worker only for a task.
+            self._client.submit(int, pure=False).result()
+        self._n_workers = len(threads)
         workers = sorted(threads.keys() - busy or threads)
         lengths = self._partitions.lengths[indices]
         middles = (np.cumsum(lengths) - lengths / 2) / lengths.sum()
@@ -145,20 +147,21 @@ class Resident:
 
         Lost states are made again, and then `restore` may bring them up to date.
         """
-        whole = (0, self._size)
-        for tries_left in range(_MOST_REBUILDS, -1, -1):
+        whole, earlier_rebuilds = (0, self._size), self._n_rebuilds
+        while True:
             by_worker = self._visit(work, arguments, merge)
             results = {span: one for own in by_worker.values() for span, one in own.items()}
             _merge_span(results, whole, merge)
             if whole in results:
+                # The passes of `restore` count against the pass that called it.
+                self._n_rebuilds = earlier_rebuilds
                 return outcome(results[whole])
-            for actor in self._actors.values():
-                if actor.status == "error" and not tries_left:
-                    raise actor.exception()
-            if tries_left:
-                self._replace(results, {worker for worker, own in by_worker.items() if own})
-                restore()
-        raise RuntimeError("Workers were lost again and again. Give them more memory.")
+            if self._n_rebuilds == _MOST_REBUILDS:
+                failed = (one.exception() for one in self._actors.values() if one.status == "error")
+                raise next(failed, RuntimeError("Workers keep dying. Give them more memory."))
+            self._n_rebuilds += 1
+            self._replace(results, {worker for worker, own in by_worker.items() if own})
+            restore()
 
     def _visit(
         self, work: Callable[..., Result], arguments: tuple[object, ...], merge: Merge[Result]
@@ -180,5 +183,4 @@ class Resident:
         present = [index for span in answered for index in range(*span)]
         with contextlib.suppress(TimeoutError):
             self._client.wait_for_workers(self._n_workers, timeout=_RESTART_WAIT)
-        self._n_workers = len(self._client.nthreads())
         self._build(np.setdiff1d(np.arange(self._size), present), busy)

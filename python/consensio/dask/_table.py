@@ -54,7 +54,7 @@ def _survey(block: Block, kinds: Kinds | None, classify: bool) -> _Survey:
         return _Survey(labels[: MOST_CLASSES + 1], totals[:, : MOST_CLASSES + 1])
     y = read_target(y, n_rows)[weights > 0]
     bounds = np.array([y.min(initial=np.inf), y.max(initial=-np.inf)])
-    # Each bound stands for half of the rows.
+    # The bounds act as a two-row target when the loss is checked, each with half of the weight.
     return _Survey(bounds, np.tile([[weights.sum() / 2], [len(y) / 2]], 2))
 
 
@@ -69,7 +69,7 @@ def _merge_surveys(classify: bool, a: _Survey, b: _Survey) -> _Survey:
 
 
 def _hashes(block: Block, columns: dict[int, Column]) -> np.ndarray:
-    """(rows, 3): hashes that are shared by equal rows, by no rows, and by the rows of a group.
+    """(rows, 3): a hash of the row's values, a hash unique to the row, and a hash of its group.
 
     None depends on the order of the block's rows, except that equal rows may trade places.
     """
@@ -100,8 +100,9 @@ class RowReader:
     n_folds: int
     #: Which of a row's `_hashes` decides its fold.
     unit: int
-    #: The rising hashes of the sample's rows or groups, which are dealt evenly to the folds.
-    dealt: np.ndarray
+    #: The sorted hashes of the sample's rows or groups. The i-th goes to fold i mod `n_folds`, so
+    #: that no fold is empty.
+    sampled: np.ndarray
     seed: int
     #: The cross-fitted encoder of training rows, once there is one.
     encoder: TableEncoder | None = None
@@ -119,8 +120,8 @@ class RowReader:
             y = np.searchsorted(self.classes, labels)[codes]
             factors = self.factors[y]
         units = rehash(hashes[:, self.unit], self.seed)
-        places = np.searchsorted(self.dealt, units).clip(max=len(self.dealt) - 1)
-        folds = np.where(self.dealt[places] == units, places, (units >> 8).astype(np.int64))
+        places = np.searchsorted(self.sampled, units).clip(max=len(self.sampled) - 1)
+        folds = np.where(self.sampled[places] == units, places, (units >> 8).astype(np.int64))
         weights = factors * block.weights_or_ones
         own = hashes[:, _BY_CONTENT if self.unit == _BY_CONTENT else _BY_ROW]
         return Batch(columns, None, weights, folds=folds % self.n_folds, hashes=own), y
@@ -176,10 +177,12 @@ def read_table(
     unit = _BY_GROUP if grouped else unit
     # KFC's clusterings then draw the same numbers as on one machine.
     seed = draw_seed(copy.deepcopy(outline.random))
-    dealt = np.unique(rehash(sample.row_arrays["hashes"][kept, unit], seed))
-    if len(dealt) < 2:
+    sampled = np.unique(rehash(sample.row_arrays["hashes"][kept, unit], seed))
+    if len(sampled) < 2:
         raise ValueError("Holding rows out needs two groups, or two rows, of positive weight.")
-    reader = RowReader(kinds, outline.classes, factors, min(n_folds, len(dealt)), unit, dealt, seed)
+    reader = RowReader(
+        kinds, outline.classes, factors, min(n_folds, len(sampled)), unit, sampled, seed
+    )
 
     batch, y = reader.read(sample)
     assert batch.weights is not None and batch.folds is not None and batch.hashes is not None

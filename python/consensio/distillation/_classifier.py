@@ -25,7 +25,7 @@ from consensio._core import (
     take_rows,
 )
 from consensio._ensemble import Training, classes_for, fit_expert
-from consensio._table import TableEncoder, encoder_if_table
+from consensio._table import TableEncoder, encoder_if_table, is_records
 from consensio.consensus import ConsensusClassifier
 from consensio.distillation._loss import DistillationLoss
 from consensio.distillation._softmax import SoftmaxStudent
@@ -198,7 +198,7 @@ class DistilledClassifier(ClassifierMixin, Estimator):
 
     def _check_columns(self, X: Table, *, reset: bool) -> None:
         # One axis is a column of documents, or a mistake that the models explain better.
-        if getattr(X, "ndim", 2) != 1:
+        if getattr(X, "ndim", 2) != 1 and not is_records(X):
             check_columns(self, X, reset=reset)
 
     def _read_query(self, X: Table) -> Table:

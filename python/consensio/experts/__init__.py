@@ -4,4 +4,3 @@ from consensio.experts._boosting import BoostingClassifier, BoostingRegressor
 from consensio.experts._forest import ForestClassifier, ForestRegressor
 from consensio.experts._linear import LinearClassifier, LinearRegressor
 from consensio.experts._neighbors import NeighborsClassifier, NeighborsRegressor
-from consensio.experts._trees import Trees

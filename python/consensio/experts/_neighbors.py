@@ -74,7 +74,7 @@ class _Neighbors(TableModel):
         self.random_state = random_state
 
     def _fit_prepared(self, training: Training) -> np.ndarray:
-        task = Task.of(training, 0)
+        task = Task.of(training, 0)  # Only the table's sample.
         self._scaling, self._output = training.scaling(True), task.output
         ranks = self._scaling.midranks(training.table.values[task.rows])
         random = np.random.default_rng(draw_seed(training.random))
@@ -117,11 +117,11 @@ class _Neighbors(TableModel):
         return task.held_out(parts)
 
     def _reference_for(
-        self, task: Task, ranks: np.ndarray, kept: np.ndarray, teachers: np.ndarray
+        self, task: Task, ranks: np.ndarray, kept: np.ndarray, metric_rows: np.ndarray
     ) -> _Reference:
-        """The `kept` rows, under the metric and the prior that the rows of `teachers` suggest."""
-        targets, weights = task.loss.targets(task.y[teachers]), task.weights[teachers]
-        shares = relevance(ranks[teachers], targets, weights)
+        """The `kept` rows, under the metric and the prior that are learned from `metric_rows`."""
+        targets, weights = task.loss.targets(task.y[metric_rows]), task.weights[metric_rows]
+        shares = relevance(ranks[metric_rows], targets, weights)
         features = np.argsort(-shares, kind="stable")[
             : check_count("max_features", self.max_features)
         ]

@@ -115,12 +115,17 @@ _FROM_FORMAT_1: dict[type | tuple[type, ...], Callable[[State], None]] = {
 }
 
 
-def upgrade(estimator: Estimator, state: State) -> None:
-    """Edit a format 1 state in place. The estimators inside it are upgraded already."""
+#: The steps from each format to the next, starting from format 1.
+_UPGRADES = [_FROM_FORMAT_1]
+
+
+def upgrade(estimator: Estimator, state: State, version: int) -> None:
+    """Edit an older state in place. The estimators inside it are upgraded already."""
     for name, parameter in inspect.signature(type(estimator)).parameters.items():
         if parameter.default is not parameter.empty:
             state.setdefault(name, parameter.default)
     fitted = any(name.endswith("_") for name in state)
-    for kind, step in _FROM_FORMAT_1.items():
-        if fitted and isinstance(estimator, kind):
-            step(state)
+    for steps in _UPGRADES[version - 1 :] if fitted else ():
+        for kind, step in steps.items():
+            if isinstance(estimator, kind):
+                step(state)

@@ -23,7 +23,7 @@ from consensio.kfc._boosting import Plan, RemoteRows, boost, fold_masks
 from consensio.kfc._explanation import explanation, in_target_units, through
 from consensio.kfc._views import DIVERGENCES, read_divergences
 
-# As many as the widest vectors have lanes: fewer would be no faster.
+# The folds are fitted side by side in SIMD lanes, so 8 cost no more than fewer.
 _FOLDS = 8
 # The rest of a time limit is kept for the held-out predictions and the intervals.
 _BOOSTING_SHARE = 0.95

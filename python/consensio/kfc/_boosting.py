@@ -59,6 +59,9 @@ class RemoteRows(Protocol):
 
     n_rows: int
 
+    def mean_target(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+        """A few targets and their weights, with the mean or class frequencies of all the rows."""
+
     def passes(self, loss: tuple[str, float], start: np.ndarray) -> Callable[..., np.ndarray]:
         """Start again from `Sample.start`. The result is the native core's `Remote::visit`."""
 
@@ -137,13 +140,17 @@ def boost(
         training.unit_weights,
         training.scaling(plan.ranked_inputs),
     )
+    starts = _starts(loss, y, weights, masks)
+    if remote is not None and isinstance(loss, Tweedie | LogLoss):
+        # The sample may lack the rare events, and rounds move a logarithm only slowly.
+        starts[:] = loss.baseline(*remote.mean_target(loss.n_classes))
     sample = Sample(
         table=feature_table(training.table.values, scaling),
         targets=as_native(y),
         weights=weights,
         loss=native_loss(loss),
         fold_masks=masks,
-        start=_starts(loss, y, weights, masks),
+        start=starts,
         n_averaged=1 if masks[:, 0, 0].all() else masks.shape[1],
         column_prior=training.relevance**_RELEVANCE_POWER + 1e-9,
         domain=_domain(scaling),

@@ -53,7 +53,7 @@ class Plan:
 
 
 def fit_cells(
-    sample: Sample, plan: Plan, report: Callable[[int], object] = int
+    sample: Sample, plan: Plan, report: Callable[[int], object] = lambda _: None
 ) -> tuple[Cells, np.ndarray]:
     """The cells, and held-out predictions: NaN where unwanted, or a group is most of its cell."""
     centers, *tree, flat, held_out = native.fit_cells(sample, plan, report, thread_count())

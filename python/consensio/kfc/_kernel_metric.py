@@ -122,7 +122,7 @@ def learn_metrics(
         fitting = fitting._replace(points=points.take(kept, axis=1))
         judging = judging._replace(points=inputs.transform(judging.points))
         all_inputs.append(inputs)
-        problems.append((fitting, judging, _first_rises(inputs, fitting.points, shares[kept])))
+        problems.append((fitting, judging, _initial_scales(inputs, fitting.points, shares[kept])))
     n_steps = int(np.interp(np.log10(len(sample.weights)), *_STEPS_BY_LOG_ROWS))
     seconds, seed = _SHARE_OF_TIME * training.deadline.remaining, draw_seed(training.random)
     learned = native.learn(problems, frequencies, n_steps, seconds, seed, thread_count())
@@ -148,7 +148,7 @@ def _side(sample: Sample, rows: np.ndarray) -> Sample:
     return side
 
 
-def _first_rises(inputs: Inputs, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _initial_scales(inputs: Inputs, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Scales under which an input's variance grows with its share of the relevance."""
     variances = _EVEN_SHARE / len(shares) + (1 - _EVEN_SHARE) * shares / shares.sum()
     # At unit variance a rare value would lie far from all others.

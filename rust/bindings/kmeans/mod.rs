@@ -24,7 +24,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(lloyd_remote, module)?)?;
     module.add_function(wrap_pyfunction!(step, module)?)?;
     module.add_function(wrap_pyfunction!(step_from, module)?)?;
-    module.add_function(wrap_pyfunction!(scores, module)?)?;
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(inertia, module)?)?;
     module.add_function(wrap_pyfunction!(pairwise, module)?)?;
@@ -255,24 +254,6 @@ fn step<'py>(
     Ok((
         sums.into_pyarray(py),
         farthest.into_iter().map(as_tuple).collect(),
-    ))
-}
-
-/// Slopes and offsets: the nearest centre has the largest `slopes @ (x - origin) + offsets`.
-#[pyfunction]
-fn scores<'py>(
-    py: Python<'py>,
-    divergence: PyDivergence,
-    origin: PyReadonlyArray1<f64>,
-    centers: PyReadonlyArray2<f64>,
-) -> PyResult<(Matrix<'py>, Vector<'py>)> {
-    let (divergence, origin, centers) = (divergence.borrow()?, slice(&origin)?, view(&centers)?);
-    let scores = run(py, 1, |runtime| {
-        Scores::new(runtime.level, divergence, centers, origin)
-    })?;
-    Ok((
-        scores.slopes.into_pyarray(py),
-        scores.offsets.into_pyarray(py),
     ))
 }
 

@@ -29,8 +29,8 @@ pub struct Shrinkage {
     pub penalty: f64,
     /// The variance of a residual over its curvature: σ² under squared error, and 1 for classes.
     pub dispersion: f64,
-    /// The moving average of [`StepStatistics::signal`].
-    pub recent_signal: f64,
+    /// The moving average of [`StepStatistics::mean_chi_square`].
+    pub recent_chi_square: f64,
 }
 
 /// How much a round's step explains, averaged over the folds.
@@ -46,7 +46,7 @@ pub struct StepStatistics {
 impl StepStatistics {
     /// The chi-square for each degree of freedom, capped at 1. It falls below 1 as the training
     /// residuals become smaller than the held-out ones.
-    pub fn signal(&self) -> f64 {
+    pub fn mean_chi_square(&self) -> f64 {
         let total = |part: usize| self.chi_squares.iter().map(|pair| pair[part]).sum::<f64>();
         (total(0) / total(1)).min(1.0)
     }
@@ -107,7 +107,7 @@ impl<S: Simd> Equations<S> {
     /// each lane's statistics, times `share`, to `statistics`.
     ///
     /// An effect e is multiplied by e² / (e² + dispersion), and by m² / (m² + 1), where m is its
-    /// term's chi-square over all the clusters, for each degree of freedom, over the recent signal.
+    /// term's chi-square over all the clusters, for each degree of freedom, over its recent mean.
     #[simd]
     pub fn step(
         simd: S,
@@ -133,8 +133,8 @@ impl<S: Simd> Equations<S> {
         for i in 0..N_TERMS {
             statistics.chi_squares[i][0] += share * squares[i].reduce_sum();
             statistics.chi_squares[i][1] += share * freedom[i].reduce_sum();
-            let signal = squares[i] / (freedom[i] + 1.0) / shrinkage.recent_signal;
-            term_factors[i] = signal * signal / (signal * signal + 1.0);
+            let ratio = squares[i] / (freedom[i] + 1.0) / shrinkage.recent_chi_square;
+            term_factors[i] = ratio * ratio / (ratio * ratio + 1.0);
         }
         let mut gain = zero;
         for model in models {

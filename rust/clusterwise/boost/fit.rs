@@ -119,7 +119,7 @@ fn fit_with<S: Simd>(
         None => (sample.n_rows(), folds.held_out_weight(sample.weights)),
     };
     let (mut fitted, mut last, mut best) = (Fitted::default(), None, 0);
-    let (mut recent_signal, mut error_scale, mut next_record) = (1.0, 1.0, 0);
+    let (mut recent_chi_square, mut error_scale, mut next_record) = (1.0, 1.0, 0);
     for index in 0.. {
         let round = sampler.round(runtime, sample, n_rows, index)?;
         let rounds = (last.as_ref(), &round);
@@ -146,7 +146,7 @@ fn fit_with<S: Simd>(
             learning_rate: settings.rate_at(index),
             penalty: settings.penalty * means.curvature,
             dispersion: means.dispersion,
-            recent_signal,
+            recent_chi_square,
         };
         let (mut coefficients, mut statistics) = (Vec::new(), StepStatistics::default());
         for models in sums
@@ -156,7 +156,10 @@ fn fit_with<S: Simd>(
             let totals = (&mut statistics, 1.0 / sample.n_folds() as f64);
             Equations::step(simd, models, shrinkage, &mut coefficients, totals);
         }
-        recent_signal = f64::max(0.95 * recent_signal + 0.05 * statistics.signal(), 1e-6);
+        recent_chi_square = f64::max(
+            0.95 * recent_chi_square + 0.05 * statistics.mean_chi_square(),
+            1e-6,
+        );
         error_scale = means.error_scale;
         sampler.columns.update(&round, &statistics);
         let step = last.insert(Step {

@@ -18,9 +18,9 @@ use crate::error::{Result, require};
 use crate::runtime::{Runtime, blocks, memory};
 
 /// The `f64` lanes of the widest vector.
-const MOST_LANES: usize = 8;
+const F64_LANES: usize = 8;
 
-/// Rows whose weights average 1, and which one fold each holds out.
+/// Training rows held elsewhere. Their weights average 1, and exactly one fold holds each out.
 pub trait Remote {
     fn n_rows(&self) -> usize;
 
@@ -29,7 +29,7 @@ pub trait Remote {
 }
 
 pub fn padded_folds(n_folds: usize) -> usize {
-    n_folds.next_multiple_of(MOST_LANES)
+    n_folds.next_multiple_of(F64_LANES)
 }
 
 /// Where the vectors of (groups of lanes, items) start in a flat array of (items, padded folds).
@@ -210,7 +210,7 @@ fn load<S: Simd>(
         for (vector, scores) in vectors.iter_mut().zip(scores.chunks_exact(width)) {
             *vector = S::f64s::from_slice(simd, &scores[first..first + lanes]);
         }
-        let used = u8::MAX >> (MOST_LANES - lanes.min(n_folds - first));
+        let used = u8::MAX >> (F64_LANES - lanes.min(n_folds - first));
         tile.fold_masks
             .extend(folds[rows.clone()].iter().map(|&fold| {
                 let lane = u32::from(fold).wrapping_sub(first as u32);

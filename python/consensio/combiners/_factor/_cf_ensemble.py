@@ -101,6 +101,8 @@ class CFEnsemble(FactorCombiner):
     ['yes', 'no']
     """
 
+    _shares_table = True
+
     def __init__(
         self,
         *,

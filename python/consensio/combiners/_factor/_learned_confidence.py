@@ -6,10 +6,18 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils import check_random_state
-from threadpoolctl import threadpool_limits
 
-from consensio._core import Estimator, Seed, Table, check_flag, chunks, fit_arguments, seeded_clone
-from consensio._table import TableEncoder
+from consensio._core import (
+    Estimator,
+    Seed,
+    Table,
+    check_flag,
+    chunks,
+    fit_arguments,
+    seeded_clone,
+    serial_openmp,
+)
+from consensio._table import encode, strict_encoder
 from consensio.combiners._base import Sample
 from consensio.combiners._factor import _statistics as statistics
 from consensio.combiners._factor._folds import label_folds
@@ -71,7 +79,7 @@ class LearnedConfidence(Estimator):
         random = check_random_state(self.random_state)
         self._encoder = None
         if check_flag("use_inputs", self.use_inputs):
-            self._encoder = TableEncoder().fit(_required(sample.inputs))
+            self._encoder = strict_encoder(_required(sample.inputs))
         inputs = self._encode(sample.inputs, len(sample.y))
         totals, counts = np.zeros(sample.predictions.shape[:2]), np.zeros((len(sample.y), 1))
         self._folds = []
@@ -106,7 +114,7 @@ class LearnedConfidence(Estimator):
         regressor = seeded_clone(regressor, random)
         cell_weights = np.repeat(weights, cells.sum(axis=1)) if np.ptp(weights) else None
         # Threads would change the order of a boosting model's sums.
-        with threadpool_limits(1, user_api="openmp"):
+        with serial_openmp():
             regressor.fit(
                 _features(probabilities, records, inputs[rows]),
                 statistics.of_class(probabilities, y)[cells],
@@ -117,7 +125,7 @@ class LearnedConfidence(Estimator):
     def _encode(self, inputs: Table, n_rows: int) -> np.ndarray:
         if self._encoder is None:
             return np.empty((n_rows, 0))
-        return self._encoder.transform(_required(inputs))
+        return encode(self._encoder, _required(inputs))
 
     def _reliability(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         encoded = self._encode(inputs, len(predictions))
@@ -155,7 +163,7 @@ def _predict(fold: _Fold, predictions: np.ndarray, inputs: np.ndarray) -> np.nda
         if (cells := statistics.answered(probabilities)).any():
             features = _features(probabilities, fold["records"], inputs[rows])
             # More OpenMP threads would hang in a forked child.
-            with threadpool_limits(1, user_api="openmp"):
+            with serial_openmp():
                 reliability[rows][cells] = np.ravel(fold["regressor"].predict(features))
     if np.isnan(reliability).any():
         raise ValueError("The regressor of LearnedConfidence predicted NaN. Use another.")

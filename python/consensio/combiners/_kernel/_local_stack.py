@@ -115,7 +115,7 @@ class LocalStack(KernelCombiner):
         blocks, grids = [place(self._prediction_axes, chosen)], [stack.prediction_bandwidths]
         if pilot.inputs is not None:
             inputs = pilot.inputs[rows]
-            self._input_axes = fit_rank_axes(inputs, [stack.stacked], weights, _MOST_INPUTS)
+            self._input_axes = fit_rank_axes(inputs, stack.stacked, weights, _MOST_INPUTS)
             blocks.append(place_ranks(self._input_axes, inputs))
             grids.append(stack.input_bandwidths)
         self._terms, self._kernel = terms_over(blocks, stack.distance), GAUSSIAN

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from consensio._core import Seed, Table, check_flag, check_number
 from consensio._smoothing import place, standard_axes, unscaled_axes
-from consensio._table import TableEncoder
+from consensio._table import TableEncoder, strict_encoder
 from consensio.combiners._base import Sample
 from consensio.combiners._kernel._cobra import Cobra
 from consensio.combiners._kernel._search import Search, read_grid
@@ -61,6 +61,8 @@ class MixCobra(Cobra):
     array([1.3])
     """
 
+    _shares_table = True
+
     def __init__(
         self,
         *,
@@ -113,7 +115,7 @@ class MixCobra(Cobra):
             raise ValueError(
                 "MixCobra needs the rows that the experts were given. Pass inputs=, or use Cobra."
             )
-        return TableEncoder().fit(inputs)
+        return strict_encoder(inputs)
 
     def _fit_units(self, sample: Sample, random: np.random.Generator) -> None:
         super()._fit_units(sample, random)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, check_cv
+from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut
 
-from consensio._core import check_count, seeded_splitter
+from consensio._core import Split, check_count, live_splitter, seeded_splitter
 from consensio._smoothing import Kernel, Pairs, Term, TrainingRows, subsample
 from consensio.combiners._base import Sample
 
@@ -18,7 +18,6 @@ _FEWEST_QUERIES = 2048
 _MOST_PAIRS = 2**29
 _FEWEST_FOLDS = 10
 
-Split = tuple[np.ndarray, np.ndarray]
 #: Leave-one-out, a number of random folds, or the splits themselves.
 Folds = int | Iterable[Split] | None
 
@@ -30,7 +29,9 @@ class Trial(NamedTuple):
 
 
 def is_splitter(cv: object) -> bool:
-    return not isinstance(cv, numbers.Integral | LeaveOneOut | LeaveOneGroupOut | None)
+    return not isinstance(
+        live_splitter(cv), numbers.Integral | LeaveOneOut | LeaveOneGroupOut | None
+    )
 
 
 def read_folds(cv: object) -> int | None:
@@ -40,7 +41,7 @@ def read_folds(cv: object) -> int | None:
 
 def splits_among(rows: np.ndarray, cv: object, sample: Sample, seed: int) -> Iterator[Split]:
     """A splitter's splits of the whole sample, as positions in `rows`."""
-    splitter = seeded_splitter(check_cv(cv), np.random.RandomState(seed))
+    splitter = seeded_splitter(cv, np.random.RandomState(seed))
     positions = np.full(len(sample.y), -1)
     positions[rows] = np.arange(len(rows))
     for split in splitter.split(sample.predictions, sample.y, sample.groups):
