@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCBoostRegressor, default_experts
+from consensio._ensemble import TableModel
 from consensio._table import TableEncoder
 
 random = np.random.default_rng(0)
@@ -86,3 +87,34 @@ def test_a_rare_class_survives_the_sampling():
     model = ConsensusClassifier(time_limit=0.01, random_state=0).fit(X[:, :4], y)
     assert "rare" in y[model.held_out_rows_]
     assert 0 < model.predict_proba(X[:, :4])[:, 1].mean() < 0.02
+
+
+@pytest.fixture
+def deadlines(clock, monkeypatch):
+    """Each expert's class and deadline, in the order of fitting. It takes all of its time."""
+    found = []
+
+    def learn(self, training, learn=TableModel._learn):
+        held_out = learn(self, training)
+        if training.as_expert:
+            clock[0] = training.deadline.moment
+            found.append((type(self), clock[0]))
+        return held_out
+
+    monkeypatch.setattr(TableModel, "_learn", learn)
+    return found
+
+
+def test_cheap_experts_come_first_and_all_leave_the_combiner_time(deadlines):
+    experts = [("boost", KFCBoostRegressor(max_iter=3)), *LINEAR]
+    ConsensusRegressor(experts, time_limit=10, random_state=0).fit(X[:2200, :2], Y[:2200])
+    (first, early), (second, late) = deadlines
+    assert (first, second) == (type(LINEAR[0][1]), KFCBoostRegressor)
+    assert early < late / 2
+    assert late == pytest.approx(9.8, abs=0.01)
+
+
+def test_an_expert_keeps_its_own_shorter_limit(deadlines):
+    experts = [("boost", KFCBoostRegressor(max_iter=3, time_limit=2))]
+    ConsensusRegressor(experts, time_limit=10, random_state=0).fit(X[:200, :2], Y[:200])
+    assert deadlines == [(KFCBoostRegressor, 2)]

@@ -145,6 +145,15 @@ def test_weights_choose_the_rows_to_cover():
     assert_allclose(coverages(bounds[quiet], y[quiet]), NOMINAL, atol=0.01)
 
 
+def test_copies_of_the_extreme_rows_do_not_end_the_scale():
+    rows, y = noisy_on_one_side(60, 0)
+    copies = np.repeat(np.arange(60), 10)
+    quantiles = fitted(rows.take(copies), y[copies], groups=copies)
+    far = Predicted(np.array([-9.0, 9.0]), None, rows.inputs[:2])
+    low, high = quantiles.at(np.array([0.5]), far)[:, 0]
+    assert low < y.min() - 1 and high > y.max() + 1
+
+
 def test_a_perfect_model_has_no_width():
     y = np.arange(50.0)
     rows = Predicted(y, None, y[:, None])

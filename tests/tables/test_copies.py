@@ -47,3 +47,10 @@ def test_equal_rows_of_a_small_discrete_table_are_no_copies(kind, n_levels):
     codes = np.random.default_rng(1).integers(0, n_levels, 1200)
     frame, y = pd.DataFrame({"town": codes.astype(str)}), Y[codes]
     assert kind(random_state=0).fit(frame[:1000], y[:1000]).score(frame[1000:], y[1000:]) > 0.95
+
+
+def test_a_copy_may_differ_in_the_sign_of_a_zero():
+    rows = np.tile(np.arange(100), 2)
+    zeros = np.repeat([0.0, -0.0], 100)
+    training = KFCBoostRegressor()._read_training(np.c_[X[rows], zeros], Y[rows], None, None)
+    np.testing.assert_array_equal(training.groups[:100], training.groups[100:])
