@@ -23,6 +23,12 @@ RECORDS = {
 }
 
 
+def unpickled(entry):
+    if entry["scikit-learn"] not in (None, sklearn.__version__):
+        pytest.skip(f"it holds objects of scikit-learn {entry['scikit-learn']}")
+    return pickle.loads(entry["model"])
+
+
 def assert_same_answers(model, query, keywords, expected):
     keywords = {name: models.as_given(table) for name, table in keywords.items()}
     found = models.answers(model, models.as_given(query), keywords)
@@ -38,9 +44,7 @@ def assert_same_answers(model, query, keywords, expected):
 @pytest.mark.parametrize("name", RECORDS)
 def test_a_saved_model_answers_as_it_did_and_can_be_saved_again(name):
     entry = RECORDS[name]
-    if entry["scikit-learn"] not in (None, sklearn.__version__):
-        pytest.skip(f"it holds objects of scikit-learn {entry['scikit-learn']}")
-    model = pickle.loads(entry["model"])
+    model = unpickled(entry)
     for opened in (model, pickle.loads(pickle.dumps(model))):
         assert_same_answers(opened, entry["query"], entry["keywords"], entry["answers"])
         assert models.fitted_attributes(opened) >= set(entry["attributes"])
@@ -50,14 +54,15 @@ def test_a_saved_model_answers_as_it_did_and_can_be_saved_again(name):
 def test_a_model_file_answers_as_the_model_did(name):
     """Format 1 had no model files, so its pickles are converted, unless they hold scikit-learn."""
     entry = RECORDS[name]
-    if entry["scikit-learn"] not in (None, sklearn.__version__):
-        pytest.skip(f"it holds objects of scikit-learn {entry['scikit-learn']}")
-    if entry["scikit-learn"] or entry["name"] == "own divergence":
-        with pytest.raises(TypeError, match=r"it is (a sklearn\.|the function exp).*joblib"):
-            models.as_file(pickle.loads(entry["model"]))
-    else:
-        opened = models.from_file(entry.get("file") or models.as_file(pickle.loads(entry["model"])))
-        assert_same_answers(opened, entry["query"], entry["keywords"], entry["answers"])
+    if not (content := entry.get("file")):
+        model = unpickled(entry)
+        if entry["scikit-learn"] or entry["name"] == "own divergence":
+            with pytest.raises(TypeError, match=r"it is (a sklearn\.|the function exp).*joblib"):
+                models.as_file(model)
+            return
+        content = models.as_file(model)
+    opened = models.from_file(content)
+    assert_same_answers(opened, entry["query"], entry["keywords"], entry["answers"])
 
 
 def test_the_models_that_fixed_format_1_answer_as_they_did():
