@@ -1,6 +1,7 @@
 """Losses, intervals and `Blend`: `python -m benches.accuracy.losses [part ...]`."""
 
 import argparse
+import logging
 import time
 import warnings
 from functools import partial
@@ -253,6 +254,8 @@ PARTS = {part.__name__: part for part in (losses, intervals, coverage, blend, bl
 
 
 def report(parts=PARTS):
+    # MAPIE logs every crossing of its quantiles.
+    logging.disable(logging.INFO)
     with threadpool_limits(1):
         for name in parts:
             print(f"\n{PARTS[name].__doc__}\n{PARTS[name]().round(3).to_string()}", flush=True)
