@@ -11,7 +11,7 @@ demo: .venv/.demo .venv/.built
 
 test: .venv/.test .venv/.built
 	cargo test --quiet --lib
-	$(BIN)/pytest --quiet
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.lint .venv/.built
 	$(BIN)/ruff check

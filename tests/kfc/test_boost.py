@@ -1,6 +1,3 @@
-import signal
-import threading
-
 import numpy as np
 import pytest
 from sklearn.datasets import make_friedman1
@@ -108,13 +105,11 @@ def test_intervals_come_from_the_rows_that_a_splitter_holds_out():
     assert 0.7 < np.mean((lower < VALUES[300:]) & (VALUES[300:] < upper)) < 1
 
 
-def test_ctrl_c_stops_the_rounds_and_leaves_no_model():
+def test_ctrl_c_stops_the_rounds_and_leaves_no_model(press_ctrl_c):
     model = boost(max_iter=10**9, n_iter_no_change=10**9)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        press_ctrl_c()
         model.fit(X, VALUES)
-    signal.signal(signal.SIGINT, before)
     assert vars(model) == model.get_params(deep=False)
     assert model.set_params(max_iter=40).fit(X, VALUES).score(X, VALUES) > 0.8
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import signal
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -171,12 +169,11 @@ def test_a_result_beyond_memory_is_refused():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("method", ["predict", "neighbors"])
-def test_ctrl_c_stops_an_hour_of_work(method):
+def test_ctrl_c_stops_an_hour_of_work(method, press_ctrl_c):
     predictions, y = data.regression(300_000)
     model = Cobra(bandwidth=1, distance="minkowski", max_reference=None, cv=[([0], [1])])
     model.fit(predictions, y)
-    press = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
-        press.start()
+        press_ctrl_c()
         getattr(model, method)(predictions)
     assert np.isfinite(model.predict(predictions[:1]))

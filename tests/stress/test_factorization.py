@@ -1,8 +1,6 @@
 """Odd input to the factorisations ends in finite numbers or in a clear exception."""
 
 import contextlib
-import signal
-import threading
 
 import numpy as np
 import pytest
@@ -158,11 +156,11 @@ def test_an_absurd_rank_is_refused():
         WeightedALS(10**9).fit(wide)
 
 
-def test_ctrl_c_ends_a_fit_that_would_not_end_and_the_next_fit_works():
+def test_ctrl_c_ends_a_fit_that_would_not_end_and_the_next_fit_works(press_ctrl_c):
     values = np.random.default_rng(0).random((20_000, 60))
     model = WeightedALS(40, max_iter=10**9, tol=0)
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
+        press_ctrl_c()
         model.fit(values, confidence=values)
     assert not hasattr(model, "components_")
     assert model.set_params(max_iter=1).fit(values[:99]).n_iter_ == 1
