@@ -23,6 +23,7 @@ import consensio
 from consensio import ConsensusRegressor, KFCBoostClassifier, KFCBoostRegressor, combiners
 from consensio._core import SPLITTERS, Estimator, SavedSplitter
 from consensio._loss import Loss
+from consensio._table import _population
 from consensio._table._blocks import Block
 from consensio.io._classes import CLASSES, class_named, name_of
 from tests.saving import models
@@ -75,7 +76,9 @@ def test_every_estimator_loss_and_block_is_listed():
             found |= {kind for kind in members if inspect.isclass(kind)}
     kinds = {kind for kind in found if issubclass(kind, Estimator | Loss | Block)}
     bases = {base for kind in kinds for base in kind.__mro__[1:]}
-    assert {name_of(kind) for kind in kinds - bases} - CLASSES == set()
+    # These encode training rows on Dask's workers, and no fitted model holds them.
+    transient = {_population._ByFold, _population._HeldOutStatistics}
+    assert {name_of(kind) for kind in kinds - bases - transient} - CLASSES == set()
     for name in CLASSES:
         kind = class_named(name)
         assert name_of(kind) == name

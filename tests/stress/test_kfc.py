@@ -2,16 +2,17 @@
 
 import contextlib
 import copy
-import dataclasses
 import functools
 
+import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from consensio import KFCKernelClassifier, KFCKernelRegressor
+import consensio.dask
+from consensio import KFCKernelClassifier, KFCKernelRegressor, _table
 from consensio._consensio_native import boost as boosting
 from consensio._consensio_native import clusterwise, ranks
 from consensio.combiners import AnchoredStack
@@ -171,28 +172,39 @@ def sound_calls():
         for model in (kfc(3, softness=0.2), boost(3, max_iter=3)):
             model.fit(X[:50], target(3)[:50]).predict(X[:9])
             model.explain(X[:9])
-    return calls
+        # Only a table beyond the driver's sample is boosted in partitions.
+        patch.setattr(_table, "SAMPLE_ROWS", 40)
+        remote = consensio.dask.KFCBoostClassifier(max_iter=3, random_state=0)
+        local = dict(calls)
+        remote.fit(da.from_array(X[:50]), target(3)[:50])
+    return calls | local
 
 
 def spoil(value, draw):
-    if isinstance(value, bool) or value is None:
+    if isinstance(value, bool | str) or value is None:
         return value
     if isinstance(value, int):
         return draw(st.sampled_from([0, 1, 2, 7]))
     if isinstance(value, float):
         return draw(st.sampled_from([0.0, -1.0, np.nan, np.inf, 1e300]))
-    if isinstance(value, tuple):
-        return value[0], spoil(value[1], draw)
+    if isinstance(value, tuple) or (isinstance(value, list) and isinstance(value[0], tuple)):
+        parts, place = list(value), draw(st.integers(0, len(value) - 1))
+        parts[place] = spoil(parts[place], draw)
+        return type(value)(parts)
     if isinstance(value, list):
-        value = np.array(value)
-        return (spoil(value, draw) if value.dtype.kind == "f" else value[:0]).tolist()
+        if isinstance(value[0], str):
+            return []
+        return spoil(
+            np.array(value, np.uint32 if isinstance(value[0], int) else float), draw
+        ).tolist()
     if draw(st.booleans()):
         axis = draw(st.integers(0, value.ndim - 1))
         length = draw(st.sampled_from([0, 1, value.shape[axis] - 1, value.shape[axis] + 1]))
         return value.take(np.arange(length), axis, mode="wrap")
     wild = {"f": [np.nan, np.inf, -1e38, 1e-40, 0], "u": [0, 99, 2**32 - 1], "b": [False, True]}
     value = value.copy()
-    value.flat[:: draw(st.sampled_from([1, 5]))] = draw(st.sampled_from(wild[value.dtype.kind]))
+    spoiled = np.array(draw(st.sampled_from(wild[value.dtype.kind]))).astype(value.dtype)
+    value.flat[:: draw(st.sampled_from([1, 5]))] = spoiled
     return value
 
 
@@ -201,12 +213,12 @@ def spoil(value, draw):
 @given(st.data())
 def test_a_kernel_given_one_spoiled_argument_never_panics(module, name, data):
     arguments = copy.deepcopy(sound_calls()[name])
-    fields = [vars(one) if dataclasses.is_dataclass(one) else one for one in arguments]
+    fields = [getattr(one, "__dict__", one) for one in arguments]
     slots = [
         (holder, key)
         for holder in (arguments, *(one for one in fields if isinstance(one, dict)))
         for key in (holder if isinstance(holder, dict) else range(len(holder)))
-        if not isinstance(holder[key], dict) and not dataclasses.is_dataclass(holder[key])
+        if not isinstance(holder[key], dict) and not hasattr(holder[key], "__dict__")
     ]
     holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
     holder[key] = spoil(holder[key], data.draw)
