@@ -64,7 +64,7 @@ SALES = pd.DataFrame(
 )
 SOLD = random.poisson(np.exp(1 + 0.7 * random.normal(size=(12, 12))[SHOPS, ITEMS] + PRAISE))
 
-RELEASED = {"format-1-models.pickle.xz"}
+RELEASED = {"format-1-models.pickle.xz", "format-2-models.pickle.xz"}
 METHODS = [
     "predict",
     "predict_proba",
