@@ -36,7 +36,7 @@ def sample(loss):
     return y, random.normal(size=(400, loss.n_outputs)), random.uniform(0.5, 1.5, 400)
 
 
-@pytest.mark.parametrize(("loss", "metric"), METRICS, ids=repr)
+@pytest.mark.parametrize(("loss", "metric"), METRICS, ids=[repr(loss) for loss, _ in METRICS])
 def test_the_summary_is_the_usual_metric(loss, metric):
     y, scores, weights = sample(loss)
     predictions = loss.inverse_link(scores)

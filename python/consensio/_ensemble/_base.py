@@ -92,19 +92,25 @@ class Ensemble(TransformerMixin, TableModel):
             unlabeled["unlabeled"] = self._ask(self._prepare(X_unlabeled))
             if has_fit_parameter(unfitted, "unlabeled_inputs"):
                 unlabeled["unlabeled_inputs"] = X_unlabeled
-        self.combiner_ = fit_combiner(unfitted, predictions, rows, **unlabeled)
+        groups = self._combiner_groups(unfitted, rows)
+        self.combiner_ = fit_combiner(
+            unfitted, predictions, replace(rows, groups=groups), **unlabeled
+        )
         if isinstance(self.combiner_, Combiner):
             self._voters = self.combiner_._needed()
         if isinstance(rows.loss, Huber):
             huber = rows.loss.scaled_to_best(predictions, rows.y, rows.unit_weights)
             rows = replace(rows, loss=huber)
         self._summary = Summary.measure(held_out, rows)
-        combined = self._cross_fit(unfitted, predictions, rows)
+        combined = self._cross_fit(unfitted, predictions, replace(rows, groups=groups))
         if combined is None:
             combined = np.full_like(predictions[:, 0], np.nan)
         combined = self._calibrate(rows, combined, predictions)
         self.held_out_loss_ = loss_where_answered(combined, rows)
         return combined
+
+    def _combiner_groups(self, unfitted: BaseEstimator, rows: Training) -> np.ndarray | None:
+        return rows.groups
 
     def _cross_fit(
         self, unfitted: BaseEstimator, predictions: np.ndarray, rows: Training

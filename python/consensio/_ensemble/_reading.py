@@ -9,7 +9,14 @@ from scipy.sparse.csgraph import connected_components
 
 from consensio._core import Split
 from consensio._ensemble._training import Training
-from consensio._table import Column, PreparedTable, TableEncoder, Target, find_copies
+from consensio._table import (
+    Column,
+    PreparedTable,
+    TableEncoder,
+    Target,
+    find_copies,
+    find_equal_inputs,
+)
 
 
 def prepare(
@@ -49,22 +56,35 @@ def _among(rows: np.ndarray, splits: list[Split]) -> list[Split]:
 
 
 def group_copies(training: Training, columns: dict[int, Column]) -> Training:
-    """Make each row's copies a group, joined with any group that the user put them in."""
-    originals, counted = np.arange(len(training.y)), np.flatnonzero(training.unit_weights)
-    whole = len(counted) == len(originals)
-    found = find_copies(
-        [c if whole else c.take(counted) for c in columns.values()], training.y[counted]
-    )
-    if found is None:
-        return training
-    originals[counted] = counted[found]
-    given = originals if training.groups is None else training.groups
+    """Make each row's copies a group, joined with any group that the user put them in.
+
+    Rows that are equal only in their inputs are joined likewise, in `input_groups`.
+    """
+    counted = np.flatnonzero(training.unit_weights)
+    whole = len(counted) == len(training.y)
+    inputs = [column if whole else column.take(counted) for column in columns.values()]
+
+    def among_all_rows(found: np.ndarray) -> np.ndarray:
+        firsts = np.arange(len(training.y))
+        firsts[counted] = counted[found]
+        return firsts
+
+    if (found := find_copies(inputs, training.y[counted])) is not None:
+        originals = among_all_rows(found)
+        if (groups := _joined(training.groups, originals)) is not None:
+            training = replace(training, groups=groups, originals=originals)
+    if (found := find_equal_inputs(inputs, len(counted))) is not None:
+        training = replace(training, input_groups=_joined(training.groups, among_all_rows(found)))
+    return training
+
+
+def _joined(groups: np.ndarray | None, firsts: np.ndarray) -> np.ndarray | None:
+    """The groups, with each row's joined to that of its row in `firsts`."""
+    given = firsts if groups is None else groups
     size = given.max() + 1
-    links = sparse.coo_array((np.ones(len(given)), (given, given[originals])), shape=(size, size))
-    groups = np.unique(connected_components(links, directed=False)[1][given], return_inverse=True)[
-        1
-    ]
-    # Copies can chain most of the user's groups into one, which would leave nothing to hold out.
-    if np.bincount(groups).max() > max(len(groups) / 2, np.bincount(given).max()):
-        return training
-    return replace(training, groups=groups, originals=originals)
+    links = sparse.coo_array((np.ones(len(given)), (given, given[firsts])), shape=(size, size))
+    components = connected_components(links, directed=False)[1]
+    joined = np.unique(components[given], return_inverse=True)[1]
+    # Links can chain most of the user's groups into one, which would leave nothing to hold out.
+    chained = np.bincount(joined).max() > max(len(joined) / 2, np.bincount(given).max())
+    return None if chained else joined

@@ -31,7 +31,7 @@ from consensio._loss import LogLoss, Loss, SquaredError
 from consensio._table import PreparedTable, Scaling, TrainingTable, unit_weights
 
 ClassWeight = dict[object, float] | str | None
-_PER_ROW = "y", "weights", "groups", "given_groups", "originals", "positions"
+_PER_ROW = "y", "weights", "groups", "given_groups", "input_groups", "originals", "positions"
 # The user's splits are left alone if under this share of test rows have a copy in the training set.
 _HARMLESS_COPIES = 0.02
 
@@ -63,6 +63,8 @@ class Training:
     as_expert: bool = False
     #: `groups` as the user gave them, before copies of a row were joined.
     given_groups: np.ndarray | None = None
+    #: If rows share their inputs: `groups`, with those rows joined.
+    input_groups: np.ndarray | None = None
     #: If there are copies: each row's first copy, by its position in the whole table.
     originals: np.ndarray | None = None
     #: If a time limit left only some of the user's rows: where each stood among them.

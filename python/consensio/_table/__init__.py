@@ -9,7 +9,7 @@ from consensio._table._columns import (
     read_column,
     record_columns,
 )
-from consensio._table._copies import equal_rows_are_copies, find_copies
+from consensio._table._copies import equal_rows_are_copies, find_copies, find_equal_inputs
 from consensio._table._encoding import Encoded, Kinds, TableEncoder
 from consensio._table._population import Population, hash_rows, rehash
 from consensio._table._prepared import (

@@ -1,16 +1,19 @@
 """Repeated rows, which must not be on both sides of a split."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
 from consensio._table._columns import Column
 
-_FEWEST_DISTINCT_ROWS = 20
+_FEWEST_DISTINCT_ROWS, _FEWEST_DISTINCT_INPUTS = 20, 8
 # Equal rows are copies if fewer than this many such matches were to be expected by chance.
 _CHANCE_MATCHES = 0.05
 # A non-integer value seen once is taken as continuous: its chance of a match is multiplied by this.
 _CONTINUOUS_CHANCE = 1e-3
+# Inputs recur by chance if this share of the rows with repeated inputs meet another target there.
+_CONTRADICTED_SHARE = 1 / 3
 
 
 def find_copies(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | None:
@@ -20,28 +23,60 @@ def find_copies(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | None:
     made it so. In a small discrete table, equal rows are separate observations.
     """
     columns, target = list(columns), Column("y", y)
-    inputs = np.zeros(len(y), np.uint64)
-    for column in columns:
-        inputs = _mixed(inputs, column)
+    inputs = _hash_inputs(columns, len(y))
     rows = _mixed(inputs, target)
     if np.diff(np.sort(rows)).all():
         return None
     _, firsts, distinct = np.unique(rows, return_index=True, return_inverse=True)
     if len(firsts) < _FEWEST_DISTINCT_ROWS:
         return None
+    log_matches = np.log(len(y)) + sum(_log_chances(column.take(firsts)) for column in columns)
+    if recurring := _inputs_recur(inputs, rows):
+        log_matches = np.maximum(log_matches, 0)
     # A target that the inputs determine is bound to match when they do.
-    noisy = len(firsts) > 1.1 * len(np.unique(inputs))
-    log_chances = sum(_log_chances(column.take(firsts)) for column in columns + [target] * noisy)
-    copied = np.broadcast_to(np.log(len(y)) + log_chances < np.log(_CHANCE_MATCHES), firsts.shape)
+    if recurring or len(firsts) > 1.1 * len(np.unique(inputs)):
+        log_matches = log_matches + _log_chances(target.take(firsts))
+    copied = np.broadcast_to(log_matches < np.log(_CHANCE_MATCHES), firsts.shape)
     originals = np.where(copied[distinct], firsts[distinct], np.arange(len(y)))
     return originals if (originals != np.arange(len(y))).any() else None
 
 
-def equal_rows_are_copies(sample: Iterable[Column], n_rows: int) -> bool:
+def find_equal_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray | None:
+    """For each row, the first with the same inputs. None if all differ, or nearly none do."""
+    inputs = _hash_inputs(columns, n_rows)
+    if np.diff(np.sort(inputs)).all():
+        return None
+    _, firsts, distinct = np.unique(inputs, return_index=True, return_inverse=True)
+    return firsts[distinct] if len(firsts) >= _FEWEST_DISTINCT_INPUTS else None
+
+
+def equal_rows_are_copies(sample: Iterable[Column], y: np.ndarray, n_rows: int) -> bool:
     """Whether a typical row would seldom meet its equal by chance, judged from a sample."""
-    few = (column.take(slice(None, None, 1 + len(column) // 5000)) for column in sample)
-    log_chance = np.median(sum(map(_log_chances, few)))
-    return bool(np.log(n_rows) + log_chance < np.log(_CHANCE_MATCHES))
+    columns, target = list(sample), Column.of_array("y", y)
+    few = slice(None, None, 1 + len(y) // 5000)
+    log_matches = np.log(n_rows) + sum(_log_chances(column.take(few)) for column in columns)
+    inputs = _hash_inputs(columns, len(y))
+    if _inputs_recur(inputs, _mixed(inputs, target)):
+        log_matches = np.maximum(log_matches, 0) + _log_chances(target.take(few))
+    return bool(np.median(log_matches) < np.log(_CHANCE_MATCHES))
+
+
+def _inputs_recur(inputs: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether equal inputs often have different targets, which copying cannot cause.
+
+    Columns that vary together, as one day's prices do, match far more often than independent ones.
+    """
+    by_inputs, by_row = _count_equal(inputs), _count_equal(rows)
+    return bool(np.sum(by_inputs > by_row) > _CONTRADICTED_SHARE * np.sum(by_inputs > 1))
+
+
+def _count_equal(hashes: np.ndarray) -> np.ndarray:
+    _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return counts[inverse]
+
+
+def _hash_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray:
+    return reduce(_mixed, columns, np.zeros(n_rows, np.uint64))
 
 
 def _mixed(hashes: np.ndarray, column: Column) -> np.ndarray:

@@ -173,8 +173,8 @@ def read_table(
     kept = np.flatnonzero(np.isin(drawn, own)[: len(sample.rows)])
     encoder = TableEncoder(kinds)
     columns, grouped = encoder.read(sample.X), "groups" in sample.row_arrays
-    unit = _BY_CONTENT if _table.equal_rows_are_copies(columns.values(), n_rows) else _BY_ROW
-    unit = _BY_GROUP if grouped else unit
+    copies = _table.equal_rows_are_copies(columns.values(), sample.row_arrays["y"], n_rows)
+    unit = _BY_GROUP if grouped else _BY_CONTENT if copies else _BY_ROW
     # KFC's clusterings then draw the same numbers as on one machine.
     seed = draw_seed(copy.deepcopy(outline.random))
     sampled = np.unique(rehash(sample.row_arrays["hashes"][kept, unit], seed))
