@@ -105,3 +105,12 @@ def test_a_combiner_cannot_read_targets_back_from_rows_with_equal_inputs(combine
     assert model.held_out_loss_ > 0.99 * log_loss(brands[:1000], true_chances[:1000])
     found = log_loss(brands[1000:], model.predict_proba(prices[1000:]))
     assert found < 1.04 * log_loss(brands[1000:], true_chances[1000:])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_intervals_cover_when_the_only_input_has_two_values(seed):
+    y = np.random.default_rng(seed).normal(size=2200)
+    flags = X[:, :1] > 0
+    model = ConsensusRegressor(random_state=seed).fit(flags[:50], y[:50])
+    lower, upper = model.predict_interval(flags[50:])
+    assert np.mean((lower <= y[50:]) & (y[50:] <= upper)) > 0.75

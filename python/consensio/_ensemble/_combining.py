@@ -9,7 +9,7 @@ from sklearn.utils.validation import has_fit_parameter
 from consensio._core import average_held_out, fit_accepts, make_folds, seeded_clone
 from consensio._ensemble._training import Training
 from consensio._table import PreparedTable
-from consensio.combiners import BY_NAME, Combiner
+from consensio.combiners import BY_NAME, Combiner, LocalStack
 
 # Cross-fitting only estimates a loss, so it may cost about as much as one more fit.
 _ROWS_FOR_TWO_FOLDS = 2000
@@ -56,9 +56,10 @@ def fit_combiner(
         if needed and has_fit_parameter(combiner, "classes"):
             extra["classes"] = rows.classes
     inputs = inputs_for(combiner, rows.table)
-    combiner.fit(
-        predictions, y, inputs=inputs, sample_weight=rows.weights, groups=rows.groups, **extra
-    )
+    # Among rows with equal inputs, its kernel could read each target from the held-out predictions.
+    by_inputs = isinstance(combiner, LocalStack) and rows.input_groups is not None
+    groups = rows.input_groups if by_inputs else rows.groups
+    combiner.fit(predictions, y, inputs=inputs, sample_weight=rows.weights, groups=groups, **extra)
     return combiner
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from consensio._table._columns import Column
 
-_FEWEST_DISTINCT_ROWS, _FEWEST_DISTINCT_INPUTS = 20, 8
+_FEWEST_DISTINCT_ROWS = 20
 # Equal rows are copies if fewer than this many such matches were to be expected by chance.
 _CHANCE_MATCHES = 0.05
 # A non-integer value seen once is taken as continuous: its chance of a match is multiplied by this.
@@ -42,12 +42,12 @@ def find_copies(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | None:
 
 
 def find_equal_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray | None:
-    """For each row, the first with the same inputs. None if all differ, or nearly none do."""
+    """For each row, the first with the same inputs. None if all differ."""
     inputs = _hash_inputs(columns, n_rows)
     if np.diff(np.sort(inputs)).all():
         return None
     _, firsts, distinct = np.unique(inputs, return_index=True, return_inverse=True)
-    return firsts[distinct] if len(firsts) >= _FEWEST_DISTINCT_INPUTS else None
+    return firsts[distinct]
 
 
 def equal_rows_are_copies(sample: Iterable[Column], y: np.ndarray, n_rows: int) -> bool:

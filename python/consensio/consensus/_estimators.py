@@ -54,6 +54,8 @@ _LATER_PARAMETERS = {
     "class_weight",
     "monotonic_cst",
 }
+# A combiner's folds need this many groups of equal inputs.
+_FEWEST_INPUT_GROUPS = 8
 
 
 class _Consensus(Ensemble):
@@ -123,7 +125,10 @@ class _Consensus(Ensemble):
         kernel = isinstance(unfitted, LocalStack | Cobra | MixCobra)
         own_splits = not is_fold_count(getattr(unfitted, "cv", None))
         leaks = kernel and not own_splits and any(one.shares_table for one in self._experts)
-        return rows.input_groups if leaks and rows.input_groups is not None else rows.groups
+        if not leaks or rows.input_groups is None:
+            return rows.groups
+        enough = len(np.unique(rows.input_groups)) >= _FEWEST_INPUT_GROUPS
+        return rows.input_groups if enough else rows.groups
 
     def _fit_experts(self, training: Training) -> HeldOut:
         experts = [(name, self._passed_on(expert)) for name, expert in self._checked_experts()]
