@@ -30,6 +30,7 @@ from consensio.combiners import (
 from consensio.dask._lazy import lazily
 from consensio.dask._pairing import in_memory
 from consensio.dask._partitions import Block, Partitions, with_target
+from consensio.dask._scheduler import keep_alive
 from consensio.dask._scores import accuracy, r_squared
 from consensio.dask._types import Output, PerRow
 
@@ -58,6 +59,7 @@ class Cobra(combiners.Cobra):
     """
 
     @atomic_fit
+    @keep_alive()
     def fit(
         self,
         predictions: Table,

@@ -24,6 +24,7 @@ from consensio._core import (
 from consensio.combiners import LabeledCells, naming_unlabeled, score_cells
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, NoRowsError, Partitions
+from consensio.dask._scheduler import keep_alive
 from consensio.dask._scores import accuracy
 from consensio.dask._types import Output, PerRow
 from consensio.factorization import Cells, SparseCells, read_cells
@@ -49,6 +50,7 @@ class WeightedALS(factorization.WeightedALS):
     """
 
     @atomic_fit
+    @keep_alive()
     def fit(self, X: Table, y: object = None, *, confidence: PerRow | None = None) -> Self:
         """Learn the components. A confidence for each cell may be a Dask array too."""
         shared, per_cell = _split_confidence(confidence)
@@ -89,6 +91,7 @@ class FactorPool(combiners.FactorPool):
     """
 
     @atomic_fit
+    @keep_alive()
     @serial_blas
     def fit(
         self,

@@ -23,6 +23,7 @@ from consensio.cluster import (
 from consensio.dask._lazy import lazily
 from consensio.dask._partitions import Block, Merge, Partitions
 from consensio.dask._resident import Resident
+from consensio.dask._scheduler import keep_alive
 from consensio.dask._types import Output, PerRow, Result
 
 # Seeding sees this many rows, or this many for each cluster if that is more.
@@ -55,6 +56,7 @@ class BregmanKMeans(cluster.BregmanKMeans):
     """
 
     @atomic_fit
+    @keep_alive()
     def fit(self, X: Table, y: object = None, sample_weight: PerRow | None = None) -> Self:
         """Cluster the rows of `X`."""
         points = RemotePoints(Partitions(X, sample_weight), self.divergence)

@@ -18,6 +18,7 @@ from consensio._table import PreparedTable
 from consensio.dask._lazy import lazily
 from consensio.dask._pairing import in_memory
 from consensio.dask._partitions import with_target
+from consensio.dask._scheduler import keep_alive
 from consensio.dask._scores import r_squared
 from consensio.dask._table import RemoteTable, read_table
 from consensio.dask._types import Output, PerRow
@@ -32,6 +33,7 @@ class DistributedModel(TableModel):
         """For a table beyond the sample. It refuses the parameters that such a table rules out."""
 
     @atomic_fit
+    @keep_alive()
     def fit(
         self,
         X: Table,

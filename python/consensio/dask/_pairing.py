@@ -16,6 +16,7 @@ from dask.delayed import Delayed
 
 from consensio._core import Table, check_length
 from consensio.dask._blocks import blocks_of, by_rows, cut_again, is_frame, is_pandas, known_lengths
+from consensio.dask._scheduler import compute
 from consensio.dask._types import Collection, Frame, Lengths, Part, PerRow
 
 # Prefixes of the task keys that mark a shuffle on disk, and a peer-to-peer one.
@@ -67,7 +68,7 @@ def in_memory(X: Table) -> Table:
             "This method's results have no index, and Dask does not fix the order of rows after "
             "a shuffle, merge or set_index. Pass X.compute(), or persist X first."
         )
-    return X.compute()
+    return compute(X)[0]
 
 
 def _as_collection(X: Collection | Part, values: PerRow) -> Collection | Part:
@@ -127,7 +128,7 @@ def _count_rows(
     """The lengths of each array's blocks. Those that Dask does not know take one pass in all."""
     length = dask.delayed(_length)
     wanted = {name: known_lengths(given[name]) or list(map(length, blocks[name])) for name in given}
-    return {name: tuple(lengths) for name, lengths in dask.compute(wanted)[0].items()}
+    return {name: tuple(lengths) for name, lengths in compute(wanted)[0].items()}
 
 
 def _length(part: Part) -> int:

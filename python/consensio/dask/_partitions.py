@@ -24,6 +24,7 @@ from consensio._core import (
 )
 from consensio.dask._blocks import by_rows, known_lengths, run_on_block, stack
 from consensio.dask._pairing import pair
+from consensio.dask._scheduler import compute, current_client
 from consensio.dask._types import Lengths, Part, PerRow, Result
 
 Merge = Callable[[Result, Result], Result]
@@ -71,7 +72,7 @@ class Partitions:
         if self._common_weight is None:
             row_arrays = {"sample_weight": sample_weight, **row_arrays}
         paired = pair(X, {name: one for name, one in row_arrays.items() if one is not None})
-        self.client, blocks = _current_client(), paired.blocks
+        self.client, blocks = current_client(), paired.blocks
         self.n_columns = int(np.prod(X.shape[1:]))
         lengths = paired.lengths
         #: Whether the rows stay in memory. Shuffling in every pass costs more than spilling does.
@@ -175,12 +176,6 @@ def with_target(
     return Partitions(X, sample_weight, y=y, groups=groups)
 
 
-def _current_client() -> distributed.Client | None:
-    """The client that `dask.compute` would use."""
-    owner = getattr(dask.base.get_scheduler(), "__self__", None)
-    return owner if isinstance(owner, distributed.Client) else None
-
-
 def _total_memory(client: distributed.Client | None) -> int:
     # Workers with no limit report none.
     return (client and client.scheduler_info()["total_memory"]) or distributed.system.MEMORY_LIMIT
@@ -189,9 +184,9 @@ def _total_memory(client: distributed.Client | None) -> int:
 def _measure(blocks: list[Delayed], lengths: Lengths | None) -> tuple[Lengths, float]:
     """The blocks' lengths and their bytes in all, which known lengths let one block estimate."""
     if lengths is None:
-        lengths, sizes = zip(*dask.compute(*map(dask.delayed(_size), blocks)), strict=True)
+        lengths, sizes = zip(*compute(*map(dask.delayed(_size), blocks)), strict=True)
         return lengths, sum(sizes)
-    length, size = dask.delayed(_size)(blocks[np.argmax(lengths)]).compute()
+    length, size = compute(dask.delayed(_size)(blocks[np.argmax(lengths)]))[0]
     return lengths, size * sum(lengths) / max(length, 1)
 
 
@@ -202,7 +197,7 @@ def _size(parts: dict[str, Part]) -> tuple[int, int]:
 def _keep(client: distributed.Client | None, blocks: list[Delayed]) -> list[Delayed]:
     if client:
         return client.persist(blocks)
-    return [dask.delayed(parts, traverse=False) for parts in dask.compute(*blocks)]
+    return [dask.delayed(parts, traverse=False) for parts in compute(*blocks)]
 
 
 def _call(work: Callable[..., Result], arguments: tuple[object, ...], block: object) -> Result:
@@ -254,7 +249,7 @@ def _merged(tasks: list[Delayed], merge: Merge[Result], most_returned: int) -> R
     while len(tasks) > most_returned:
         groups = (tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN))
         tasks = [dask.delayed(partial(merge_attempts, merge))(*group) for group in groups]
-    return outcome(merge_attempts(merge, *dask.compute(*tasks)))
+    return outcome(merge_attempts(merge, *compute(*tasks)))
 
 
 def outcome(merged: Attempt[Result]) -> Result:

@@ -11,7 +11,6 @@ import threading
 import uuid
 import weakref
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Self
 
@@ -21,6 +20,7 @@ import numpy as np
 
 from consensio._core import aligned, thread_count
 from consensio.dask._partitions import Attempt, Merge, Partitions, attempt, merge_attempts, outcome
+from consensio.dask._scheduler import on_threads
 from consensio.dask._types import Result
 
 #: Consecutive partitions: the first, and one past the last.
@@ -104,7 +104,7 @@ class Resident:
         else:
             make = self._share_make()
             tasks = [self._partitions.task(index, make) for index in range(self._size)]
-            states = dask.compute(*tasks, scheduler="threads")
+            states = dask.compute(*tasks, scheduler=on_threads)
             self._local = list(map(_Holder, states, self._partitions.starts))
         return self
 
@@ -167,9 +167,12 @@ class Resident:
         self, work: Callable[..., Result], arguments: tuple[object, ...], merge: Merge[Result]
     ) -> dict[str, dict[Span, Attempt[Result]]]:
         if self._client is None:
-            with ThreadPoolExecutor(thread_count()) as pool:
-                results = pool.map(lambda holder: holder.visit(work, arguments), self._local)
-                return {"": {(index, index + 1): one for index, one in enumerate(results)}}
+            visits = {
+                ("visit", index): (partial(holder.visit, work, arguments),)
+                for index, holder in enumerate(self._local)
+            }
+            results = on_threads(visits, list(visits), thread_count())
+            return {"": {(index, index + 1): one for index, one in enumerate(results)}}
         job = work, arguments, merge
         replies = self._client.run(_visit_worker, self._name, self._size, job, on_error="return")
         for reply in replies.values():
