@@ -4,7 +4,9 @@ import importlib
 import inspect
 import json
 import lzma
+import os
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +23,14 @@ RECORDS = {
     for path in sorted(HERE.glob("format-*-models.pickle.xz"))
     for name, entry in pickle.loads(lzma.decompress(path.read_bytes())).items()
 }
+# `.ci/check-records` installs each of these in turn, and names it in REQUIRED_SCIKIT_LEARN.
+VERSIONS = sorted({entry["scikit-learn"] for entry in RECORDS.values()} - {None})
 
 
 def unpickled(entry):
-    if entry["scikit-learn"] not in (None, sklearn.__version__):
-        pytest.skip(f"it holds objects of scikit-learn {entry['scikit-learn']}")
+    if (version := entry["scikit-learn"]) not in (None, sklearn.__version__):
+        stop = pytest.fail if version == os.environ.get("REQUIRED_SCIKIT_LEARN") else pytest.skip
+        stop(f"it holds objects of scikit-learn {version}, and {sklearn.__version__} is installed")
     return pickle.loads(entry["model"])
 
 
@@ -76,6 +81,11 @@ def test_no_fitted_attribute_has_gone(cases):
         if entry["name"] != "neural" or "neural" in cases:
             fitted = models.fitted_attributes(cases[entry["name"]][0])
             assert fitted >= set(entry["attributes"]), entry["name"]
+
+
+def test_every_name_on_the_api_page_is_pinned():
+    page = (HERE.parents[1] / "docs" / "api.md").read_text()
+    assert set(re.findall(r"^::: (\S+)", page, re.MULTILINE)) == set(API)
 
 
 @pytest.mark.parametrize("name", API)
