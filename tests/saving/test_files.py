@@ -7,6 +7,8 @@ import inspect
 import os
 import pickle
 import pkgutil
+import stat
+import struct
 import subprocess
 import sys
 from decimal import Decimal
@@ -176,6 +178,120 @@ def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert isinstance(consensio.load(str(path)), combiners.Vote)
+
+
+ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
+
+
+def acl_with_reader(user):
+    """Linux's encoding of u::rw-, u:user:r--, g::---, m::r--, o::---."""
+    entries = (1, 6, -1), (2, 4, user), (4, 0, -1), (16, 4, -1), (32, 0, -1)
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+def set_attribute(path, name, value):
+    try:
+        os.setxattr(path, name, value)
+    except (AttributeError, OSError):
+        pytest.skip(f"this file system has no {name}")
+
+
+def access(path):
+    status = os.stat(path)
+    return status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)
+
+
+@pytest.fixture
+def shared_file(tmp_path):
+    """A file that only its owner and another group may read. Under root, its owner differs too."""
+    (path := tmp_path / "model").write_bytes(b"old")
+    path.chmod(0o640)
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 4321)
+    elif groups := set(os.getgroups()) - {path.stat().st_gid}:
+        os.chown(path, -1, min(groups))
+    else:
+        pytest.skip("this user has only one group")
+    return path
+
+
+def test_saving_over_a_file_keeps_its_owner_and_group(shared_file):
+    before = access(shared_file)
+    consensio.save(combiners.Vote(), shared_file)
+    assert access(shared_file) == before
+    assert isinstance(consensio.load(shared_file), combiners.Vote)
+
+
+def test_the_draft_is_never_more_readable_than_the_file(shared_file):
+    seen, group = set(), shared_file.stat().st_gid
+
+    def look(frame, event, function):
+        if event == "c_return":
+            seen.update(access(draft)[1:] for draft in shared_file.parent.glob(".*"))
+
+    sys.setprofile(look)
+    try:
+        consensio.save(combiners.Vote(), shared_file)
+    finally:
+        sys.setprofile(None)
+    assert {(gid, mode) for gid, mode in seen if mode & 0o077} == {(group, 0o640)}
+
+
+def test_a_group_that_cannot_be_kept_is_refused_if_it_has_rights_of_its_own(
+    shared_file, monkeypatch
+):
+    def refuse(*arguments):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr(os, "fchown", refuse)
+    with pytest.raises(PermissionError, match=r"group.*remove the file first.*model"):
+        consensio.save(combiners.Vote(), shared_file)
+    assert [path.read_bytes() for path in shared_file.parent.iterdir()] == [b"old"]
+    shared_file.chmod(0o644)
+    consensio.save(combiners.Vote(), shared_file)
+    assert isinstance(consensio.load(shared_file), combiners.Vote)
+
+
+@pytest.mark.parametrize("name", [ACL, "user.stage"])
+def test_saving_over_a_file_keeps_its_acl_and_attributes(name, tmp_path):
+    (path := tmp_path / "model").touch(0o600)
+    set_attribute(path, name, value := acl_with_reader(1234))
+    consensio.save(combiners.Vote(), path)
+    assert os.getxattr(path, name) == value
+
+
+def test_only_a_new_file_inherits_the_acl_of_its_directory(tmp_path):
+    (old := tmp_path / "old").touch(0o640)
+    set_attribute(tmp_path, DEFAULT_ACL, acl_with_reader(1234))
+    for path in (old, new := tmp_path / "new"):
+        consensio.save(combiners.Vote(), path)
+    assert ACL not in os.listxattr(old)
+    assert ACL in os.listxattr(new)
+
+
+def test_a_hard_link_keeps_the_old_model(tmp_path):
+    consensio.save(combiners.Mean(), path := tmp_path / "model")
+    (backup := tmp_path / "backup").hardlink_to(path)
+    consensio.save(combiners.Vote(), path)
+    assert isinstance(consensio.load(backup), combiners.Mean)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+@pytest.mark.parametrize("kind", ["S_IFIFO", "S_IFSOCK", "S_IFCHR", "S_IFDIR"])
+def test_what_is_not_a_regular_file_is_refused_and_left_alone(kind, linked, tmp_path):
+    path = node = tmp_path / "node"
+    try:
+        node.mkdir() if kind == "S_IFDIR" else os.mknod(node, getattr(stat, kind) | 0o600)
+    except PermissionError:
+        pytest.skip("this user cannot make such a file")
+    if linked:
+        (path := tmp_path / "link").symlink_to(node)
+    with pytest.raises(OSError, match="Give the path of a regular file"):
+        consensio.save(combiners.Vote(), path)
+    with pytest.raises(OSError, match="Give the path of a regular file"):
+        consensio.load(path)
+    assert stat.S_IFMT(node.stat().st_mode) == getattr(stat, kind)
+    assert set(tmp_path.iterdir()) == {node, path}
 
 
 def test_a_wrong_path_is_an_os_error(tmp_path):

@@ -1,13 +1,15 @@
 """Model files: arrays and JSON in the safetensors format, with no code."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import math
 import os
-import shutil
+import stat
 import uuid
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,15 @@ from consensio.io._document import Arrays, Reader, Writer
 _KEY = "consensio"
 # An empty array takes no bytes, however long its other axes.
 _LONGEST_EMPTY_AXIS = 2**24
+# The extended attribute in which Linux keeps a file's access control list.
+_ACL = "system.posix_acl_access"
 
 
 def save(model: Estimator, path: str | os.PathLike[str]) -> None:
     """Write a model to one safetensors file, which `load` opens without running any code.
 
     The file appears whole or not at all. If saving fails, an earlier file stays as it was.
+    Saving over a file keeps its group and permissions, and its owner if the system allows that.
 
     Parameters
     ----------
@@ -37,6 +42,8 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
     ------
     TypeError
         If the model holds a function or another library's estimator. The message names the part.
+    OSError
+        If `path` is not a regular file, or belongs to a group that you may not give a file to.
 
     Examples
     --------
@@ -55,7 +62,7 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
         )
     writer = Writer()
     written = writer.write(model, type(model).__name__)
-    _replace(Path(path).resolve(), pack(written, writer.arrays))
+    _replace(os.fspath(path), pack(written, writer.arrays))
 
 
 def pack(model: object, arrays: Arrays) -> bytes:
@@ -89,21 +96,80 @@ def _checksum(document: Mapping[str, object], arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+def _regular_file_status(path: str) -> os.stat_result:
+    """Opening a FIFO waits for its other end, and a rename would destroy it, or a device."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        code, kind = errno.EINVAL, "a FIFO, a device or a socket"
+        if stat.S_ISDIR(status.st_mode):
+            code, kind = errno.EISDIR, "a directory"
+        raise OSError(code, f"The path is {kind}. Give the path of a regular file", path)
+    return status
+
+
+def _replace(path: str, content: bytes) -> None:
     try:
-        with open(draft, "xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
+        old = _regular_file_status(path)
+    except FileNotFoundError:
+        old = None
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    # Permissions are checked on opening, so a draft starts unreadable if it is to copy them.
+    opener = partial(os.open, mode=0o200 if old else 0o666)
+    try:
+        with open(draft, "xb", opener=opener) as file:
+            if old:
+                _copy_access(target, old, file.fileno())
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(draft, target)
     except OSError as error:
-        error.filename, error.filename2 = str(path), None
+        error.filename, error.filename2 = path, None
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_access(source: Path, status: os.stat_result, draft: int) -> None:
+    """The group comes before the permissions, which must never apply to another group."""
+    attributes, created = _attribute_names(source), os.fstat(draft)
+    if created.st_gid != status.st_gid:
+        try:
+            os.fchown(draft, -1, status.st_gid)
+        except OSError as error:
+            # A group with the same rights as everyone else can change without effect.
+            if _ACL in attributes or (status.st_mode >> 3) & 0o7 != status.st_mode & 0o7:
+                raise PermissionError(
+                    errno.EPERM,
+                    f"Cannot keep the file's group, {status.st_gid}, so saving would change who "
+                    "may use it. Save as a member of that group, or remove the file first",
+                ) from error
+    for name in attributes:
+        # Other attributes, such as a signature, may describe the old content.
+        if name.startswith(("user.", "security.selinux")):
+            with contextlib.suppress(OSError):
+                os.setxattr(draft, name, os.getxattr(source, name))
+    if _ACL in attributes:
+        os.setxattr(draft, _ACL, os.getxattr(source, _ACL))
+    elif _ACL in _attribute_names(draft):
+        # The draft inherited the directory's default list, which the old file did not have.
+        os.removexattr(draft, _ACL)
+    os.fchmod(draft, stat.S_IMODE(status.st_mode))
+    if created.st_uid != status.st_uid:
+        # Only a privileged process may give a file away.
+        with contextlib.suppress(OSError):
+            os.fchown(draft, status.st_uid, -1)
+
+
+def _attribute_names(file: Path | int) -> list[str]:
+    """Python reads extended attributes only on Linux, and not every file system has them."""
+    try:
+        return os.listxattr(file) if hasattr(os, "listxattr") else []
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return []
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -117,8 +183,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     ------
     ValueError
         If the file is cut short, altered, no model, or from a newer release.
+    OSError
+        If `path` cannot be opened, or is not a regular file.
     """
     path = os.fspath(path)
+    _regular_file_status(path)
     # A path that cannot be opened is an OSError, as everywhere.
     open(path, "rb").close()
     with _faults_of(path), safe_open(path, "numpy") as file:
