@@ -3,6 +3,7 @@
 from consensio._core._blocks import Total, add_up, chunks, total_over
 from consensio._core._deadline import Deadline
 from consensio._core._delegation import (
+    check_libraries,
     class_probabilities,
     fit_accepts,
     fit_arguments,

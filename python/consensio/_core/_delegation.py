@@ -40,6 +40,15 @@ def seeded_clone(estimator: BaseEstimator, random: np.random.RandomState) -> Bas
     return estimator.set_params(**seeds) if seeds else estimator
 
 
+def check_libraries(estimator: BaseEstimator) -> None:
+    """Load what it and the estimators inside it need for a fit, before any long work starts."""
+    if isinstance(estimator, FrozenEstimator | type) or not hasattr(estimator, "get_params"):
+        return
+    for part in (estimator, *estimator.get_params().values()):
+        if not isinstance(part, FrozenEstimator | type) and hasattr(part, "_load_libraries"):
+            part._load_libraries()
+
+
 def fit_accepts(estimator: BaseEstimator, keyword: str) -> bool:
     parameters = inspect.signature(estimator.fit).parameters.values()
     return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)

@@ -13,7 +13,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._core import Seed, Table, as_rows, atomic_fit, check_columns, is_fold_count
+from consensio._core import (
+    Seed,
+    Table,
+    as_rows,
+    atomic_fit,
+    check_columns,
+    check_libraries,
+    is_fold_count,
+)
 from consensio._ensemble import (
     ClassWeight,
     Constraints,
@@ -71,7 +79,12 @@ class _Consensus(Ensemble):
         if any(shares_table(expert) for _, expert in self._checked_experts()):
             super()._check_size(training)
 
+    def _load_libraries(self) -> None:
+        for _, expert in self._checked_experts():
+            check_libraries(expert)
+
     def _prepare_training(self, training: Training) -> Training:
+        self._load_libraries()
         sharing = [shares_table(expert) for _, expert in self._checked_experts()]
         # The user's own experts and splits are meant for all the rows, whatever the time limit.
         if all(sharing) and is_fold_count(self.cv):

@@ -1,6 +1,7 @@
 """Gradient-boosted trees."""
 
 import math
+import re
 from typing import ClassVar
 
 import numpy as np
@@ -82,6 +83,23 @@ class _Boosting(TableModel):
         self.monotonic_cst = monotonic_cst
         self.columns = columns
         self.random_state = random_state
+
+    def _load_libraries(self) -> None:
+        try:
+            import lightgbm  # noqa: F401
+        except OSError as error:
+            if not re.search(r"lib[gi]?omp", str(error)):
+                raise
+            raise ImportError(
+                "The boosting expert needs LightGBM, which cannot load the system's OpenMP "
+                "library. Install it with `apt-get install libgomp1` (Debian, Ubuntu), `dnf "
+                "install libgomp` (Fedora, Red Hat) or `brew install libomp` (macOS). A Consensus "
+                "model can also go without this expert: set_params(boosting='drop')."
+            ) from error
+
+    def _prepare_training(self, training: Training) -> Training:
+        self._load_libraries()
+        return super()._prepare_training(training)
 
     def _fit_prepared(self, training: Training) -> np.ndarray:
         n_features = training.table.values.shape[1]

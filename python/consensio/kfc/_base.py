@@ -18,6 +18,7 @@ from consensio._core import (
     check_choice,
     check_count,
     check_flag,
+    check_libraries,
     check_number,
     progress,
     seeded_clone,
@@ -73,6 +74,10 @@ class BaseKFC(Ensemble):
         self.random_state = random_state
         self.verbose = verbose
         self.columns = columns
+
+    def _prepare_training(self, training: Training) -> Training:
+        check_libraries(self.local_model)
+        return super()._prepare_training(training)
 
     def _split(self, training: Training) -> Training:
         # Leave-one-out needs no folds, and anything else draws them when it asks.
