@@ -31,6 +31,9 @@ _FIXED_OPTIONS = {
     "feature_pre_filter": False,
     # One thread a fold gives the same bits on any number of cores, and keeps `fork` safe.
     "num_threads": 1,
+    # LightGBM has one thread count for the process. Sparse bins size their buffers by it, and
+    # overrun them if another thread raises it meanwhile.
+    "is_enable_sparse": False,
     "force_col_wise": True,
     "deterministic": True,
     "verbosity": -1,
