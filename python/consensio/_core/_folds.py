@@ -1,10 +1,11 @@
 """Inner splits of the training rows."""
 
 import numbers
+import warnings
 from collections.abc import Iterable
 
 import numpy as np
-from sklearn import model_selection
+from sklearn.model_selection import BaseCrossValidator
 
 from consensio._core._delegation import seeded_splitter
 from consensio._core._validation import check_count, draw_seed
@@ -67,8 +68,7 @@ def _deal(
 def _checked_splits(
     cv: object, X: object, y: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
 ) -> list[Split]:
-    splitter = seeded_splitter(cv, random)
-    pairs = list(splitter.split(X, y, groups if _takes_groups(splitter) else None))
+    pairs = list(draw_splits(cv, X, y, groups, random))
     rows = np.arange(len(y))
     try:
         splits = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in pairs]
@@ -86,11 +86,22 @@ def _checked_splits(
     return splits
 
 
-def _takes_groups(splitter: model_selection.BaseCrossValidator) -> bool:
-    """scikit-learn's splitters that ignore groups warn if they are given some."""
-    if not type(splitter).split.__module__.startswith("sklearn."):
-        return True
-    return bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
+def draw_splits(
+    cv: object, X: object, y: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
+) -> Iterable[Split]:
+    """The splits of a splitter or a list. A splitter of the user's own always gets the groups."""
+    splitter = seeded_splitter(cv, random)
+    if groups is None or type(splitter).__module__.startswith("sklearn."):
+        # Those of scikit-learn's splitters that ignore groups warn if they are given some.
+        return splitter.split(X, y, None if groups is None or _ignores_groups(splitter) else groups)
+    with warnings.catch_warnings():
+        # A subclass of KFold inherits that warning, although its own methods receive the groups.
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        return splitter.split(X, y, groups)
+
+
+def _ignores_groups(splitter: BaseCrossValidator) -> bool:
+    return not splitter.get_metadata_routing().consumes("split", ["groups"])
 
 
 def average_held_out(n_rows: int, parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

@@ -5,7 +5,7 @@ import numbers
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold
 
-from consensio._core import check_count, draw_seed, seeded_splitter
+from consensio._core import check_count, draw_seed, draw_splits
 from consensio.combiners._base import Sample
 
 
@@ -27,8 +27,8 @@ def label_folds(
         n_folds = min(check_count("cv", cv, low=2), n_units)
         splitter = kind(n_folds, shuffle=True, random_state=draw_seed(random))
         return [(rows[train], rows[test]) for train, test in splitter.split(rows, groups=groups)]
-    splitter = seeded_splitter(cv, random)
-    pairs = (map(np.asarray, pair) for pair in splitter.split(sample.y, sample.y, sample.groups))
+    splits = draw_splits(cv, sample.y, sample.y, sample.groups, random)
+    pairs = (map(np.asarray, pair) for pair in splits)
     folds = [(train[labeled[train]], test[labeled[test]]) for train, test in pairs]
     if not (folds and all(len(train) and len(test) for train, test in folds)):
         raise ValueError("cv gave a fold with no labelled rows on one side. Use fewer folds.")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut
 
-from consensio._core import Split, check_count, live_splitter, seeded_splitter
+from consensio._core import Split, check_count, draw_splits, live_splitter
 from consensio._smoothing import Kernel, Pairs, Term, TrainingRows, subsample
 from consensio.combiners._base import Sample
 
@@ -29,9 +29,9 @@ class Trial(NamedTuple):
 
 
 def is_splitter(cv: object) -> bool:
-    return not isinstance(
-        live_splitter(cv), numbers.Integral | LeaveOneOut | LeaveOneGroupOut | None
-    )
+    # A subclass of these two may split in any way.
+    leaves_one_out = type(live_splitter(cv)) in (LeaveOneOut, LeaveOneGroupOut)
+    return not (leaves_one_out or isinstance(cv, numbers.Integral | None))
 
 
 def read_folds(cv: object) -> int | None:
@@ -41,10 +41,10 @@ def read_folds(cv: object) -> int | None:
 
 def splits_among(rows: np.ndarray, cv: object, sample: Sample, seed: int) -> Iterator[Split]:
     """A splitter's splits of the whole sample, as positions in `rows`."""
-    splitter = seeded_splitter(cv, np.random.RandomState(seed))
+    random = np.random.RandomState(seed)
     positions = np.full(len(sample.y), -1)
     positions[rows] = np.arange(len(rows))
-    for split in splitter.split(sample.predictions, sample.y, sample.groups):
+    for split in draw_splits(cv, sample.predictions, sample.y, sample.groups, random):
         train, test = (positions[side] for side in split)
         yield train[train >= 0], test[test >= 0]
 
