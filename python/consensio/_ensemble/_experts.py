@@ -1,5 +1,6 @@
 """Fitting named experts, so that each also gives held-out predictions."""
 
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -111,7 +112,10 @@ def fit_experts(
         # scikit-learn's Parallel swaps the process's warning filters, which other threads share.
         results = [_run(*task) for task in tasks]
     else:
-        results = Parallel(n_jobs, pre_dispatch="n_jobs")(delayed(_run)(*task) for task in tasks)
+        # Pools of processes close with the main script, which another thread may outlive.
+        prefer = None if threading.current_thread() is threading.main_thread() else "threads"
+        parallel = Parallel(n_jobs, prefer=prefer, pre_dispatch="n_jobs")
+        results = parallel(delayed(_run)(*task) for task in tasks)
     by_expert = [[r for r in results if r.job.expert.name == expert.name] for expert in unfitted]
     covered, predictions = zip(*(_held_out(own, len(training.y)) for own in by_expert), strict=True)
     rows = np.flatnonzero(np.all(covered, axis=0))
