@@ -51,13 +51,19 @@ def in_parts(table=X):
     return dd.from_pandas(table, npartitions=3)
 
 
-def both(name, y, sample_weight=None, **settings):
+def with_columns(table, y, **others):
+    """The arguments of `fit`, as columns of one Dask frame."""
+    given = {name: values for name, values in {"y": y, **others}.items() if values is not None}
+    frame = in_parts(table.assign(**given))
+    return {"X": frame[list(table)], "y": None} | {name: frame[name] for name in given}
+
+
+def both(name, y, **settings):
     """The model on partitions, and that of one machine."""
-    kinds = getattr(consensio.dask, name), getattr(consensio, name)
-    return [
-        kind(**SETTINGS, **settings).fit(rows, y, sample_weight)
-        for kind, rows in zip(kinds, (in_parts(), X), strict=True)
-    ]
+    spread, alone = (
+        getattr(one, name)(**SETTINGS, **settings) for one in (consensio.dask, consensio)
+    )
+    return spread.fit(**with_columns(X, y)), alone.fit(X, y)
 
 
 def positive(signal):
@@ -103,13 +109,15 @@ def test_classes_are_learned_as_on_one_machine(edges, class_weight):
     np.testing.assert_array_equal(spread.classes_, alone.classes_)
     found, expected = (metrics.log_loss(new, model.predict_proba(NEW)) for model in (spread, alone))
     assert found == pytest.approx(expected, rel=0.05)
-    assert spread.score(in_parts(NEW), new) == pytest.approx(np.mean(spread.predict(NEW) == new))
+    assert spread.score(**with_columns(NEW, new)) == pytest.approx(
+        np.mean(spread.predict(NEW) == new)
+    )
 
 
 def test_weights_decide_between_two_targets():
     second, absent = NOISE > 0, np.arange(N_ROWS) < 2000
     y, weights = np.where(absent, 1e6, SIGNAL + second), np.where(second, 3.0, 1.0) * ~absent
-    model = KFCBoostRegressor(**SETTINGS).fit(in_parts(), y, weights)
+    model = KFCBoostRegressor(**SETTINGS).fit(**with_columns(X, y, sample_weight=weights))
     assert np.mean(model.predict(NEW) - NEW_SIGNAL) == pytest.approx(0.75, abs=0.04)
 
 
@@ -120,13 +128,13 @@ def test_held_out_rows_cannot_read_their_targets_from_a_statistic(grouped):
     table = X[["a"]].assign(pair=[f"pair{one}" for one in pair])
     y, groups = (NOISE[pair], pair) if grouped else (NOISE, None)
     model = KFCBoostRegressor(**SETTINGS, columns={"pair": "category"})
-    assert model.fit(in_parts(table), y, groups=groups).loss_curve_.min() > 0.97 * y.std()
+    assert model.fit(**with_columns(table, y, groups=groups)).loss_curve_.min() > 0.97 * y.std()
 
 
 def test_labels_and_groups_may_be_strings_in_memory():
     labels = pd.Series(np.where(SIGNAL > 1, "high", "low"))
-    model = KFCBoostClassifier(**SETTINGS).fit(in_parts(), labels.to_numpy(), groups=X.shop.values)
-    assert model.score(in_parts(), labels.to_numpy()) > 0.6
+    model = KFCBoostClassifier(**SETTINGS).fit(X, labels.to_numpy(), groups=X.shop.values)
+    assert model.score(X, labels.to_numpy()) > 0.6
 
 
 def test_a_group_has_one_hash_whatever_else_its_partition_holds():
@@ -138,19 +146,21 @@ def test_events_that_the_sample_misses_still_set_the_mean():
     missed = np.setdiff1d(np.arange(N_ROWS), Partitions(in_parts()).draw(400, 0))
     y = 1000.0 * np.isin(np.arange(N_ROWS), missed[::1000])
     model = KFCBoostRegressor(loss="tweedie", max_iter=1, learning_rate=0.01)
-    assert model.fit(in_parts(X[["a"]]), y).predict(X[["a"]]).mean() == pytest.approx(1, rel=0.05)
+    assert model.fit(**with_columns(X[["a"]], y)).predict(X[["a"]]).mean() == pytest.approx(
+        1, rel=0.05
+    )
 
 
 def test_text_is_learned():
     words = np.array(["fine", "poor", "late", "good", "cheap", "broken", "red", "large"])
     drawn = words[np.random.default_rng(0).integers(8, size=(N_ROWS, 5))]
     table, y = X[["a"]].assign(note=list(map(" ".join, drawn))), (drawn == "good").any(axis=1)
-    model = KFCBoostClassifier(**SETTINGS, columns={"note": "text"}).fit(in_parts(table), y)
+    model = KFCBoostClassifier(**SETTINGS, columns={"note": "text"}).fit(**with_columns(table, y))
     assert model.score(table, y) > 0.95
 
 
 def test_a_small_table_gives_the_model_of_one_machine():
-    spread = KFCBoostRegressor(**SETTINGS, cv=KFold(3)).fit(in_parts(X[:400]), VALUES[:400])
+    spread = KFCBoostRegressor(**SETTINGS, cv=KFold(3)).fit(**with_columns(X[:400], VALUES[:400]))
     alone = consensio.KFCBoostRegressor(**SETTINGS, cv=KFold(3)).fit(X[:400], VALUES[:400])
     np.testing.assert_array_equal(spread.predict(NEW), alone.predict(NEW))
 
@@ -169,7 +179,7 @@ def test_lazy_results_are_those_of_rows_in_memory():
 
 
 def test_a_saved_model_predicts_in_a_process_with_no_cluster(tmp_path):
-    model = KFCBoostRegressor(**SETTINGS).fit(in_parts(), VALUES)
+    model = KFCBoostRegressor(**SETTINGS).fit(**with_columns(X, VALUES))
     consensio.save(model, path := tmp_path / "model.safetensors")
     row = {"a": 0.5, "b": 0.1, "shop": "shop7", "colour": "red", "day": "2021-03-04"}
     code = f"import consensio; print(consensio.load({str(path)!r}).predict([{row}])[0])"
@@ -181,15 +191,15 @@ def test_a_saved_model_predicts_in_a_process_with_no_cluster(tmp_path):
 
 
 def test_rows_kept_in_files_give_the_same_model(monkeypatch):
-    expected = KFCBoostRegressor(**SETTINGS).fit(in_parts(), VALUES).predict(NEW)
+    expected = KFCBoostRegressor(**SETTINGS).fit(**with_columns(X, VALUES)).predict(NEW)
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 1)
-    found = KFCBoostRegressor(**SETTINGS).fit(in_parts(), VALUES).predict(NEW)
+    found = KFCBoostRegressor(**SETTINGS).fit(**with_columns(X, VALUES)).predict(NEW)
     np.testing.assert_array_equal(found, expected)
 
 
 def test_a_killed_worker_changes_nothing(client, monkeypatch):
     settings = SETTINGS | {"loss": "huber", "max_iter": 12}
-    expected = KFCBoostRegressor(**settings).fit(in_parts(), VALUES).predict(NEW)
+    expected = KFCBoostRegressor(**settings).fit(**with_columns(X, VALUES)).predict(NEW)
     (victim, process), reduce, passes = min(client.run(os.getpid).items()), Resident.reduce, []
 
     def reduce_after_a_kill(*arguments, **keywords):
@@ -202,7 +212,7 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
     monkeypatch.setattr(Resident, "reduce", reduce_after_a_kill)
     monkeypatch.setattr(_boost_rows, "_STEPS_PER_MESSAGE", 3)
     with dask.config.set(scheduler="distributed"):
-        found = KFCBoostRegressor(**settings).fit(in_parts(), VALUES).predict(NEW)
+        found = KFCBoostRegressor(**settings).fit(**with_columns(X, VALUES)).predict(NEW)
     assert victim not in client.run(os.getpid)
     np.testing.assert_array_equal(found, expected)
 
@@ -217,7 +227,7 @@ def test_rows_that_are_lost_in_every_pass_end_in_an_error(monkeypatch):
     monkeypatch.setattr(Resident, "_visit", lose_rows)
     monkeypatch.setattr(Resident, "_replace", lambda *_: rebuilds.append(1))
     with pytest.raises(RuntimeError, match="more memory"):
-        KFCBoostRegressor().fit(in_parts(), VALUES)
+        KFCBoostRegressor().fit(**with_columns(X, VALUES))
     assert len(rebuilds) == 4
 
 
@@ -241,5 +251,5 @@ def late(values, value):
 )
 def test_bad_input_is_refused(model, rows, y, message):
     with pytest.raises(ValueError, match=message):
-        model.fit(in_parts(rows), y)
+        model.fit(**with_columns(rows, y))
     assert vars(model) == model.get_params(deep=False)

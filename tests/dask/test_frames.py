@@ -1,17 +1,22 @@
 """Frames as they come from files and queries, whose partitions differ between computations."""
 
 import datetime
+from functools import partial
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import r2_score
 
 import consensio
 from consensio import combiners, dask
+from consensio.dask._pairing import pair
+from consensio.dask._partitions import Partitions
 
 N_ROWS, INPUTS = 1200, ["a", "b", "c"]
 random = np.random.default_rng(0)
@@ -137,9 +142,10 @@ def test_lazy_results_stay_with_their_rows(frame):
 def test_a_lazy_combiner_gets_the_inputs_of_its_own_rows(frame):
     model = combiners.MixCobra(random_state=0)
     model.fit(TABLE[["a", "b"]][:100], TABLE.target[:100], inputs=TABLE[["c"]][:100])
-    found, table = dask.predict(model, frame[["a", "b"]], inputs=frame[["c"]]), frame.compute()
-    expected = model.predict(table[["a", "b"]], inputs=table[["c"]])
-    np.testing.assert_allclose(np.sort(found.compute()), np.sort(expected))
+    table = frame.assign(
+        value=dask.predict(model, frame[["a", "b"]], inputs=frame[["c"]])
+    ).compute()
+    np.testing.assert_allclose(table.value, model.predict(table[["a", "b"]], inputs=table[["c"]]))
 
 
 def test_rows_that_differ_in_each_computation(no_client, small_sample):
@@ -151,19 +157,181 @@ def test_rows_that_differ_in_each_computation(no_client, small_sample):
     assert model.score(TABLE[INPUTS], TABLE.target) > 0.99
 
 
+def by_tasks(key):
+    return in_parts().shuffle(key, shuffle_method="tasks")
+
+
+def reordered(part):
+    return part.sample(frac=1, random_state=0).reset_index(drop=True)
+
+
+UNSORTED = TABLE.sample(frac=1, random_state=0)
 UNPAIRED = {
-    "an array": lambda frame: TABLE.target.to_numpy(),
-    "the column before the shuffle": lambda frame: in_parts().target,
-    "another shuffle": lambda frame: in_parts().shuffle("key").target,
-    "another merge": lambda frame: merged().target,
+    "an array": lambda frame: (in_parts(UNSORTED), UNSORTED.target.to_numpy()),
+    "a list": lambda frame: (in_parts(UNSORTED), UNSORTED.target.tolist()),
+    "a Dask array": lambda frame: (frame, da.from_array(TABLE.target.to_numpy())),
+    "a pandas column": lambda frame: (in_parts(), TABLE.target),
+    "beside rows in memory": lambda frame: (UNSORTED.reset_index(), in_parts(UNSORTED).target),
+    "persisted apart": lambda frame: (frame[INPUTS].persist(), frame.target.persist()),
+    "only X persisted": lambda frame: (frame[INPUTS].persist(), frame.target),
+    "before the shuffle": lambda frame: (frame, in_parts().target),
+    "another merge": lambda frame: (frame, merged().target),
+    "two shuffles by tasks": lambda frame: (by_tasks("shop"), by_tasks("key").target),
+    "another filter": lambda frame: (frame[frame.row < 600], frame.target[frame.row >= 600]),
+    "a function of partitions": lambda frame: (frame.map_partitions(reordered), frame.target),
+    "a sum with other rows": lambda frame: (frame, frame.target + frame.a[frame.a > 0.5]),
 }
 
 
-@pytest.mark.parametrize("target", UNPAIRED)
-def test_a_target_from_outside_the_shuffle_is_refused(target, scheduler):
-    frame = in_parts().shuffle("shop")
-    with pytest.raises(ValueError, match=r"cannot be paired.*columns of one Dask frame"):
-        dask.KFCRegressor(**KFC).fit(frame[INPUTS], UNPAIRED[target](frame))
+@pytest.mark.parametrize("case", UNPAIRED)
+def test_a_target_from_elsewhere_is_refused_before_any_work(case, scheduler, monkeypatch):
+    frame, y = UNPAIRED[case](in_parts().shuffle("shop"))
+    monkeypatch.delattr("dask.compute")
+    with pytest.raises(ValueError, match=r"X and y cannot be paired.*columns of one Dask frame"):
+        dask.KFCRegressor(**KFC).fit(frame[INPUTS], y)
+
+
+def test_every_argument_with_an_entry_a_row_is_checked(no_client):
+    frame, other = in_parts(), in_parts(UNSORTED[["a", "label"]])
+    X, y = frame[INPUTS], frame.label
+    boost, clusters = dask.KFCBoostClassifier(max_iter=1), dask.BregmanKMeans(2)
+    mix = combiners.MixCobra().fit(TABLE[INPUTS][:50], TABLE.a[:50], inputs=TABLE[["a"]][:50])
+    calls = [
+        lambda: boost.fit(X, y, groups=other.label),
+        lambda: dask.WeightedALS(1).fit(X, confidence=np.ones((N_ROWS, 3))),
+        lambda: dask.predict(mix, X, inputs=other[["a"]]),
+    ]
+    for model in (boost, clusters, dask.Cobra(task="regression"), dask.FactorPool(max_iter=1)):
+        model.fit(TABLE[INPUTS][:50], TABLE.label[:50])
+        calls += [partial(call, X, y, sample_weight=other.a) for call in (model.fit, model.score)]
+    for call in calls:
+        with pytest.raises(ValueError, match="cannot be paired"):
+            call()
+
+
+DERIVED = {
+    "ufuncs": lambda f: (np.sqrt(f[INPUTS]), np.log(np.maximum(f.key, f.key) + 1)),
+    "comparisons": lambda f: (f.drop(columns="target"), (f.target > 1) & ~f.shop.isin([1, 2])),
+    "assign": lambda f: (f.assign(z=f.a * f.b)[["z", "c"]].astype("float32"), 1 - f.target),
+    "reductions": lambda f: (f[INPUTS] - f[INPUTS].mean(), f.target / f.target.std()),
+    "across columns": lambda f: (f.loc[:, "a":"c"].fillna(0), f[INPUTS].sum(axis=1)),
+    "positions": lambda f: (f.iloc[:, :3].rename(columns=str.upper), f.iloc[:, 4].clip(0.2, 0.7)),
+    "text": lambda f: (f.select_dtypes("float"), f.shop.astype(str).str.len()),
+    "dummies": lambda f: (dd.get_dummies(f[["a", "shop"]].categorize("shop")), f.a.round(1)),
+    "a new index": lambda f: (f.reset_index(drop=True), f.label.map({0: 5, 1: 7}, meta=(0, int))),
+}
+
+
+@pytest.mark.parametrize("n_partitions", [1, 4])
+@pytest.mark.parametrize("case", DERIVED)
+def test_row_wise_expressions_of_one_frame_are_paired(case, n_partitions, no_client):
+    frame = in_parts(n_partitions=n_partitions).shuffle("shop")
+    X, y = DERIVED[case](frame)
+    rows = Partitions(X, y=y, row=frame.row).take(np.arange(N_ROWS))
+    order = np.argsort(rows.row_arrays["row"].to_numpy())
+    expected_X, expected_y = (one.compute() for one in DERIVED[case](in_parts()))
+    np.testing.assert_allclose(rows.row_arrays["y"].iloc[order], expected_y)
+    found_X = rows.X.iloc[order][expected_X.columns]
+    np.testing.assert_allclose(found_X.astype(float), expected_X.astype(float), atol=1e-12)
+
+
+def test_a_frame_that_was_persisted_whole_and_its_predictions_are_paired(scheduler):
+    frame = merged().persist()
+    distances = dask.BregmanKMeans(4, random_state=0).fit(frame[INPUTS]).transform(frame[INPUTS])
+    assert dask.KFCRegressor(**KFC).fit(distances, frame.a).score(distances, frame.a) > 0.9
+
+
+def test_only_the_columns_in_use_are_read_and_only_once(no_client):
+    read = []
+
+    def load(part, columns=None):
+        read.append(columns)
+        return TABLE[part::2][columns or TABLE.columns]
+
+    frame = dd.from_map(load, [0, 1], meta=TABLE[:0])
+    X = frame.assign(z=frame.a * frame.b).drop(columns="target")[["z", "c"]]
+    for block in pair(X, {"y": np.log(frame.d)}).blocks:
+        block.compute()
+    assert read == [list("abcd")] * 2
+
+
+@pytest.mark.parametrize("hold", [in_parts, lambda table: table, pl.from_pandas])
+def test_named_columns_are_no_features(hold, no_client, small_sample):
+    whole, X = hold(TABLE[["label", *INPUTS, "weight", "key"]]), TABLE[INPUTS]
+    names = {"y": "label", "sample_weight": "weight", "groups": "key"}
+    arrays = {name: TABLE[column] for name, column in names.items()}
+    for model in (
+        dask.KFCBoostClassifier(max_iter=3, random_state=0),
+        dask.Cobra(max_reference=8, task="classification", random_state=0),
+        dask.FactorPool(max_iter=1),
+    ):
+        expected = clone(model).fit(X, **arrays).predict_proba(X)
+        model.fit(whole, **names)
+        assert list(model.feature_names_in_) == INPUTS
+        score = model.score(hold(TABLE[["label", *INPUTS]]), "label")
+        assert score == pytest.approx(np.mean(model.predict(X) == TABLE.label))
+        if not isinstance(model, dask.KFCBoostClassifier):
+            np.testing.assert_allclose(model.predict_proba(whole), expected, atol=1e-5)
+
+
+def test_k_means_takes_the_name_of_its_weights(no_client):
+    whole = in_parts()[["weight", *INPUTS]]
+    settings = {"n_clusters": 2, "init": TABLE[INPUTS][:2].to_numpy()}
+    model = dask.BregmanKMeans(**settings).fit(whole, sample_weight="weight")
+    alone = consensio.BregmanKMeans(**settings).fit(TABLE[INPUTS], sample_weight=TABLE.weight)
+    for X in (whole, whole[INPUTS]):
+        np.testing.assert_allclose(model.transform(X), alone.transform(TABLE[INPUTS]))
+        np.testing.assert_array_equal(model.predict(X), model.labels_)
+        assert model.score(X) == pytest.approx(alone.score(TABLE[INPUTS]))
+    assert model.score(whole, sample_weight="weight") == pytest.approx(-alone.inertia_)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [("x", "a"), ("x", "b"), ("y", "")]])
+def test_a_name_may_be_any_label(labels, no_client):
+    table = TABLE[INPUTS].set_axis(pd.Index(labels), axis=1)
+    rows = Partitions(in_parts(table), 1, y=labels[2]).take(np.arange(N_ROWS))
+    np.testing.assert_array_equal(rows.X, TABLE[["a", "b"]])
+    np.testing.assert_array_equal(rows.row_arrays["y"], TABLE.c)
+    with pytest.raises(ValueError, match="y='c' names a column, but X has no column 'c'"):
+        Partitions(in_parts(table), y="c")
+
+
+@pytest.mark.parametrize("inputs", ["c", ["c"]])
+def test_inputs_may_be_named(inputs, no_client):
+    X, y = TABLE[["a", "b"]], TABLE.target
+    model = combiners.MixCobra(random_state=0).fit(X[:100], y[:100], inputs=TABLE[["c"]][:100])
+    found = dask.predict(model, in_parts()[INPUTS], inputs=inputs)
+    np.testing.assert_allclose(found, model.predict(X, inputs=TABLE[["c"]]))
+    cobra = dask.Cobra(max_reference=8).fit(in_parts()[INPUTS], in_parts().target, inputs=inputs)
+    assert cobra.n_features_in_ == 2
+
+
+def as_array(columns):
+    return columns.to_dask_array(lengths=True)
+
+
+UNPAIRED_ARRAYS = {
+    "a shuffle each": lambda f: (as_array(f[INPUTS]), as_array(f.target)),
+    "arrays persisted apart": lambda f: (f[INPUTS].values.persist(), f.target.values.persist()),
+    "frames persisted apart": lambda f: (f[INPUTS].persist().values, f.target.persist().values),
+    "by tasks": lambda f: (by_tasks("shop")[INPUTS].values, by_tasks("key").target.values),
+    "sorted": lambda f: (2 * as_array(in_parts(UNSORTED[INPUTS])), UNSORTED.target.to_numpy()),
+}
+
+
+@pytest.mark.parametrize("case", UNPAIRED_ARRAYS)
+def test_arrays_from_frames_in_different_orders_are_refused(case, scheduler):
+    with pytest.raises(ValueError, match=r"cannot be paired.*persist that whole frame"):
+        dask.KFCRegressor(**KFC).fit(*UNPAIRED_ARRAYS[case](in_parts().shuffle("shop")))
+
+
+def test_arrays_from_one_frame_pair_by_position(folder, scheduler):
+    both = merged()[[*INPUTS, "target"]].values
+    pairs = [(both[:, :3], both[:, 3])]
+    for frame in (merged().persist(), dd.read_parquet(folder / "parquet")):
+        pairs.append((frame[INPUTS].values - np.ones(3), frame.target.values))
+    for X, y in pairs:
+        assert dask.KFCRegressor(**KFC).fit(X, y).score(X, y) > 0.99
 
 
 def test_results_with_no_index_are_refused_after_a_shuffle(no_client):
@@ -176,23 +344,11 @@ def test_results_with_no_index_are_refused_after_a_shuffle(no_client):
     np.testing.assert_array_equal(model.predict_interval(X), model.predict_interval(X.compute()))
 
 
-def test_a_target_that_from_pandas_did_not_sort_is_refused(no_client):
-    table = TABLE.sample(frac=0.8, random_state=0)
-    with pytest.raises(ValueError, match="from_pandas sorts"):
-        dask.KFCRegressor(**KFC).fit(in_parts(table[INPUTS]), table.target)
-
-
-def test_frames_that_are_cut_differently_pair_by_position(folder, no_client):
-    X = dd.read_parquet(folder / "parquet", columns=INPUTS)
-    for y in (in_parts(n_partitions=5).target, TABLE.target, TABLE.target.to_numpy()):
-        assert dask.KFCRegressor(**KFC).fit(X, y).score(X, y) > 0.99
-
-
 @pytest.mark.parametrize("hold", [in_parts, lambda table: table, pl.from_pandas])
 def test_dates_are_read_as_on_one_machine(hold, no_client, small_sample):
     days = [datetime.date(2020, 1, 1) + datetime.timedelta(int(day)) for day in TABLE.key]
     X = pd.DataFrame({"day": days, "a": TABLE.a})
-    model = dask.KFCRegressor(**KFC).fit(hold(X), TABLE.key.to_numpy())
+    model = dask.KFCRegressor(**KFC).fit(hold(X.assign(key=TABLE.key)), "key")
     assert list(model.columns_.kind) == ["date", "number"]
     assert model.score(X, TABLE.key) > 0.99
 

@@ -28,7 +28,7 @@ from consensio.combiners import (
     read_folds,
 )
 from consensio.dask._lazy import lazily
-from consensio.dask._pairing import in_memory
+from consensio.dask._pairing import fitted_columns, in_memory, split_named
 from consensio.dask._partitions import Block, Partitions, with_target
 from consensio.dask._scheduler import keep_alive
 from consensio.dask._scores import accuracy, r_squared
@@ -70,8 +70,12 @@ class Cobra(combiners.Cobra):
         groups: PerRow | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """As on one machine. Each argument with one entry a row may be a Dask collection."""
-        partitions = with_target(predictions, y, sample_weight, groups)
+        """As on one machine. Beside a Dask frame, the others are its columns, or their names."""
+        # Cobra has no use for inputs, but the columns that they name are not experts.
+        predictions, given = split_named(
+            predictions, y=y, sample_weight=sample_weight, inputs=inputs, groups=groups
+        )
+        partitions = with_target(predictions, *map(given.get, ("y", "sample_weight", "groups")))
         if self._fits_driver(partitions.n_rows):
             every = partitions.take(np.arange(partitions.n_rows))
             with serial_blas:
@@ -128,7 +132,7 @@ class Cobra(combiners.Cobra):
         return light
 
     def _read_query(self, predictions: Table, inputs: PerRow | None = None) -> np.ndarray:
-        return super()._read_query(in_memory(predictions), inputs)
+        return super()._read_query(in_memory(fitted_columns(self, predictions)), inputs)
 
     def predict(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """The combined value, or the likeliest class, for each row."""

@@ -23,6 +23,7 @@ from consensio._core import (
 )
 from consensio.combiners import LabeledCells, naming_unlabeled, score_cells
 from consensio.dask._lazy import lazily
+from consensio.dask._pairing import fitted_columns, split_named
 from consensio.dask._partitions import Block, NoRowsError, Partitions
 from consensio.dask._scheduler import keep_alive
 from consensio.dask._scores import accuracy
@@ -106,7 +107,10 @@ class FactorPool(combiners.FactorPool):
         unlabeled_inputs: PerRow | None = None,
     ) -> Self:
         """As on one machine, where `inputs` and `groups` have no use either."""
-        labeled = Partitions(predictions, sample_weight, y=y)
+        predictions, given = split_named(
+            predictions, y=y, sample_weight=sample_weight, inputs=inputs, groups=groups
+        )
+        labeled = Partitions(predictions, given.get("sample_weight"), y=given.get("y"))
         self._read_classes(labeled, classes)
         reader = copy.copy(self)
         sources = [(labeled, partial(_read_scores, reader))]
@@ -123,6 +127,9 @@ class FactorPool(combiners.FactorPool):
         y = np.repeat(labeled.reduce(_labels_of, most, merge=partial(_merge_labels, most)), 5)
         self._read_sample(take_rows(first, np.zeros(len(y), int)), y, None, None, None, classes)
         self._check_classes()
+
+    def _read_query(self, predictions: Table, inputs: PerRow | None = None) -> np.ndarray:
+        return super()._read_query(fitted_columns(self, predictions), inputs)
 
     def predict(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
         """The likeliest class for each row."""

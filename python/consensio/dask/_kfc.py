@@ -42,7 +42,7 @@ class KFCRegressor(DistributedRegressor, kfc.KFCRegressor):
         *,
         groups: PerRow | None = None,
     ) -> Self:
-        """As on one machine. Each argument with one entry a row may be a Dask collection."""
+        """As on one machine. Beside a Dask frame, the others are its columns, or their names."""
         if any(one is not None for one in (self.local_model, self.cv, groups)) or not self.refit:
             raise ValueError(
                 "On Dask, KFCRegressor takes no local_model, cv, groups or refit=False: it fits "

@@ -21,6 +21,7 @@ from consensio.cluster import (
     read_points,
 )
 from consensio.dask._lazy import lazily
+from consensio.dask._pairing import fitted_columns, split_named
 from consensio.dask._partitions import Block, Merge, Partitions
 from consensio.dask._resident import Resident
 from consensio.dask._scheduler import keep_alive
@@ -59,7 +60,8 @@ class BregmanKMeans(cluster.BregmanKMeans):
     @keep_alive()
     def fit(self, X: Table, y: object = None, sample_weight: PerRow | None = None) -> Self:
         """Cluster the rows of `X`."""
-        points = RemotePoints(Partitions(X, sample_weight), self.divergence)
+        X, weights = split_named(X, sample_weight=sample_weight)
+        points = RemotePoints(Partitions(X, **weights), self.divergence)
         check_columns(self, points.few_rows, reset=True)
         self._fit(points)
         self.labels_ = self.predict(X)
@@ -67,15 +69,16 @@ class BregmanKMeans(cluster.BregmanKMeans):
 
     def predict(self, X: Table) -> Output:
         """The cluster of least divergence for each row."""
-        return lazily(super().predict, X)
+        return lazily(super().predict, fitted_columns(self, X))
 
     def transform(self, X: Table) -> Output:
         """Each row's divergence from each centre."""
-        return lazily(super().transform, X)
+        return lazily(super().transform, fitted_columns(self, X))
 
     def score(self, X: Table, y: object = None, sample_weight: PerRow | None = None) -> float:
         """The inertia of `X`, negated."""
-        points = RemotePoints(Partitions(X, sample_weight), self.divergence)
+        X, weights = split_named(X, sample_weight=sample_weight)
+        points = RemotePoints(Partitions(fitted_columns(self, X), **weights), self.divergence)
         self._read_query(points.few_rows)
         points.survey()
         return -points.assess(self._origin, self.cluster_centers_)[0]

@@ -3,7 +3,9 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import MethodType
+from typing import Any
 
 import dask
 import dask.array as da
@@ -16,7 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import Table
 from consensio.dask._blocks import by_rows, is_frame, run_on_block
-from consensio.dask._pairing import pair
+from consensio.dask._pairing import check_sources, pair, split_named
+from consensio.dask._source import ROW_WISE, map_together
 from consensio.dask._types import Collection, Output, Part, PerRow
 
 
@@ -24,7 +27,8 @@ def predict(model: BaseEstimator, X: Table, *, inputs: PerRow | None = None) -> 
     """`model.predict` on every partition, computed lazily.
 
     A Dask array gives a Dask array, and a Dask frame gives a Series with its index. `model` is any
-    fitted estimator or combiner of consensio, and `inputs` is for the combiners.
+    fitted estimator or combiner of consensio, and `inputs` is for the combiners. Beside a frame,
+    `inputs` is columns of the frame that X was selected from, or a list of names of X's columns.
 
     Examples
     --------
@@ -84,7 +88,7 @@ def lazily(
     `empty` is its result for no rows, needed only if it is not one of the three above, and
     `columns` names that result's columns. `options` are keywords that all blocks share.
     """
-    row_arrays = {name: values for name, values in row_arrays.items() if values is not None}
+    X, row_arrays = split_named(X, **row_arrays)
     if not dask.is_dask_collection(X):
         return method(X, **(options or {}), **row_arrays)
     assert isinstance(method, MethodType)
@@ -96,12 +100,14 @@ def lazily(
     shared = dask.delayed(call, traverse=False)
     if is_frame(X):
         meta = call.on_block(None, X._meta)
+        # As part of X's own query, the result can be assigned to the frame that X came from.
+        apply = partial(_on_partition, tuple(row_arrays))
         if not row_arrays:
-            # As part of X's own query, the result can be assigned to the frame that X came from.
-            return X.map_partitions(_on_partition, shared, meta=meta, enforce_metadata=False)
-        parts = [dask.delayed(_on_block)(b, shared, None) for b in pair(X, row_arrays).blocks]
-        divisions = X.divisions if X.known_divisions and len(parts) == X.npartitions else None
-        return dd.from_delayed(parts, meta, divisions, verify_meta=False)
+            return X.map_partitions(
+                apply, shared, meta=meta, enforce_metadata=False, token=ROW_WISE
+            )
+        check_sources(X, row_arrays)
+        return map_together(apply, [X, *row_arrays.values()], shared, meta=meta)
     paired, parts, first_row = pair(X, row_arrays), [], 0
     for block, length in zip(paired.blocks, paired.lengths or X.chunks[0], strict=True):
         task = dask.delayed(_on_block)(block, shared, None if np.isnan(first_row) else first_row)
@@ -110,8 +116,9 @@ def lazily(
     return da.concatenate(parts)
 
 
-def _on_partition(X: Part, call: _Method) -> Part:
-    return call.on_block(None, X)
+def _on_partition(names: tuple[str, ...], X: Part, *others: Any) -> Part:
+    *row_arrays, call = others
+    return call.on_block(None, X, **dict(zip(names, row_arrays, strict=True)))
 
 
 def _on_block(block: dict[str, Part], call: _Method, first_row: int | None) -> Part:

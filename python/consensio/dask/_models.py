@@ -42,7 +42,7 @@ class DistributedModel(TableModel):
         *,
         groups: PerRow | None = None,
     ) -> Self:
-        """As on one machine. Each argument with one entry a row may be a Dask collection."""
+        """As on one machine. Beside a Dask frame, the others are its columns, or their names."""
         deadline = Deadline.after(getattr(self, "time_limit", None))
         partitions = with_target(X, y, sample_weight, groups=groups)
         if partitions.n_rows <= _table.SAMPLE_ROWS:

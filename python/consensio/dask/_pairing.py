@@ -1,26 +1,44 @@
 """Keeping each row of X with its target, weight and group.
 
 Two computations of one Dask frame may differ in the count and lengths of their partitions, and
-after a shuffle in the order of their rows. So one task gives a block of X with all that belongs
-to it.
+after a shuffle in the order of their rows. So whatever goes with a frame must come from the same
+frame, and one task gives a block of X with all that belongs to it. Arrays pair by position.
 """
 
-from collections.abc import Mapping
+import numbers
+import re
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
+import distributed
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
+from sklearn.base import BaseEstimator
 
 from consensio._core import Table, check_length
 from consensio.dask._blocks import blocks_of, by_rows, cut_again, is_frame, is_pandas, known_lengths
 from consensio.dask._scheduler import compute
-from consensio.dask._types import Collection, Frame, Lengths, Part, PerRow
+from consensio.dask._source import map_together, source_of
+from consensio.dask._types import Collection, Lengths, Part, PerRow
 
-# Prefixes of the task keys that mark a shuffle on disk, and a peer-to-peer one.
-_DISK_SHUFFLE, _PEER_SHUFFLE = "zpartd-", "shuffle-barrier-"
+# Prefixes of the task keys that mark a shuffle: on disk, by tasks, or peer to peer.
+_SHUFFLES = (
+    "zpartd-",
+    "simpleshuffle-",
+    "taskshuffle-",
+    "shuffle-transfer-",
+    "hash-join-transfer-",
+)
+# The name of the layer that holds a frame's whole graph, under the array that is made from it.
+_FROM_FRAME = re.compile(r"(^|-)(values|to_records)-[0-9a-f]+$")
+# What stands in a graph in the place of a task that has been computed.
+_PERSISTED = distributed.Future | pd.DataFrame | pd.Series | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,18 +53,95 @@ class Paired:
     shuffled: bool
 
 
+def split_named(X: Table, **row_arrays: PerRow | None) -> tuple[Table, dict[str, PerRow]]:
+    """X without the columns that the arguments name, and the arguments that are not None."""
+    found = {name: values for name, values in row_arrays.items() if values is not None}
+    if not found or not (labels := _column_labels(X)):
+        return X, found
+    named = []
+    for name, values in found.items():
+        if not (wanted := _labels_in(name, values, labels)):
+            continue
+        if missing := [label for label in wanted if label not in labels]:
+            raise ValueError(
+                f"{name}={values!r} names a column, but X has no column {missing[0]!r}. Pass a "
+                "frame that has it."
+            )
+        found[name] = _select(X, wanted) if name == "inputs" else X[values]
+        named += wanted
+    return _select(X, [one for one in labels if one not in named]) if named else X, found
+
+
+def _labels_in(name: str, values: object, labels: list[Hashable]) -> list[object]:
+    """The columns that an argument names. A number as `sample_weight` is every row's weight."""
+    if name == "sample_weight" and isinstance(values, numbers.Real):
+        return []
+    if name == "inputs" and isinstance(values, list) and all(map(pd.api.types.is_scalar, values)):
+        return values
+    # A MultiIndex labels its columns with tuples.
+    is_label = pd.api.types.is_scalar(values) or (isinstance(values, tuple) and values in labels)
+    return [values] if is_label else []
+
+
+def fitted_columns(model: BaseEstimator, X: Table) -> Table:
+    """X without further columns, such as those that named the target or the weights in `fit`."""
+    fitted = list(getattr(model, "feature_names_in_", ()))
+    return _select(X, fitted) if fitted and set(fitted) < set(_column_labels(X)) else X
+
+
+def _column_labels(X: Table) -> list[Hashable]:
+    if isinstance(X, dd.DataFrame | pd.DataFrame):
+        return list(X.columns)
+    frame = None if dask.is_dask_collection(X) else nw.from_native(X, pass_through=True)
+    return list(frame.columns) if isinstance(frame, nw.DataFrame) else []
+
+
+def _select(X: Table, labels: list) -> Table:
+    if is_frame(X) or is_pandas(X):
+        return X[labels]
+    return nw.from_native(X).select(labels).to_native()
+
+
 def pair(X: Collection | Part, row_arrays: Mapping[str, PerRow]) -> Paired:
-    """`X` is `by_rows`. Columns of one shuffle are cut alike, and the rest pair by position."""
-    given = {"X": X} | {name: _as_collection(X, values) for name, values in row_arrays.items()}
-    frames = {name: values for name, values in given.items() if _cut_alike(X, values)}
-    blocks = _joint_blocks(frames) if frames else {}
-    blocks |= {name: blocks_of(values) for name, values in given.items() if name not in frames}
-    shuffles = _shuffles(blocks["X"])
+    """`X` is `by_rows`."""
+    check_sources(X, row_arrays)
+    if not is_frame(X):
+        return _pair_by_position(X, row_arrays)
+    join = partial(_checked, ("X", *row_arrays))
+    blocks = blocks_of(map_together(join, [X, *row_arrays.values()], meta={"X": float}))
+    return Paired(blocks, None, bool(_shuffles(blocks)))
+
+
+def check_sources(X: Collection | Part, row_arrays: Mapping[str, PerRow]) -> None:
+    for name, values in row_arrays.items():
+        if _source_name(values) != _source_name(X):
+            raise ValueError(
+                f"The rows of X and {name} cannot be paired, since they are not columns of one "
+                "Dask frame, and Dask may order each differently. Put both in one frame, and "
+                "filter, shuffle, map or persist that whole frame. Then pass frame[columns] and "
+                f"frame[column], or give {name} as the name of a column of X."
+            )
+
+
+def _source_name(values: PerRow) -> str | None:
+    return source_of(values.expr)._name if isinstance(values, dd.DataFrame | dd.Series) else None
+
+
+def _pair_by_position(X: Collection | Part, row_arrays: Mapping[str, PerRow]) -> Paired:
+    given = {"X": X} | {
+        name: by_rows(values if dask.is_dask_collection(values) else np.asarray(values))
+        for name, values in row_arrays.items()
+    }
+    blocks = {name: blocks_of(values) for name, values in given.items()}
     for name in row_arrays:
-        if _shuffles(blocks[name]) != shuffles:
-            raise _unpaired(name)
+        if _row_order(given[name]) != _row_order(X):
+            raise ValueError(
+                f"The rows of X and {name} cannot be paired, since an array that is made from a "
+                "Dask frame has that frame's order, which the other may not share. Pass columns "
+                "of one Dask frame, or persist that whole frame and make both arrays from it."
+            )
     lengths = known_lengths(X)
-    if row_arrays and not (shuffles and len(frames) == len(given)):
+    if row_arrays:
         counts = _count_rows(given, blocks)
         lengths = counts["X"]
         for name in row_arrays:
@@ -56,7 +151,7 @@ def pair(X: Collection | Part, row_arrays: Mapping[str, PerRow]) -> Paired:
     # Dask optimises a block that is passed in a list or by keyword, which drops its futures.
     join = dask.delayed(_checked)
     joined = [join(tuple(blocks), *parts) for parts in zip(*blocks.values(), strict=True)]
-    return Paired(joined, lengths, bool(shuffles))
+    return Paired(joined, lengths, bool(_shuffles(blocks["X"])))
 
 
 def in_memory(X: Table) -> Table:
@@ -71,55 +166,26 @@ def in_memory(X: Table) -> Table:
     return compute(X)[0]
 
 
-def _as_collection(X: Collection | Part, values: PerRow) -> Collection | Part:
-    """A pandas object keeps its index beside a Dask frame, so that the two can be compared."""
-    keeps = dask.is_dask_collection(values) or (is_frame(X) and is_pandas(values))
-    return by_rows(values if keeps else np.asarray(values))
+def _row_order(values: Collection | Part) -> set[str] | None:
+    """The shuffles and persisted data behind an array that is made from a frame. Otherwise None."""
+    layers = values.dask.layers if isinstance(values, da.Array) else {}
+    if not (frames := [layer for name, layer in layers.items() if _FROM_FRAME.search(name)]):
+        return None
+    return {
+        _step_name(key)
+        for layer in frames
+        for key, task in layer.items()
+        if _step_name(key).startswith(_SHUFFLES) or isinstance(task, _PERSISTED)
+    }
 
 
-def _cut_alike(X: Frame, values: Frame) -> bool:
-    return is_frame(X) and is_frame(values) and values.npartitions == X.npartitions
-
-
-def _unpaired(name: str) -> ValueError:
-    return ValueError(
-        f"The rows of X and {name} cannot be paired, since Dask does not fix the order of rows "
-        "after a shuffle, merge or set_index. Pass columns of one Dask frame, such as "
-        "frame[columns] and frame['target']. To make arrays of them, persist that whole frame "
-        "first; never persist X and y separately."
-    )
-
-
-def _joint_blocks(frames: dict[str, Frame]) -> dict[str, list[Delayed]]:
-    """Optimised as one query, so that a shuffle is shared and unused columns are never read."""
-    unaligned = [frame.clear_divisions() for frame in frames.values()]
-    joint = dd.map_partitions(_as_tuple, *unaligned, meta={"X": float}, enforce_metadata=False)
-    blocks = blocks_of(joint)
-    if _shuffles(blocks):
-        counts = {name: _count_shuffles(frame) for name, frame in frames.items()}
-        # Pushing a filter or a projection down can give each branch a shuffle of its own.
-        if len(_shuffles(blocks)) > counts["X"]:
-            blocks = joint.to_delayed(optimize_graph=False)
-        if len(_shuffles(blocks)) > counts["X"] or len(set(counts.values())) > 1:
-            raise _unpaired(" and ".join(list(frames)[1:]))
-    return {name: [block[place] for block in blocks] for place, name in enumerate(frames)}
-
-
-def _as_tuple(*parts: Part) -> tuple[Part, ...]:
-    return parts
-
-
-def _count_shuffles(frame: Frame) -> int:
-    return len(_shuffles(frame.to_delayed(optimize_graph=False)))
+def _step_name(key: object) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
 
 
 def _shuffles(blocks: list[Delayed]) -> set[str]:
     """The steps behind these blocks, all of one collection, that put rows in an arbitrary order."""
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in blocks[0].dask}
-    # An array's peer-to-peer rechunk has a barrier too, and keeps the order.
-    rechunked = any(name.startswith("rechunk-") for name in names)
-    marks = (_DISK_SHUFFLE,) if rechunked else (_DISK_SHUFFLE, _PEER_SHUFFLE)
-    return {name for name in names if name.startswith(marks)}
+    return {name for name in map(_step_name, blocks[0].dask) if name.startswith(_SHUFFLES)}
 
 
 def _count_rows(
@@ -136,24 +202,12 @@ def _length(part: Part) -> int:
 
 
 def _checked(names: tuple[str, ...], *parts: Part) -> dict[str, Part]:
-    """Catches what the graph does not show, such as a target that from_pandas did not sort."""
+    """Catches what the graph does not show, such as an array whose stated chunks are wrong."""
     block = dict(zip(names, parts, strict=True))
-    X = block["X"]
     for name, values in block.items():
-        if _length(values) != _length(X):
-            raise _unpaired(name)
-        if is_pandas(X) and is_pandas(values) and _in_other_order(X, values):
+        if _length(values) != _length(block["X"]):
             raise ValueError(
-                f"The rows of X and {name} cannot be paired, since their indexes are in "
-                "different orders (from_pandas sorts by the index). Pass columns of one Dask "
-                "frame, or make X with from_pandas(..., sort=False)."
+                f"X and {name} have different numbers of rows in a partition. Persist them before "
+                "the fit, and call compute_chunk_sizes() on arrays."
             )
     return block
-
-
-def _in_other_order(X: pd.DataFrame, values: pd.Series) -> bool:
-    """Different labels alone are no sign, since each file of a set numbers its rows from 0."""
-    if values.index.equals(X.index):
-        return False
-    same_rows = values.index.isin(X.index).all() and X.index.isin(values.index).all()
-    return bool(same_rows or not values.index.is_monotonic_increasing)

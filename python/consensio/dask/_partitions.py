@@ -23,7 +23,7 @@ from consensio._core import (
     take_rows,
 )
 from consensio.dask._blocks import by_rows, known_lengths, run_on_block, stack
-from consensio.dask._pairing import pair
+from consensio.dask._pairing import pair, split_named
 from consensio.dask._scheduler import compute, current_client
 from consensio.dask._types import Lengths, Part, PerRow, Result
 
@@ -67,11 +67,12 @@ class Partitions:
     def __init__(
         self, X: Table, sample_weight: PerRow | None = None, **row_arrays: PerRow | None
     ) -> None:
-        X, self.weighted = by_rows(X), sample_weight is not None
+        self.weighted = sample_weight is not None
         self._common_weight = sample_weight if isinstance(sample_weight, numbers.Real) else None
         if self._common_weight is None:
-            row_arrays = {"sample_weight": sample_weight, **row_arrays}
-        paired = pair(X, {name: one for name, one in row_arrays.items() if one is not None})
+            row_arrays = {**row_arrays, "sample_weight": sample_weight}
+        X, given = split_named(by_rows(X), **row_arrays)
+        paired = pair(X, given)
         self.client, blocks = current_client(), paired.blocks
         self.n_columns = int(np.prod(X.shape[1:]))
         lengths = paired.lengths

@@ -13,7 +13,7 @@ Frame: TypeAlias = dd.DataFrame | dd.Series
 Collection: TypeAlias = da.Array | Frame
 #: Rows in memory. A frame of another library, such as polars, may stand for one of pandas.
 Part: TypeAlias = np.ndarray | sparse.csr_array | pd.DataFrame | pd.Series
-#: Something with an entry for each row of X, such as targets or weights.
+#: Something with an entry for each row of X, such as targets or weights, or a column's name.
 PerRow: TypeAlias = ArrayLike | Collection
 #: A result for each row, which is lazy for Dask input.
 Output: TypeAlias = np.ndarray | Collection
