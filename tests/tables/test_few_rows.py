@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from consensio import ConsensusRegressor, KFCBoostRegressor, TableWarning
-from consensio._table._few_rows import encode_few_rows
+from consensio._table._few_rows import encode_few_rows, few_rows
 from tests.saving.models import SALES, SOLD
 
 random = np.random.default_rng(0)
@@ -26,7 +26,9 @@ def model():
 
 
 def shortcut(encoder, X):
-    return encode_few_rows(X, encoder._names, encoder._levels, encoder._blocks)
+    return encode_few_rows(
+        few_rows(X, encoder.needed), encoder._respellers(), encoder._levels, encoder._blocks
+    )
 
 
 @pytest.mark.parametrize("form", [lambda X: X, pl.from_pandas, lambda X: X.to_dict("records")])
@@ -38,7 +40,24 @@ def test_ordinary_rows_take_it(model, form):
 
 @pytest.mark.filterwarnings("ignore::consensio.TableWarning")
 @pytest.mark.parametrize(
-    "value", [None, np.nan, "", " ", "new", "1.5", 1, 7, True, 2.0, 0.1, np.float32(0.1), 10**30]
+    "value",
+    [
+        None,
+        np.nan,
+        "",
+        " ",
+        "new",
+        "SHOP 1 ",
+        "NULL",
+        "1.5",
+        1,
+        7,
+        True,
+        2.0,
+        0.1,
+        np.float32(0.1),
+        10**30,
+    ],
 )
 def test_an_odd_value_is_read_as_in_a_batch(model, value):
     for name in TABLE:
@@ -50,8 +69,8 @@ def test_an_odd_value_is_read_as_in_a_batch(model, value):
 def test_one_row_still_gets_its_errors_and_warnings(model):
     with pytest.raises(ValueError, match="'price' contains infinity"):
         model.predict(TABLE[:1].assign(price=np.inf))
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(TABLE.iloc[:1, ::-1])
+    with pytest.raises(ValueError, match="now missing:\n- price"):
+        model.predict(TABLE[:1].drop(columns="price"))
     with pytest.raises(ValueError, match="'price' is missing"):
         model.predict(TABLE[:1].drop(columns="price").to_dict("records"))
     with pytest.warns(TableWarning, match="unreadable"):

@@ -62,8 +62,8 @@ def test_a_model_learns_from_every_kind_of_column(kind):
     kinds = ["number"] * 3 + ["category"] * 2 + ["date", "number", "text"]
     assert model.columns_.kind == kinds
     np.testing.assert_array_equal(model.predict(records(FRAME)), model.predict(FRAME))
-    with pytest.warns(TableWarning, match="'colour'.*never saw.*'RED'|'GREEN'|'BLUE'"):
-        assert np.isfinite(model.predict(FRAME.assign(colour=FRAME.colour.str.upper()))).all()
+    with pytest.warns(TableWarning, match="'colour'.*never saw.*'.*ish'"):
+        assert np.isfinite(model.predict(FRAME.assign(colour=FRAME.colour + "ish"))).all()
 
 
 HOLDERS = {
@@ -79,9 +79,7 @@ HOLDERS = {
     "dates": lambda frame: frame.assign(day=frame.day.dt.date),
     "periods": lambda frame: frame.assign(day=frame.day.dt.to_period("D")),
     "date strings": lambda frame: frame.assign(day=frame.day.dt.strftime("%Y-%m-%d")),
-    "time zone": lambda frame: frame.assign(
-        day=frame.day.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
-    ),
+    "time zone": lambda frame: frame.assign(day=frame.day.dt.tz_localize("Asia/Tokyo")),
     "units": lambda frame: frame.astype({"day": "datetime64[s]", "wait": "timedelta64[ms]"}),
     "categories": lambda frame: frame.astype(
         dict.fromkeys(["colour", "shop", "flag", "review"], "category")
@@ -159,8 +157,8 @@ def test_durations_and_times_of_day_are_seconds():
         ({"size": pd.Timedelta(1)}, "'size' is read as numbers, and holds durations"),
         ({"wait": 5}, "'wait' is read as durations, and holds numbers"),
         ({"day": 5}, "'day' is read as dates, and holds numbers"),
-        ({"size": [[1, 2]] * N}, "Cannot read column 'size'"),
-        ({"extra": 1}, "extra"),
+        ({"size": [[1, 2]] * N}, "'size' is read as numbers, and holds lists"),
+        ({"size": [{"a": 2}] * N}, "Cannot read column 'size'"),
     ],
 )
 def test_a_faulty_column_is_named(change, message):

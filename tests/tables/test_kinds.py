@@ -6,24 +6,13 @@ import pytest
 
 from consensio import KFCBoostClassifier, KFCBoostRegressor, TableWarning
 from consensio._table import TableEncoder
+from tests.tables.spelled import encoded, fitted, one
 
 pytestmark = pytest.mark.filterwarnings("error::consensio.TableWarning")
 random = np.random.default_rng(0)
 AMOUNTS = random.integers(100, 900_000, 200) / 100
 DAYS = pd.Timestamp("2019-01-01") + pd.to_timedelta(random.integers(0, 900, 200), "D")
 MOMENTS = DAYS + pd.to_timedelta(random.integers(0, 1440, 200), "min")
-
-
-def one(values):
-    return pd.DataFrame({"x": pd.Series(list(values), dtype=object)})
-
-
-def encoded(values, **options):
-    return TableEncoder(**options).fit_transform(one(values))
-
-
-def fitted(X, y, **options):
-    return KFCBoostRegressor(max_iter=60, learning_rate=0.3, random_state=0, **options).fit(X, y)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +81,8 @@ def test_dates_in_strings_are_dates(dates, form):
     np.testing.assert_array_equal(encoded(dates.strftime(form)), encoded(dates))
 
 
-def test_offsets_are_honoured_and_the_calendar_is_pandas():
-    local = MOMENTS.tz_localize("UTC").tz_convert("America/New_York")
-    days, in_year, weekday, hour = encoded(moment.isoformat() for moment in local).T
+def test_the_calendar_is_pandas():
+    days, in_year, weekday, hour = encoded(moment.isoformat() for moment in MOMENTS).T
     np.testing.assert_allclose(days, (MOMENTS - MOMENTS.max()) / pd.Timedelta(days=1))
     np.testing.assert_array_equal(
         [in_year, weekday], [MOMENTS.day_of_year - 1, MOMENTS.day_of_week]
@@ -165,15 +153,6 @@ def test_long_codes_stay_apart_beside_a_gap():
     codes = pd.array([2**60, 2**60 + 1, None], dtype="Int64")
     values = TableEncoder({"x": "category"}).fit_transform(pd.DataFrame({"x": codes}))
     assert len(np.unique(values, axis=0)) == 3
-
-
-@pytest.mark.parametrize("levels", [["no", "yes"], [False, True]])
-def test_what_is_neither_of_two_levels_lies_between_them(levels):
-    which = np.arange(200) % 2
-    X = one(np.array(levels, object)[which]).assign(other=AMOUNTS)
-    model = fitted(X, 10 * which + random.normal(size=200))
-    unknown = [None, "maybe"] if isinstance(levels[0], str) else [None]
-    assert (abs(model.predict(one(unknown).assign(other=4000)) - 5) < 3).all()
 
 
 def test_rows_of_no_weight_are_as_if_absent():

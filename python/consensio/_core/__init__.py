@@ -20,6 +20,8 @@ from consensio._core._threads import one_thread, serial_blas, serial_openmp, thr
 from consensio._core._validation import (
     Seed,
     Table,
+    accuracy,
+    as_array,
     as_native,
     as_rows,
     check_choice,
@@ -31,10 +33,12 @@ from consensio._core._validation import (
     check_largest_weight,
     check_length,
     check_number,
+    check_same_order,
     count_rows,
     distinct_labels,
     draw_seed,
     find_missing,
+    frame_labels,
     is_missing,
     read_groups,
     read_labels,
@@ -43,4 +47,5 @@ from consensio._core._validation import (
     read_weights,
     rows_counted_from,
     take_rows,
+    unmatched_columns,
 )

@@ -4,7 +4,7 @@ import contextlib
 import math
 import numbers
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -92,16 +92,51 @@ def take_rows(X: Table, rows: np.ndarray) -> Table:
     """Those rows, in the container that they came in."""
     if isinstance(X, list | tuple):
         return [X[row] for row in rows]
+    try:
+        return _take_rows(X, rows)
+    except NotImplementedError:
+        return _take_rows(_without_arrow_views(X), rows)
+
+
+def _take_rows(X: Table, rows: np.ndarray) -> Table:
     if hasattr(X, "iloc"):
         return X.iloc[rows]
     frame = nw.from_native(X, allow_series=True, pass_through=True)
     return X[rows] if frame is X else frame[rows].to_native()
 
 
-def check_columns(estimator: BaseEstimator, X: Table, *, reset: bool) -> None:
-    """Record the number and names of the columns of `X`, or check them against the record."""
+def _without_arrow_views(X: Table) -> Table:
+    """Arrow cannot take rows from its views of strings, so they become plain strings."""
+    arrow = nw.Implementation.PYARROW.to_native_namespace()
+
+    def plain(kind: Any) -> Any:
+        if arrow.types.is_list(kind) or arrow.types.is_large_list(kind):
+            return arrow.large_list(plain(kind.value_type))
+        views = {"string_view": arrow.large_string(), "binary_view": arrow.large_binary()}
+        return views.get(str(kind), kind)
+
+    if not hasattr(X, "iloc"):
+        return X.cast(arrow.schema([(field.name, plain(field.type)) for field in X.schema]))
+    X = X.copy(deep=False)
+    for place, (_, column) in enumerate(X.items()):
+        if kind := getattr(column.dtype, "pyarrow_dtype", None):
+            X.isetitem(place, type(column.array)(arrow.chunked_array(column).cast(plain(kind))))
+    return X
+
+
+def frame_labels(X: Table) -> list[Hashable] | None:
+    """The labels of a data frame's columns, of any type. None for anything else."""
+    if type(X) in (np.ndarray, list):
+        return None
+    if nw.dependencies.is_pandas_dataframe(X):
+        return X.columns.tolist()
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    names = frame.columns if isinstance(frame, nw.DataFrame) else []
+    return list(frame.columns) if isinstance(frame, nw.DataFrame) else None
+
+
+def check_columns(estimator: BaseEstimator, X: Table, *, reset: bool) -> None:
+    """Record the number and labels of the columns of `X`, or check them against the record."""
+    names = frame_labels(X) or []
     # Names are read here, since scikit-learn 1.8 does not see those of a recent polars.
     named = bool(names) and all(type(name) is str for name in names)
     if named and not reset and hasattr(estimator, "feature_names_in_"):
@@ -110,29 +145,48 @@ def check_columns(estimator: BaseEstimator, X: Table, *, reset: bool) -> None:
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     if named and reset:
         estimator.feature_names_in_ = np.array(names, dtype=object)
+    # scikit-learn ignores labels that are not strings, and would read moved columns by position.
+    if reset:
+        estimator._other_labels = [] if named else list(map(str, names))
+    elif names and sorted(map(str, names)) == sorted(getattr(estimator, "_other_labels", ())):
+        _check_names(list(map(str, names)), estimator._other_labels)
 
 
-def _check_names(names: list[str], fitted: list[str]) -> None:
-    """The wording is that which scikit-learn's checks look for, with the moved columns added."""
+def unmatched_columns(unseen: Collection[Hashable], absent: Collection[Hashable]) -> str:
+    """The start of a message, in the wording that scikit-learn's checks look for."""
+    message = "The feature names should match those that were passed during fit.\n"
+    faults = {"unseen at fit time": unseen, "seen at fit time, yet now missing": absent}
+    for fault, columns in faults.items():
+        if shown := sorted(map(str, columns))[:20]:
+            message += f"Feature names {fault}:\n" + "".join(f"- {name}\n" for name in shown)
+    return message
+
+
+def _check_names(names: list[Any], fitted: list[Any]) -> None:
     if names == fitted:
         return
-    message = "The feature names should match those that were passed during fit.\n"
-    faults = {
-        "unseen at fit time": set(names) - set(fitted),
-        "seen at fit time, yet now missing": set(fitted) - set(names),
-    }
-    for fault, columns in faults.items():
-        if columns:
-            message += f"Feature names {fault}:\n" + "".join(
-                f"- {c}\n" for c in sorted(columns)[:20]
-            )
-    if not any(faults.values()):
-        moved = [name for name, due in zip(names, fitted, strict=True) if name != due]
+    message = unmatched_columns(set(names) - set(fitted), set(fitted) - set(names))
+    if set(names) == set(fitted):
+        moved = [name for name, due in zip(names, fitted, strict=False) if name != due]
         message += (
             "Feature names must be in the same order as they were in fit.\n"
-            f"Columns {moved} have moved. Select them in the order of feature_names_in_."
+            f"Columns {moved} have moved. Select them in that order."
         )
     raise ValueError(message)
+
+
+def check_same_order(X: Table, **per_row: object) -> None:
+    """Refuse pandas objects with the index labels of X in another order. Rows pair by position."""
+    for name, values in per_row.items() if hasattr(X, "iloc") else ():
+        ours, theirs = X.index, getattr(values, "index", None)
+        if not hasattr(values, "iloc") or len(ours) != len(theirs) or ours.equals(theirs):
+            continue
+        if ours.isin(theirs).all() and theirs.isin(ours).all():
+            raise ValueError(
+                f"X and {name} have the same index labels in different orders, so their rows may "
+                f"be mismatched. To pair them by label, pass {name}.loc[X.index]; to pair them by "
+                f"position, pass {name}.to_numpy()."
+            )
 
 
 def check_input_features(estimator: BaseEstimator, input_features: ArrayLike | None) -> None:
@@ -176,10 +230,20 @@ def rows_counted_from(first_row: int | None) -> Iterator[None]:
         raise
 
 
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray`, but it keeps the nulls of an Arrow dictionary, and gives strings as objects."""
+    kind = getattr(getattr(values, "dtype", None), "pyarrow_dtype", getattr(values, "type", None))
+    if hasattr(kind, "index_type"):
+        decoded = values.to_pylist() if hasattr(values, "to_pylist") else values.tolist()
+        return np.fromiter(decoded, object, len(decoded))
+    array = np.asarray(values)
+    return array.astype(object) if array.dtype.kind == "T" else array
+
+
 def _read_column(name: str, values: ArrayLike | None, n_rows: int) -> np.ndarray:
     if values is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    column = np.asarray(values)
+    column = as_array(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         column = np.where(np.ma.getmaskarray(values), np.array(None), column)
     elif column.dtype.kind == "U" and isinstance(values, list | tuple):
@@ -267,7 +331,26 @@ def read_groups(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
 
 def distinct_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """As `read_labels`, for some of the rows, which cannot show whether they are classes."""
-    return _number_distinct("y", _read_column("y", y, n_rows))
+    labels, codes = _number_distinct("y", _read_column("y", y, n_rows))
+    blank = [isinstance(label, str | bytes) and not label.strip() for label in labels.tolist()]
+    if any(blank):
+        raise ValueError(
+            f"Input y contains a blank label, first in row {np.array(blank)[codes].argmax()}, "
+            "which is a missing target. Drop those rows or fill them in."
+        )
+    return labels, codes
+
+
+def accuracy(y: ArrayLike, predicted: np.ndarray, sample_weight: ArrayLike | None) -> float:
+    """For labels of any type, of which scikit-learn's `accuracy_score` takes only some."""
+    labels, codes = distinct_labels(y, len(predicted))
+    if isinstance(labels[0], str) != isinstance(predicted[0], str):
+        raise ValueError(
+            f"y has labels such as {labels[0]!r}, but the classes are such as {predicted[0]!r}. "
+            "Convert y to their type."
+        )
+    weights = read_weights(sample_weight, len(predicted))
+    return float(np.average(labels[codes] == predicted, weights=weights))
 
 
 def read_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:

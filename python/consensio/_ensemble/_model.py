@@ -14,15 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 from consensio._core import (
     Deadline,
     Table,
+    accuracy,
     as_rows,
     atomic_fit,
     check_fraction,
     check_room,
+    check_same_order,
     draw_seed,
     is_fold_count,
 )
 from consensio._ensemble._monotonic import encoded_signs, input_signs
-from consensio._ensemble._reading import prepare
+from consensio._ensemble._reading import cut_for_text, prepare, without_other_rows
 from consensio._ensemble._reasons import Explainable
 from consensio._ensemble._training import Training
 from consensio._intervals import Predicted, Quantiles, fit_quantiles
@@ -112,18 +114,16 @@ class TableModel(Explainable):
         ensemble_loss: Loss | None = None,
     ) -> Training:
         deadline = Deadline.after(getattr(self, "time_limit", None))
+        given, positions = without_other_rows(X, y, sample_weight, groups)
         training = Training.read(
-            X,
-            y,
-            sample_weight,
-            groups,
-            classify=is_classifier(self),
-            random_state=self.random_state,
+            *given, classify=is_classifier(self), random_state=self.random_state
         )
         self._check_size(training)
         if ensemble_loss is not None:
             training = training.with_loss(ensemble_loss)
-        return self._prepare_training(self._configure(replace(training, deadline=deadline)))
+        return self._prepare_training(
+            self._configure(replace(training, deadline=deadline, positions=positions))
+        )
 
     def _check_size(self, training: Training) -> None:
         n_rows, n_classes = len(training.y), training.loss.n_classes
@@ -145,6 +145,9 @@ class TableModel(Explainable):
         return training.with_loss(regression_loss(name, self.quantile, self.power))
 
     def _prepare_training(self, training: Training) -> Training:
+        # The user's splits are meant for all the rows, whatever the time limit.
+        if is_fold_count(getattr(self, "cv", None)):
+            training = cut_for_text(training, self.columns)
         encoder = TableEncoder(self.columns)
         return prepare(training, encoder, encoder.read(training.X), self._split)
 
@@ -192,7 +195,7 @@ class TableModel(Explainable):
         return PreparedTable(X, self._encoder, self._encoder.transform(X))
 
     def _predict_in_batches(self, table: PreparedTable) -> np.ndarray:
-        parts = [self._predict_prepared(batch) for batch in table.batches()]
+        parts = [batch.average(self._predict_prepared) for batch in table.batches()]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def __sklearn_tags__(self) -> Tags:
@@ -234,6 +237,11 @@ class TableRegressor(RegressorMixin, TableModel):
     def predict(self, X: Table) -> np.ndarray:
         """The predicted value of each row."""
         return self._predict_in_batches(self._prepare(X))
+
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The coefficient of determination."""
+        check_same_order(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def predict_quantiles(self, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
         """Quantiles of each row's target, calibrated on the rows held out in `fit`.
@@ -290,3 +298,8 @@ class TableClassifier(ClassifierMixin, TableModel):
         """The likeliest class of each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy."""
+        check_same_order(X, y=y, sample_weight=sample_weight)
+        return accuracy(y, self.predict(X), sample_weight)

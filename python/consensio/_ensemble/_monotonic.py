@@ -16,7 +16,7 @@ Constraints = Mapping[Hashable, int] | ArrayLike | None
 
 def column_labels(model: BaseEstimator) -> list[Hashable]:
     """Integer labels count too, and come before positions, as they do in `columns`."""
-    return [] if model._encoder is None else model._encoder.labels
+    return model._column_labels() or []
 
 
 def input_signs(model: BaseEstimator, n_classes: int) -> np.ndarray | None:
@@ -55,9 +55,10 @@ def _read_signs(given: Constraints, n_columns: int, names: list[Hashable]) -> np
 
 
 def encoded_signs(signs: np.ndarray, encoder: TableEncoder | None) -> np.ndarray:
-    """From input columns to encoded ones. A gap is neither high nor low, so its flag is free."""
+    """From input columns to encoded ones. The indicator of a missing value or a marker is free."""
     assert encoder is not None
-    ordered = np.isin(encoder.roles, ["number", "gap"])
+    ordered = np.isin(encoder.roles, ["number", "gap", "mention"])
+    ordered &= np.array(encoder.columns_.kind)[encoder.sources[:, 0]] != "tags"
     for column in encoder.sources[~ordered].ravel():
         name, kind = encoder.column_names[column], encoder.columns_.kind[column]
         if signs[column] and kind != "drop":

@@ -1,22 +1,71 @@
 """Reading the training table once: its columns, its copies, its splits and its encoding."""
 
+import math
+import numbers
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from consensio._core import Split
+from consensio._core import (
+    Split,
+    Table,
+    as_array,
+    as_rows,
+    check_length,
+    check_same_order,
+    count_rows,
+    take_rows,
+)
 from consensio._ensemble._training import Training
 from consensio._table import (
     Column,
+    Kinds,
     PreparedTable,
     TableEncoder,
     Target,
     find_copies,
     find_equal_inputs,
+    rows_to_learn_from,
+    text_characters,
 )
+
+# Scoring text takes about a third of a time limit at this pace.
+_CHARACTERS_A_SECOND = 7e5
+_PROBE_ROWS = 200
+
+
+def without_other_rows(
+    X: Table, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
+) -> tuple[tuple[Any, ...], np.ndarray | None]:
+    """The arguments of `fit` without empty rows and totals, and the rows left if any have gone."""
+    X = as_rows(X)
+    check_same_order(X, y=y, sample_weight=sample_weight, groups=groups)
+    if y is None or (rows := rows_to_learn_from(X, y)) is None:
+        return (X, y, sample_weight, groups), None
+
+    def left(name: str, values: Any) -> Any:
+        if values is None or isinstance(values, numbers.Real):
+            return values
+        check_length(name, len(values), count_rows(X))
+        return take_rows(values if isinstance(values, list) else as_array(values), rows)
+
+    per_row = left("y", y), left("sample_weight", sample_weight), left("groups", groups)
+    return (take_rows(X, rows), *per_row), rows
+
+
+def cut_for_text(training: Training, kinds: Kinds | None) -> Training:
+    """With as many rows as there is time to score the text of."""
+    if (seconds := training.deadline.remaining) == math.inf:
+        return training
+    rows = np.arange(0, len(training.y), len(training.y) // _PROBE_ROWS + 1)
+    columns = TableEncoder(kinds).read(take_rows(training.X, rows)).values()
+    characters = sum(map(text_characters, columns)) / len(rows)
+    return training.at_most(seconds * _CHARACTERS_A_SECOND / characters) if characters else training
 
 
 def prepare(

@@ -1,6 +1,8 @@
 """`explain` and `feature_importances_`, which every table model has."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -9,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import Estimator, Table
 from consensio._ensemble._training import Training
-from consensio._explain import Examples, TreePart, shapley_values
+from consensio._explain import Examples, TreePart, as_scores, shapley_values
 from consensio._table import PreparedTable, TableEncoder
 
 
@@ -54,7 +56,25 @@ class Explainable(Estimator, ABC):
             KFCBoost, and KFC with its built-in models and a linear combiner, add each row's
             `clusters`. The other models' contributions are Shapley values.
         """
-        return self._explain(self._prepare(X))
+        table = self._prepare(X)
+        explanation = self._explain(table)
+        if self._encoder is not None and table.scenarios is not None:
+            self._credit_unknown_levels(self._encoder, table, explanation)
+        return explanation
+
+    def _credit_unknown_levels(
+        self, encoder: TableEncoder, table: PreparedTable, explanation: Bunch
+    ) -> None:
+        """A row's unknown levels share what averaging over the known ones adds to its score."""
+        assert encoder.unknown_levels is not None
+        unknown = encoder.unknown_levels.find(table.values)
+        rows, parts = np.flatnonzero(unknown.any(axis=1)), np.atleast_3d(explanation.contributions)
+        rest = as_scores(self._predict_in_batches(table.take(rows)))
+        rest = rest - explanation.baseline - parts[rows].sum(axis=1)
+        rest -= rest.mean(axis=1, keepdims=True) * (rest.shape[1] > 1)
+        shares = unknown[rows] / unknown[rows].sum(axis=1, keepdims=True)
+        columns = encoder.sources[encoder.unknown_levels.starts, 0]
+        parts[np.ix_(rows, columns)] += shares[:, :, None] * rest[:, None]
 
     def _explain(self, table: PreparedTable) -> Bunch:
         background: Table = self._kept_examples().background
@@ -64,11 +84,10 @@ class Explainable(Estimator, ABC):
             background,
             self._tree_parts(),
         )
-        unnamed = (f"x{position}" for position in range(background.n_columns))
         return Bunch(
             baseline=float(baseline[0]) if len(baseline) == 1 else baseline,
             contributions=contributions[:, :, 0] if len(baseline) == 1 else contributions,
-            columns=list(getattr(self, "feature_names_in_", unnamed)),
+            columns=self._column_labels() or [f"x{place}" for place in range(background.n_columns)],
         )
 
     @property
@@ -82,6 +101,25 @@ class Explainable(Estimator, ABC):
             sizes = sizes if sizes.any() else np.ones(len(sizes))
             self._importances = sizes / sizes.sum()
         return self._importances.copy()
+
+    def __dir__(self) -> list[str]:
+        """scikit-learn's asks for every attribute, which would compute the importances."""
+        if self._examples is None:
+            return super().__dir__()
+        return list({*dir(self._without_examples()), "feature_importances_"})
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> object:
+        """As for `dir`. scikit-learn's display in a notebook calls this, in a pipeline too."""
+        return Estimator._get_fitted_attr_html(self._without_examples(), doc_link)
+
+    def _without_examples(self) -> Self:
+        bare = object.__new__(type(self))
+        vars(bare).update(vars(self), _examples=None)
+        return bare
+
+    def _column_labels(self) -> list[Hashable] | None:
+        """Those of the training columns; None for an array."""
+        return None if self._encoder is None else self._encoder.labels
 
     def _as_table(self, rows: Table) -> PreparedTable:
         return rows if isinstance(rows, PreparedTable) else self._prepare(rows)

@@ -1,6 +1,6 @@
 """How each expert did on rows that it had not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -24,8 +24,8 @@ def loss_where_answered(predictions: np.ndarray, rows: Training) -> float:
 class Summary:
     #: Each expert's, and last that of their plain mean.
     losses: np.ndarray
-    #: Each expert's time to fit.
-    seconds: np.ndarray
+    #: Each expert's time to fit. A model file leaves it out, so that one seed gives one file.
+    seconds: np.ndarray | None = field(default=None, compare=False)
 
     @classmethod
     def measure(cls, held_out: HeldOut, rows: Training) -> Self:
@@ -38,15 +38,17 @@ class Summary:
         return cls(np.array(losses), held_out.seconds)
 
     def take(self, experts: np.ndarray) -> Self:
-        return type(self)(self.losses[[*experts, -1]], self.seconds[experts])
+        seconds = None if self.seconds is None else self.seconds[experts]
+        return type(self)(self.losses[[*experts, -1]], seconds)
 
     def table(self, names: list[str], combiner: object) -> Bunch:
         weights = getattr(combiner, "weights_", ())
         if np.shape(weights) != (len(names),):
             weights = np.full(len(names), np.nan)
+        seconds = np.full(len(names), np.nan) if self.seconds is None else self.seconds
         return Bunch(
             expert=[*names, "plain mean"],
             loss=self.losses.copy(),
             weight=np.append(weights, np.nan),
-            seconds=np.append(self.seconds, self.seconds.sum()),
+            seconds=np.append(seconds, seconds.sum()),
         )

@@ -17,6 +17,7 @@ from consensio._core import (
     as_rows,
     check_choice,
     check_number,
+    check_same_order,
     count_rows,
     draw_seed,
     is_fold_count,
@@ -34,6 +35,7 @@ ClassWeight = dict[object, float] | str | None
 _PER_ROW = "y", "weights", "groups", "given_groups", "input_groups", "originals", "positions"
 # The user's splits are left alone if under this share of test rows have a copy in the training set.
 _HARMLESS_COPIES = 0.02
+_MIN_DRAWN_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Training:
     input_groups: np.ndarray | None = None
     #: If there are copies: each row's first copy, by its position in the whole table.
     originals: np.ndarray | None = None
-    #: If a time limit left only some of the user's rows: where each stood among them.
+    #: If only some of the user's rows are left: where each stood among them.
     positions: np.ndarray | None = None
 
     @classmethod
@@ -82,6 +84,7 @@ class Training:
         random_state: Seed,
     ) -> Self:
         X = as_rows(X)
+        check_same_order(X, y=y, sample_weight=sample_weight, groups=groups)
         n_rows = count_rows(X)
         if n_rows < 2:
             raise ValueError(f"Holding rows out needs 2 samples or more, got {n_rows} sample(s).")
@@ -144,6 +147,29 @@ class Training:
         if self.prepared is None:
             return replace(part, X=take_rows(self.X, rows))
         return part.with_table(self.prepared.take(rows))
+
+    def at_most(self, n_rows: float) -> Self:
+        """With a draw of about that many rows, if more have weight."""
+        rows = np.arange(len(self.y))
+        if (kept := self.draw_among(rows, n_rows)) is None:
+            return self
+        return replace(self, positions=rows if self.positions is None else self.positions).take(
+            kept
+        )
+
+    def draw_among(self, rows: np.ndarray, most: float) -> np.ndarray | None:
+        """Places in `rows` of about `most` that have weight, or None if no more have any."""
+        most = max(most, _MIN_DRAWN_ROWS)
+        if len(rows) <= most or len(places := np.flatnonzero(self.unit_weights[rows])) <= most:
+            return None
+        random = np.random.default_rng(draw_seed(self.random))
+        kept = random.choice(places, int(most), replace=False)
+        if self.classes is not None:
+            # A class that the draw missed gets one row, so that it stays possible.
+            y = self.y[rows]
+            missed = places[np.bincount(y[kept], minlength=len(self.classes))[y[places]] == 0]
+            kept = np.append(kept, missed[np.unique(y[missed], return_index=True)[1]])
+        return np.sort(kept)
 
     def draw_rows(self, most: float) -> np.ndarray:
         """At most that many rows of positive weight, but always the table's sample."""

@@ -1,7 +1,7 @@
 """Rows whose columns can be mixed with those of other rows: encoded, or as the user held them."""
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -37,6 +37,8 @@ class EncodedRows:
 
     def like(self, table: PreparedTable) -> Self:
         """The rows of `table`, in this form."""
+        if isinstance(table, _EncodedTable):
+            return replace(self, values=table.values, levels=table.levels)
         if np.ptp(self.encoder.sources, axis=1).any():
             return self.of(table.X, self.encoder)
         levels = np.zeros((len(table), self.n_columns), np.int32)
@@ -59,7 +61,15 @@ class EncodedRows:
         return replace(self, values=values, levels=levels)
 
     def for_model(self) -> PreparedTable:
-        return PreparedTable(self.values, self.encoder, self.values)
+        return _EncodedTable(self)
+
+
+class _EncodedTable(PreparedTable):
+    """It has no raw rows to look its levels up from, and so carries them."""
+
+    def __init__(self, rows: EncodedRows) -> None:
+        super().__init__(rows.values, rows.encoder, rows.values)
+        self.levels = rows.levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,8 +143,17 @@ class RawRows:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, columns=[column[rows] for column in self.columns])
 
+    def blanked(self, positions: Collection[int]) -> Self:
+        """With nothing but NaN in the columns at those positions."""
+        blank = np.full(len(self), np.nan)
+        columns = [blank if place in positions else one for place, one in enumerate(self.columns)]
+        types = [
+            ColumnType() if place in positions else one for place, one in enumerate(self.types)
+        ]
+        return replace(self, columns=columns, types=types)
+
     def like(self, table: PreparedTable) -> Self:
-        natives = native_columns(table.X, self.names).values()
+        natives = native_columns(table.X).values()
         return replace(self, columns=[_as_array(column) for column in natives])
 
     def differs(self, other: Self) -> np.ndarray:

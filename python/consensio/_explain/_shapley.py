@@ -27,6 +27,10 @@ _BATCH_ROWS, _BATCH_CELLS = 8192, 2**21
 _Rows = TypeVar("_Rows", EncodedRows, RawRows)
 
 
+class TooWideError(ValueError, AttributeError):
+    """Also an AttributeError, so that `hasattr(model, "feature_importances_")` is False."""
+
+
 class _Trees(Protocol):
     def predict(self, X: np.ndarray) -> np.ndarray: ...
 
@@ -92,7 +96,7 @@ def _walks(n: int, n_background: int) -> tuple[np.ndarray, ...]:
     return members, before, before + 1, orders.ravel(), np.full(orders.size, 0.5)
 
 
-def _as_scores(predictions: np.ndarray) -> np.ndarray:
+def as_scores(predictions: np.ndarray) -> np.ndarray:
     """(rows, outputs): values, the log odds of two classes, or centred log-probabilities."""
     if predictions.ndim == 1:
         return predictions[:, None]
@@ -112,7 +116,7 @@ def shapley_values(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The background's mean score (outputs,), and the contributions (rows, columns, outputs)."""
     if (n_columns := background.n_columns) > _MOST_COLUMNS:
-        raise ValueError(
+        raise TooWideError(
             f"explain takes up to {_MOST_COLUMNS:,} columns, and this model has {n_columns:,}. "
             "Select columns first, or use KFCBoost, which splits its predictions directly."
         )
@@ -128,13 +132,13 @@ def shapley_values(
         for part in gen_batches(len(mixtures[0]), size):
             row, other, own = (array[part] for array in mixtures)
             table: Table = some.mix(row, background, other, own).for_model()
-            scores.append(_as_scores(predict(table)))
+            scores.append(as_scores(predict(table)))
             sums.append([one.trees.predict(one.inputs(table)) for one in controls])
         values = design.values(np.concatenate(scores)[places])
         for one, own_sums in zip(controls, zip(*sums, strict=True), strict=True):
             values += _correction(one, np.concatenate(own_sums), places, design, some, background)
         contributions.append(values)
-    baseline = _as_scores(predict(background.for_model())).mean(axis=0)
+    baseline = as_scores(predict(background.for_model())).mean(axis=0)
     return baseline, np.concatenate(contributions)
 
 
@@ -163,7 +167,7 @@ def _correction(
     """The trees' exact values less their sampled ones, in the score's units. They add up to 0."""
     inputs = (part.inputs(rows.for_model()), part.inputs(background.for_model()))
     exact = part.trees.shapley_values(*inputs, rows.encoder.sources[:, 0], rows.n_columns)
-    scores, sums = _as_scores(part.output(sums))[places], _centered(sums)[places]
+    scores, sums = as_scores(part.output(sums))[places], _centered(sums)[places]
     # Each row's least-squares slope of the part's score on the sum.
     offsets = sums - sums.mean(axis=1, keepdims=True)
     moments = np.sum(offsets * (scores - scores[:, :1]), axis=1), np.sum(offsets**2, axis=1)

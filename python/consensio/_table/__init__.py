@@ -1,16 +1,29 @@
-"""Raw tables, with strings, dates and gaps, as matrices of numbers."""
+"""Raw tables, with strings, dates and missing values, as matrices of numbers."""
 
 from consensio._table._blocks import Batch
 from consensio._table._columns import (
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    STRINGS,
     Column,
     TableWarning,
+    as_text,
+    in_utc,
+    sort_of,
+)
+from consensio._table._containers import (
+    Header,
     is_records,
+    labels_of,
     native_columns,
     read_column,
     record_columns,
 )
 from consensio._table._copies import equal_rows_are_copies, find_copies, find_equal_inputs
 from consensio._table._encoding import Encoded, Kinds, TableEncoder
+from consensio._table._markers import marker_key
+from consensio._table._numbers import Dates, Numbers
 from consensio._table._population import Population, hash_rows, rehash
 from consensio._table._prepared import (
     SAMPLE_ROWS,
@@ -26,3 +39,5 @@ from consensio._table._ranks import rank_table, to_ranks
 from consensio._table._relevance import relevance
 from consensio._table._scaling import Scaling, TargetScale, center_and_spread
 from consensio._table._target import Target
+from consensio._table._text import text_characters
+from consensio._table._totals import rows_to_learn_from

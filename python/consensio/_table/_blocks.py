@@ -1,7 +1,7 @@
 """What the parts of an encoder share. Each part gives a block of the encoded columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ class Batch:
 
     #: By position. Dropped columns are never read.
     columns: dict[int, Column]
-    #: None to say nothing, and to take infinity for a gap.
+    #: None to say nothing, and to take infinity for a missing value.
     warn: Callable[[str], None] | None
     #: In `fit`, if the rows have any. They are positive, with a mean of 1.
     weights: np.ndarray | None = None
@@ -48,8 +48,15 @@ class Block(ABC):
     def encode(self, batch: Batch) -> np.ndarray:
         """Finite values of shape (rows, roles)."""
 
-    def encode_row(self, row: Sequence[object], levels: dict[int, int]) -> list[float] | None:
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float] | None:
         """A shortcut to `encode` for one row, or None if its values need more care."""
+        return None
+
+    def alternatives(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """If it encodes an unknown value as a mean of known ones, given its training values.
+
+        They are that mean and then each known value, as rows, and the known values' shares.
+        """
         return None
 
 

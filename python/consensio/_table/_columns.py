@@ -2,21 +2,17 @@
 
 import datetime
 import numbers
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any, Self, TypeVar
+from functools import cached_property
+from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
 
-from consensio._core import Table, is_missing
+from consensio._core import Table, as_array, is_missing
 
-NUMBERS, DURATIONS, DATES, STRINGS = "numbers", "durations", "dates", "strings"
-_LARGEST_EXACT_INTEGER = 2**53
-_Name = TypeVar("_Name", bound=Hashable)
+NUMBERS, DURATIONS, DATES, STRINGS, LISTS = "numbers", "durations", "dates", "strings", "lists"
 
 
 class TableWarning(UserWarning):
@@ -33,36 +29,54 @@ class TableWarning(UserWarning):
     """
 
 
+class Vector(bytes):
+    """A list of numbers as float64 bytes, which can be hashed and take little memory."""
+
+    def __str__(self) -> str:
+        return str(np.frombuffer(self).tolist())
+
+
 @dataclass(frozen=True)
 class Column:
     name: Hashable
-    #: A number, datetime64 or timedelta64 for each row; or the distinct objects, None for a gap.
+    #: A number, datetime64 or timedelta64 for each row; or the distinct objects, None if missing.
     values: np.ndarray
     #: With objects, each row's position among them.
     codes: np.ndarray | None = None
     #: Whether the user's frame calls it categorical.
     categorical: bool = False
+    #: All the declared levels of an ordered categorical, lowest first.
+    order: Sequence[object] | None = None
+    #: Datetime64 values with a time zone are in UTC. These offsets take them to the local clock.
+    offsets: np.ndarray | None = None
+    zone: str | None = None
 
     @classmethod
     def of_objects(cls, name: Hashable, objects: Sequence[object]) -> Self:
         try:
             given = dict.fromkeys(objects, 0)
         except TypeError:
-            odd = next((one for one in objects if not isinstance(one, Hashable)), ())
-            raise TypeError(
-                f"Cannot read column {name!r}: each argument must be a string, a date or a number, "
-                f"not a {type(odd).__name__}. Drop it or flatten it."
-            ) from None
+            objects = [_hashable(name, value) for value in objects]
+            given = dict.fromkeys(objects, 0)
+        types = set(map(type, given))
+        if any(issubclass(kind, datetime.datetime) for kind in types) and _has_zones(given):
+            # Python takes one instant on two clocks for one value, so each row keeps its own.
+            values = (None if _is_blank(value) else value for value in objects)
+            return cls(name, np.fromiter(values, object, len(objects)), np.arange(len(objects)))
         distinct: dict[object, int] = {}
         for value in given:
-            gap = not value.strip() if isinstance(value, str) else is_missing(value)
-            given[value] = distinct.setdefault(None if gap else value, len(distinct))
+            given[value] = distinct.setdefault(None if _is_blank(value) else value, len(distinct))
         codes = np.fromiter(map(given.__getitem__, objects), np.int32, len(objects))
         return cls(name, np.fromiter(distinct, object, len(distinct)), codes)
 
     @classmethod
-    def of_array(cls, name: Hashable, values: Table) -> "Column":
-        return read_column(name, np.asarray(values).ravel())
+    def of_array(cls, name: Hashable, values: Table) -> Self:
+        values = as_array(values).ravel()
+        if values.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported: column {name!r} must be real.")
+        if values.dtype.kind in "biufmM":
+            return cls(name, values)
+        return cls.of_objects(name, values.tolist())
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -72,7 +86,8 @@ class Column:
 
     def take(self, rows: np.ndarray | slice) -> Self:
         if self.codes is None:
-            return replace(self, values=self.values[rows])
+            offsets = None if self.offsets is None else self.offsets[rows]
+            return replace(self, values=self.values[rows], offsets=offsets)
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return replace(self, values=self.values[used], codes=codes)
 
@@ -81,27 +96,89 @@ class Column:
             return self
         distinct, codes = np.unique(self.values, return_inverse=True)
         objects = (None if value != value else value for value in distinct)
-        return replace(self, values=np.fromiter(objects, object, len(distinct)), codes=codes)
+        values = np.fromiter(objects, object, len(distinct))
+        return replace(self, values=values, codes=codes, offsets=None)
 
-    @property
+    def respelled(self, respell: Callable[[Any], object]) -> Self:
+        """With each object replaced by `respell(object)`. Those that become equal are merged."""
+        if self.codes is None:
+            return self
+        before = self.values.tolist()
+        after = list(map(respell, before))
+        if after == before:
+            return self
+        merged = self.of_objects(self.name, after)
+        return replace(self, values=merged.values, codes=np.asarray(merged.codes)[self.codes])
+
+    @cached_property
     def gaps(self) -> np.ndarray:
         """Which of `values` are missing."""
         if self.codes is None:
             return self.values != self.values
         return np.array([value is None for value in self.values])
 
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
-        """How many rows hold each of `values`; zero for a gap."""
+        """How many rows hold each of `values`; zero for a missing value."""
         return (1 if self.codes is None else np.bincount(self.codes)) * ~self.gaps
 
-    @property
+    @cached_property
     def holds(self) -> set[str]:
-        """The sorts of value in it, gaps aside."""
+        """The sorts of value in it, missing values aside."""
         if self.codes is not None:
-            return {sort_of(value) for value in self.values if value is not None}
+            examples = dict(zip(map(type, self.values), self.values, strict=True))
+            return {sort_of(value) for value in examples.values() if value is not None}
         sort = {"m": DURATIONS, "M": DATES}.get(self.values.dtype.kind, NUMBERS)
         return set() if self.gaps.all() else {sort}
+
+    def check_holds(self, fitted: str, allowed: set[str]) -> None:
+        if others := self.holds - allowed:
+            raise ValueError(
+                f"Column {self.name!r} is read as {fitted}, and holds {min(others)}. Convert it."
+            )
+
+    def mostly(self, test: Callable[[str], object]) -> bool:
+        """Whether enough of a few values, or of a few rows, pass to be worth a full parse."""
+        column = self.as_objects()
+        present = np.flatnonzero(column.counts)
+        rows = column.per_row(np.arange(len(column.values)))
+        for places in (present, rows[~column.gaps[rows]]):
+            probes = column.values[places[:: len(places) // 32 + 1]]
+            if sum(bool(test(as_text(value))) for value in probes) > len(probes) / 8:
+                return True
+        return False
+
+
+def _is_blank(value: object) -> bool:
+    return not value.strip() if isinstance(value, str) else is_missing(value)
+
+
+def _has_zones(values: dict[object, int]) -> bool:
+    return any(getattr(value, "tzinfo", None) is not None for value in values)
+
+
+def _hashable(name: Hashable, value: Any) -> Hashable:
+    if isinstance(value, list | tuple | np.ndarray) and (vector := as_vector(value)):
+        return vector
+    if isinstance(value, list | tuple | np.ndarray | set):
+        members = [_hashable(name, member) for member in value]
+        return frozenset(members) if isinstance(value, set) else tuple(members)
+    if not isinstance(value, Hashable):
+        raise TypeError(
+            f"Cannot read column {name!r}: each argument must be a string, a date or a number, or "
+            f"a list of them, not a {type(value).__name__}. Drop it or flatten it."
+        )
+    return value
+
+
+def as_vector(value: Any) -> Vector | None:
+    """A list of numbers, in which None is a missing one. Anything else gives None."""
+    if isinstance(value, Vector):
+        return value
+    typed = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    if typed or all(isinstance(member, int | float | np.number | None) for member in value):
+        return Vector(np.asarray(value, float).tobytes())
+    return None
 
 
 def sort_of(value: object) -> str:
@@ -111,6 +188,8 @@ def sort_of(value: object) -> str:
         return DURATIONS
     if isinstance(value, numbers.Real | Decimal | np.bool_):
         return NUMBERS
+    if isinstance(value, Vector | tuple | frozenset):
+        return LISTS
     # The last is pandas' Period.
     is_date = isinstance(value, datetime.date | np.datetime64) or hasattr(value, "to_timestamp")
     return DATES if is_date else STRINGS
@@ -130,7 +209,7 @@ def as_text(value: object) -> str:
     """Alike for 1, 1.0 and True, which a gap or a file can swap, and for a time in any unit."""
     if isinstance(value, str):
         return str(value)
-    if isinstance(value, bytes):
+    if isinstance(value, bytes) and not isinstance(value, Vector):
         return value.decode(errors="replace")
     if isinstance(value, numbers.Integral | np.bool_) and sort_of(value) == NUMBERS:
         return str(int(value))
@@ -141,85 +220,3 @@ def as_text(value: object) -> str:
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return f"{np.timedelta64(value) / np.timedelta64(1, 's')} s"
     return str(value)
-
-
-def is_records(X: Table) -> bool:
-    """Whether X is a list of dicts."""
-    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
-
-
-def record_columns(records: Table, names: Iterable[_Name]) -> dict[_Name, list[object]]:
-    try:
-        return {name: [record[name] for record in records] for name in names}
-    except KeyError as error:
-        row = next(row for row, record in enumerate(records) if error.args[0] not in record)
-        raise ValueError(f"The key {error} is missing in row {row}. Give None for a gap.") from None
-    except TypeError:
-        raise TypeError("X mixes dicts with other rows. Make every row a dict.") from None
-
-
-def native_columns(X: Table, keys: Sequence[Hashable] | None = None) -> dict[Hashable, Table]:
-    """The columns as X holds them, by name or by position. Dicts are asked for `keys`, or all."""
-    if sparse.issparse(X):
-        raise TypeError(
-            "Sparse input is not supported here. Pass X.toarray(), or give a Consensus estimator "
-            "experts of your own that take sparse data."
-        )
-    if is_records(X):
-        return record_columns(X, keys or dict.fromkeys(key for record in X for key in record))
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        if 0 in frame.shape:
-            raise ValueError(f"X has shape {frame.shape}, and needs a row and a column at least.")
-        return {column.name: column for column in frame.iter_columns()}
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(object), np.nan)
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-        X = np.array(X, dtype=object)  # NumPy would turn the numbers of mixed rows into text.
-    return dict(enumerate(check_array(X, dtype=None, ensure_all_finite=False, input_name="X").T))
-
-
-def columns_in_order(X: Table, keys: Sequence[Hashable]) -> list[Table]:
-    """The values of `native_columns`, but sooner for pandas' columns that are NumPy arrays."""
-    if not (nw.dependencies.is_pandas_dataframe(X) and X.size and X.columns.is_unique):
-        return list(native_columns(X, keys).values())
-    return [
-        one.to_numpy() if isinstance(one.dtype, np.dtype) else nw.from_native(one, series_only=True)
-        for _, one in X.items()
-    ]
-
-
-def read_column(name: Hashable, native: Table) -> Column:
-    """One of `native_columns`."""
-    if isinstance(native, nw.Series):
-        column = read_column(name, _unwrap(native))
-        categorical = isinstance(native.dtype, nw.Categorical | nw.Enum)
-        return replace(column, categorical=True) if categorical else column
-    if isinstance(native, list):
-        return Column.of_objects(name, native)
-    if native.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: column {name!r} must be real.")
-    if native.dtype.kind in "biufmM":
-        return Column(name, np.ascontiguousarray(native))
-    return Column.of_objects(name, native.tolist())
-
-
-def _unwrap(series: nw.Series[Table]) -> np.ndarray | list[object]:
-    dtype = series.dtype
-    if dtype.is_nested():
-        raise TypeError(
-            f"Cannot read column {series.name!r}: it holds lists or records. Drop it or flatten it."
-        )
-    if isinstance(dtype, nw.Int128 | nw.UInt128):
-        return series.to_list()
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    values = series.to_numpy()
-    # A gap turns integers into floats, which would merge long codes.
-    if (
-        dtype.is_integer()
-        and values.dtype.kind == "f"
-        and (abs(values) >= _LARGEST_EXACT_INTEGER).any()
-    ):
-        return series.to_list()
-    return values

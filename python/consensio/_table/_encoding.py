@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -17,22 +18,26 @@ from consensio._core import (
     check_columns,
     check_room,
     count_rows,
+    frame_labels,
     serial_blas,
 )
 from consensio._table import _kinds as kinds
 from consensio._table._blocks import Batch, Block
-from consensio._table._columns import (
-    Column,
-    TableWarning,
-    columns_in_order,
+from consensio._table._categories import Levels
+from consensio._table._columns import Column, TableWarning
+from consensio._table._containers import (
+    columns_by_label,
     is_records,
+    labels_of,
     native_columns,
     read_column,
 )
-from consensio._table._few_rows import encode_few_rows
+from consensio._table._few_rows import encode_few_rows, few_rows
 from consensio._table._numbers import Numbers, refuse_infinity
 from consensio._table._plan import Planner
+from consensio._table._spelling import tidy_value
 from consensio._table._target import Target
+from consensio._table._unknown_levels import UnknownLevels
 
 #: The kind, or the date format, of some columns, by name or position.
 Kinds = Mapping[Hashable, str]
@@ -53,15 +58,22 @@ class TableEncoder(Estimator):
     columns : dict, optional
         As for the table models.
     lenient : bool, default=False
-        Whether whatever cannot be read is a gap, with no warning. This is for tables that the
+        Whether whatever cannot be read is missing, with no warning. This is for tables that the
         user's own experts judge.
     """
 
     #: For each encoded column, the input column that it comes from, twice, or the two of a pair.
     sources: np.ndarray
-    #: For each encoded column: "number", "gap", "calendar", "indicator", "statistic", "count" or
-    #: "text".
+    #: For each encoded column: "number", "gap", "calendar", "indicator", "statistic", "count",
+    #: "order", "mention" or "text".
     roles: np.ndarray
+    #: Set by `learn` with a target, if some column has only a few common values.
+    unknown_levels: UnknownLevels | None = None
+    #: Whether the training columns had labels, by which later ones are found.
+    _labelled: bool
+    #: The columns whose strings are put in their levels' spelling, or at least tidied.
+    _respelled: list[int]
+    _levels: dict[int, Levels]
 
     def __init__(self, columns: Kinds | None = None, lenient: bool = False) -> None:
         self.columns = columns
@@ -84,9 +96,9 @@ class TableEncoder(Estimator):
             )
         natives = native_columns(X)
         self._names, self.n_features_in_ = list(natives), len(natives)
-        if not is_records(X):
-            check_columns(self, X, reset=True)
-        elif all(isinstance(name, str) for name in natives):
+        self._labelled = labels_of(X) is not None
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in natives):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         self._asked, columns = kinds.asked_kinds(self.columns, self._names), {}
         for position, (name, native) in enumerate(natives.items()):
@@ -117,15 +129,17 @@ class TableEncoder(Estimator):
         """
         counted = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
         batch = Batch(
-            columns if isinstance(counted, slice) else _take(columns, counted),
+            dict(columns) if isinstance(counted, slice) else _take(columns, counted),
             None if self.lenient else _warn,
             None if weights is None or not np.ptp(weights[counted]) else weights[counted],
         )
         planner = Planner(self._decide(batch.columns, target, distinct), batch, target)
         fitted = planner.fit_blocks()
-        self._readings, self._levels = planner.readings, planner.levels
         self._adopt([block for block, _ in fitted])
-        self._report()
+        self._levels = {s: levels for s, levels in planner.levels.items() if s in self.needed}
+        self._respelled = [source for source in planner.respelled if source in self.needed]
+        self.unknown_levels = None if target is None else UnknownLevels.of(fitted)
+        self._report(planner.readings)
         if self._is_clean(X):
             return as_native(X)
         values = self._join([encoded for _, encoded in fitted], count_rows(X), counted)
@@ -147,10 +161,18 @@ class TableEncoder(Estimator):
                 # Copies would make every value look like a level that repeats.
                 rows = np.arange(len(column)) if distinct is None else distinct
                 outputs = None if target is None else target.outputs[rows]
-                readings[position] = kinds.infer(
+                readings[position] = self._infer(
                     column if distinct is None else column.take(rows), outputs
                 )
         return readings
+
+    def _infer(self, column: Column, outputs: np.ndarray | None) -> kinds.Reading:
+        try:
+            return kinds.infer(column, outputs)
+        except ValueError:
+            if not self.lenient:
+                raise
+            return kinds.Reading(kinds.DROP, "only the experts can read it")
 
     def _adopt(self, blocks: list[Block]) -> None:
         self._blocks = blocks
@@ -158,18 +180,22 @@ class TableEncoder(Estimator):
         # With nothing to read, models get one column of zeros and predict a constant.
         self.sources = np.array(pairs or [(0, 0)])
         self.roles = np.array([role for block in blocks for role in block.roles] or ["indicator"])
+        #: The label of each column that is read, by its position in `fit`.
+        self.needed = {source: self._names[source] for b in blocks for source in b.sources}
         plain = [isinstance(b, Numbers) and b.is_plain for b in self._blocks]
         self._plain = len(plain) == len(self._names) and all(plain)
 
-    def _report(self) -> None:
-        for name, reading in zip(self._names, self._readings, strict=True):
-            if reading.surprising and not self.lenient:
+    def _report(self, readings: list[kinds.Reading]) -> None:
+        self._kinds = [reading.kind for reading in readings]
+        self._notes = [reading.note for reading in readings]
+        for name, reading in zip(self._names, readings, strict=True):
+            if reading.doubt and not self.lenient:
                 done = (
                     "was dropped" if reading.kind == kinds.DROP else f"was read as {reading.kind}"
                 )
                 _warn(
-                    f"Column {name!r} {done}: {reading.note}. To overrule that, mend the column, "
-                    f"or give its kind or date format in columns={{{name!r}: ...}}."
+                    f"Column {name!r} {done}: {reading.doubt}. To overrule that, mend the column, "
+                    f"or give its kind or format in columns={{{name!r}: ...}}."
                 )
 
     @property
@@ -178,31 +204,43 @@ class TableEncoder(Estimator):
         return self.sources[:, 0]
 
     @property
-    def labels(self) -> list[Hashable]:
-        """The columns' labels of any type or, for an array, their positions."""
-        return self._names
+    def labels(self) -> list[Hashable] | None:
+        """The columns' labels, of any type; None for an array."""
+        return list(self._names) if self._labelled else None
 
     @property
-    def column_names(self) -> list[str]:
-        unnamed = (f"x{position}" for position in range(self.n_features_in_))
-        return list(getattr(self, "feature_names_in_", unnamed))
+    def column_names(self) -> list[Hashable]:
+        """The columns' labels or, for an array, "x0", "x1" and so on."""
+        return self.labels or [f"x{place}" for place in self._names]
 
     @property
     def columns_(self) -> Bunch:
-        return Bunch(
-            name=self.column_names,
-            kind=[reading.kind for reading in self._readings],
-            note=[reading.note for reading in self._readings],
-        )
+        return Bunch(name=self.column_names, kind=list(self._kinds), note=list(self._notes))
 
     def transform(self, X: Table) -> np.ndarray:
         """A finite float64 matrix in C order, which may be `X` itself."""
         # The full checks would take most of the time of a one-row prediction.
         if self._is_clean(X) and not hasattr(self, "feature_names_in_"):
             return as_native(X)
-        if (few := encode_few_rows(X, self._names, self._levels, self._blocks)) is not None:
+        rows = few_rows(X, self.needed) if self._labelled else []
+        if (
+            few := encode_few_rows(rows, self._respellers(), self._levels, self._blocks)
+        ) is not None:
             return few
         return self._encode(*self._batch(X, None if self.lenient else _warn))
+
+    def _respellers(self) -> dict[int, Callable[[object], object]]:
+        levels = self._levels
+        return {s: levels[s].respell if s in levels else tidy_value for s in self._respelled}
+
+    def select(self, X: Table, positions: Collection[int]) -> dict[int, Table]:
+        """The columns of X that stood at those positions in `fit`. Arrays go by position."""
+        if is_records(X) or (self._labelled and frame_labels(X) is not None):
+            natives = columns_by_label(X, [self._names[position] for position in positions])
+            return dict(zip(positions, natives, strict=True))
+        every = list(native_columns(X).values())
+        check_columns(self, X, reset=False)
+        return {position: every[position] for position in positions}
 
     def transform_with_levels(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
         """`transform` with no warnings, and the categories' level numbers by input column."""
@@ -220,12 +258,9 @@ class TableEncoder(Estimator):
                 values[:, (self.sources == block.sources).all(axis=1)] = block.encode(batch)
 
     def _batch(self, X: Table, warn: Callable[[str], None] | None) -> tuple[Batch, int]:
-        natives = columns_in_order(X, self._names)
-        if not is_records(X):
-            check_columns(self, X, reset=False)
-        used = dict.fromkeys(source for block in self._blocks for source in block.sources)
-        columns = {one: self._read_column(self._names[one], natives[one]) for one in used}
-        return Batch(columns, warn), len(natives[0])
+        natives = self.select(X, self.needed).items()
+        columns = {one: self._read_column(self._names[one], native) for one, native in natives}
+        return Batch(columns, warn), count_rows(X)
 
     def refuse_infinity(self, X: Table) -> None:
         """In the columns that can only be numbers, with no need for a fit."""
@@ -242,14 +277,16 @@ class TableEncoder(Estimator):
     def encode(self, batch: Batch) -> np.ndarray:
         """As `transform`, for training rows that are read already."""
         assert batch.folds is not None
-        return self._encode(batch, len(batch.folds))
+        return self._encode(replace(batch, columns=dict(batch.columns)), len(batch.folds))
 
     def _is_clean(self, X: Table) -> bool:
         matrix = type(X) is np.ndarray and X.size > 0 and X.shape[1:] == (len(self._names),)
         return self._plain and matrix and X.dtype.kind in "biuf" and bool(np.isfinite(X).all())
 
     def _encode(self, batch: Batch, n_rows: int) -> np.ndarray:
-        for source in sorted(self._levels.keys() & batch.columns.keys()):
+        respelled = {s: batch.columns[s].respelled(to) for s, to in self._respellers().items()}
+        batch.columns.update(respelled)
+        for source in self._levels:
             batch.levels[source] = self._levels[source].look_up(batch.columns[source], batch.warn)
         return self._join([block.encode(batch) for block in self._blocks], n_rows)
 
@@ -264,7 +301,7 @@ class TableEncoder(Estimator):
         return values
 
     def with_gaps(self, values: np.ndarray) -> np.ndarray:
-        """Encoded `values` with NaN in the flagged gaps of numbers and dates."""
+        """Encoded `values` with NaN where a number or a date is flagged as missing."""
         flags = np.flatnonzero(self.roles == "gap")
         values = values.copy() if len(flags) else values
         filled = np.isin(self.roles, ["number", "calendar"])
@@ -284,7 +321,9 @@ class Encoded(TableEncoder):
     def __init__(self, encoder: TableEncoder) -> None:
         self.encoder, self.roles, self.n_features_in_ = encoder, encoder.roles, len(encoder.roles)
         self.sources = np.repeat(np.arange(self.n_features_in_), 2).reshape(-1, 2)
-        self._readings = [kinds.Reading(kinds.NUMBER)] * self.n_features_in_
+        self._kinds, self._notes = [kinds.NUMBER] * len(self.roles), [""] * len(self.roles)
+        self._names, self._labelled = list(range(len(self.roles))), False
+        self.unknown_levels = encoder.unknown_levels
 
     def transform(self, X: Table) -> np.ndarray:
         return as_native(validate_data(self, X, reset=False))

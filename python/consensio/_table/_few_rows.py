@@ -4,7 +4,7 @@ A web service predicts single rows, for which making an array of each column tak
 the time. Whatever needs a conversion, a warning or an error is left to the path for columns.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -12,17 +12,22 @@ import numpy as np
 from consensio._core import Table
 from consensio._table._blocks import Block
 from consensio._table._categories import Levels
-from consensio._table._columns import is_records
+from consensio._table._containers import is_records
 
 _MOST_ROWS = 16
 
 
 def encode_few_rows(
-    X: Table, names: list[Hashable], levels: dict[int, Levels], blocks: list[Block]
+    rows: list[dict[int, object]],
+    respell: dict[int, Callable[[object], object]],
+    levels: dict[int, Levels],
+    blocks: list[Block],
 ) -> np.ndarray | None:
     """The same matrix as the path for columns gives, or None."""
     encoded = []
-    for row in _as_lists(X, names):
+    for row in rows:
+        for source, respelled in respell.items():
+            row[source] = respelled(row[source])
         numbers = {source: known.look_up_one(row[source]) for source, known in levels.items()}
         if min(numbers.values(), default=0) < 0:
             return None
@@ -35,15 +40,27 @@ def encode_few_rows(
     return np.array(encoded, np.float64) if encoded and blocks else None
 
 
-def _as_lists(X: Table, names: list[Hashable]) -> Sequence[Sequence[object]]:
-    """No rows, unless X is short and has the columns of `fit`."""
+def few_rows(X: Table, wanted: dict[int, Hashable]) -> list[dict[int, object]]:
+    """Each row's values under the `wanted` labels. No rows, unless X is short and has them all."""
+    try:
+        return [
+            {source: _plain(record[label]) for source, label in wanted.items()}
+            for record in _as_records(X)
+        ]
+    except (KeyError, TypeError, IndexError):
+        return []
+
+
+def _plain(value: object) -> object:
+    return None if isinstance(value, float) and value != value else value
+
+
+def _as_records(X: Table) -> list[dict[Hashable, object]]:
     if is_records(X) and len(X) <= _MOST_ROWS:
-        try:
-            return [[record[name] for name in names] for record in X]
-        except (KeyError, TypeError, IndexError):
-            return []
-    if nw.dependencies.is_pandas_dataframe(X) and len(X) <= _MOST_ROWS:
-        return X.to_numpy(object).tolist() if X.columns.tolist() == names else []
+        return X
+    if nw.dependencies.is_pandas_dataframe(X) and len(X) <= _MOST_ROWS and X.columns.is_unique:
+        labels = X.columns.tolist()
+        return [dict(zip(labels, row, strict=True)) for row in X.to_numpy(object).tolist()]
     if nw.dependencies.is_polars_dataframe(X) and len(X) <= _MOST_ROWS:
-        return X.rows() if X.columns == names else []
+        return X.rows(named=True)
     return []

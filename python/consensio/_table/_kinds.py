@@ -3,28 +3,75 @@
 import numbers
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from consensio._table._columns import DATES, DURATIONS, NUMBERS, STRINGS, Column, as_text
-from consensio._table._numbers import describe_strays, find_strays, read_dates, read_numbers
-from consensio._table._parsing import DATE_FORMATS, ISO, parse_date
+from consensio._table._columns import (
+    DATES,
+    DURATIONS,
+    LISTS,
+    NUMBERS,
+    STRINGS,
+    Column,
+    as_text,
+    sort_of,
+)
+from consensio._table._date_format import DIGITS, DateFormat, are_digit_dates, may_be_date
+from consensio._table._duration_format import DurationFormat
+from consensio._table._lists import are_tags, likeliest_separator, vector_width
+from consensio._table._markers import (
+    describe_unparsable,
+    find_bounds,
+    find_unparsable,
+    frequent,
+    marker_key,
+)
+from consensio._table._number_format import ASKED_MARKS, NumberFormat, may_be_number
+from consensio._table._numbers import Format
+from consensio._table._order import level_order
 
-NUMBER, CATEGORY, TEXT, DATE, DROP = KINDS = "number", "category", "text", "date", "drop"
+NUMBER, CATEGORY, TEXT, DATE, TAGS, DROP = KINDS = (
+    "number",
+    "category",
+    "text",
+    "date",
+    "tags",
+    "drop",
+)
 IDENTIFIER = "it differs in every row, like an identifier"
-_DATE_LIKE = re.compile(r"(?=.*\d)(?=.*\w[-/.: ]\w).{4,40}")
-_PROBES = 8
+#: A category with no more levels than this has an indicator for each, and so loses nothing.
+FEW_LEVELS = 8
+_VERSION = re.compile(r"\d+\.\d*[1-9]0*")
 
 
 @dataclass(frozen=True)
 class Reading:
+    """A model keeps the kind and the note, so a note quotes no value that it would not keep."""
+
     kind: str
     note: str = ""
-    #: Whether the user is warned of the note.
-    surprising: bool = False
-    #: The decimal mark of numbers, or the format of dates, that come as strings.
-    notation: str | None = None
+    #: What the user is warned of.
+    doubt: str = ""
+    #: How its numbers or dates are written. A category that has one counts as both.
+    format: Format | None = None
+    #: The keys of the values that get an indicator each, and of all that need no later warning.
+    markers: Sequence[str] = ()
+    expected: Sequence[str] = ()
+    #: The levels of a category, lowest first.
+    order: Sequence[object] | None = None
+    #: The length of its lists of numbers, or what stands between its tags.
+    width: int = 0
+    separator: str = ""
+
+    def noting(self, note: str, doubt: str = "") -> "Reading":
+        joined = ("; ".join(filter(None, two)) for two in ((self.note, note), (self.doubt, doubt)))
+        return replace(self, note=next(joined), doubt=next(joined))
+
+
+_EMPTY = Reading(DROP, "it has no values", "it has no values")
+#: A reading, and each of the column's values under it.
+_Attempt = tuple[Reading, np.ndarray]
 
 
 def asked_kinds(asked: object, names: Sequence[Hashable]) -> dict[int, str]:
@@ -38,117 +85,216 @@ def asked_kinds(asked: object, names: Sequence[Hashable]) -> dict[int, str]:
         is_position = isinstance(key, numbers.Integral) and 0 <= int(key) < len(names)
         if key not in positions and not is_position:
             raise ValueError(f"columns names {key!r}, which X lacks. X has {list(names)[:30]}.")
-        if not (isinstance(kind, str) and (kind in KINDS or "%" in kind)):
+        if not (isinstance(kind, str) and (kind in KINDS or kind in ASKED_MARKS or "%" in kind)):
             raise ValueError(
-                f"columns gives {key!r} the unknown kind {kind!r}. Use one of {list(KINDS)}, or a "
-                "date format such as '%d/%m/%Y'."
+                f"columns gives {key!r} the unknown kind {kind!r}. Use one of {list(KINDS)}, a "
+                f"date format such as '%d/%m/%Y', or a number format of {list(ASKED_MARKS)}."
             )
         kinds[positions[key] if key in positions else int(key)] = kind
     return kinds
 
 
 def read_as_asked(column: Column, kind: str) -> Reading:
-    if kind in (CATEGORY, TEXT):
-        return Reading(kind, "as asked")
+    if kind == CATEGORY:
+        return _as_category(column).noting("as asked")
+    if kind == TEXT:
+        return Reading(TEXT, "as asked")
+    if kind == TAGS:
+        return Reading(TAGS, "as asked", separator=likeliest_separator(column))
     if not column.holds:
-        return Reading(DROP, "it has no values", True)
-    if kind == NUMBER:
-        reading, parsed = _as_numbers(column)
+        return _EMPTY
+    if kind == NUMBER and (width := vector_width(column)):
+        return _as_vectors(width)
+    if kind == NUMBER or kind in ASKED_MARKS:
+        reading, parsed = _as_amounts(column, ASKED_MARKS.get(kind))
     else:
-        reading, parsed = _as_dates(column.as_objects(), None if kind == DATE else kind)
+        reading, parsed = _as_dates(column, None if kind == DATE else kind)
     if (parsed != parsed).all():
         example = as_text(column.values[column.counts.argmax()])
         raise ValueError(
             f"columns asks to read {column.name!r} as {kind!r}, but none of its values, such as "
             f"{example[:30]!r}, can be read so. Give another kind, or the dates' format."
         )
-    return reading
+    return _with_markers(reading, column, parsed)
 
 
 def infer(column: Column, outputs: np.ndarray | None) -> Reading:
     """`outputs` is the target as (rows, outputs), which helps to tell codes from amounts."""
     holds = column.holds
     if not holds:
-        return Reading(DROP, "it has no values", True)
+        return _EMPTY
     if holds == {NUMBERS}:
-        # Two values make the same indicator either way.
-        if column.categorical and not {*column.values[~column.gaps]} <= {0, 1}:
-            return Reading(CATEGORY)
-        return Reading(NUMBER)
+        return _of_numbers(column)
     if holds == {DURATIONS}:
-        return Reading(NUMBER, "in seconds")
+        return Reading(NUMBER, "in seconds", format=DurationFormat())
     if holds == {DATES}:
-        return Reading(DATE)
-    if holds <= {NUMBERS, STRINGS}:
-        reading, parsed = _as_numbers(column)
-        if _mostly_read(column, parsed):
+        return _as_dates(column)[0]
+    if column.order is not None:
+        return _as_category(column)
+    if width := vector_width(column):
+        return _as_vectors(width)
+    if holds <= {NUMBERS, DURATIONS, STRINGS} and column.mostly(_may_be_amount):
+        reading, parsed = _as_amounts(column)
+        if _mostly_read(column, parsed) and _has_few_units(reading, parsed):
+            if _are_digit_dates(column, parsed):
+                return _with_markers(_DIGIT_DATES, column, parsed)
             return _codes_or(reading, column, parsed, outputs)
-    if holds <= {DATES, STRINGS}:
+    if holds <= {DATES, STRINGS} and column.mostly(may_be_date):
         reading, parsed = _as_dates(column)
         if _mostly_read(column, parsed):
-            return reading
-    return _as_words(column)
+            return _unless_levels_merge(reading, column, parsed)
+    if are_tags(column, separator := likeliest_separator(column)):
+        between = "from lists" if LISTS in holds else f"separated by {separator!r}"
+        return Reading(TAGS, between, separator=separator)
+    return _with_doubt_if_numeric(_as_words(column), column)
+
+
+def _of_numbers(column: Column) -> Reading:
+    present = column.values[~column.gaps]
+    if column.order is None and are_digit_dates(present):
+        return _DIGIT_DATES
+    # Two values make the same indicator either way.
+    if column.categorical and not {*present} <= {0, 1}:
+        return _as_category(column)
+    return Reading(NUMBER, format=NumberFormat())
+
+
+def _as_vectors(width: int) -> Reading:
+    return Reading(NUMBER, f"lists of {width} numbers", width=width)
+
+
+def _may_be_amount(text: str) -> bool:
+    return may_be_number(text) or not np.isnan(DurationFormat().parse(text))
+
+
+def _as_amounts(column: Column, mark: str | None = None) -> _Attempt:
+    """As numbers, unless more of its rows are durations, or they are numbers in several units."""
+    if column.holds == {DURATIONS}:
+        return Reading(NUMBER, "in seconds", format=DurationFormat()), DurationFormat().read(column)
+    if STRINGS not in column.holds:
+        return Reading(NUMBER, format=NumberFormat()), NumberFormat().read(column)
+    attempts = []
+    if DURATIONS not in column.holds:
+        form, doubt = NumberFormat.infer(column, mark)
+        reading = Reading(NUMBER, form.note, doubt, form).noting(
+            "the mark is a guess" * bool(doubt)
+        )
+        attempts.append((reading, form.read(column)))
+        if len(form.units) == 1 and not find_unparsable(column, attempts[0][1]):
+            return attempts[0]
+    clock = DurationFormat.infer(column)
+    if NUMBERS not in column.holds and (
+        not attempts or column.mostly(lambda text: not np.isnan(clock.parse(text)))
+    ):
+        attempts.append((Reading(NUMBER, clock.note, format=clock), clock.read(column)))
+    if not attempts:
+        column.check_holds(DURATIONS, {DURATIONS, STRINGS})
+    return max(attempts, key=lambda one: (column.counts @ ~np.isnan(one[1]), -_count_units(one[0])))
+
+
+def _count_units(reading: Reading) -> int:
+    return len(reading.format.units) if isinstance(reading.format, NumberFormat) else 1
+
+
+def _has_few_units(reading: Reading, parsed: np.ndarray) -> bool:
+    """In "1st", "2nd" and "3rd" each number has a unit of its own, and they are mere levels."""
+    n_units = _count_units(reading)
+    return n_units == 1 or np.count_nonzero(~np.isnan(parsed)) >= 3 * n_units
+
+
+_DIGIT_DATES = Reading(DATE, "from digits in the format %Y%m%d", format=DateFormat(DIGITS))
+
+
+def _are_digit_dates(column: Column, parsed: np.ndarray) -> bool:
+    read = ~np.isnan(parsed)
+    return are_digit_dates(parsed[read]) and all(
+        map(may_be_date, map(as_text, column.values[read]))
+    )
+
+
+def _as_dates(column: Column, pattern: str | None = None) -> _Attempt:
+    if column.values.dtype.kind == "M" or column.holds == {DATES}:
+        form, parsed = DateFormat().with_zone_of(column)
+        return Reading(DATE, form.clock_note(), format=form), parsed
+    if NUMBERS in column.holds and not pattern:
+        return _DIGIT_DATES, DateFormat(DIGITS).read(column)
+    form, rival = DateFormat.infer(column.as_objects(), pattern)
+    form, parsed = form.with_zone_of(column)
+    read = np.flatnonzero(~np.isnat(parsed))
+    texts = (value for value in column.values[read] if sort_of(value) != DATES)
+    example = as_text(next(texts, ""))
+    reading = Reading(DATE, f"from strings in the format {form.describe(example)}", format=form)
+    if form.first_year is not None:
+        reading = reading.noting(f"two-digit years are {form.first_year} to {form.first_year + 99}")
+    if rival:
+        swappable = (as_text(value) for value in column.values[read])
+        example = next((t for t in swappable if form.parse(t, {}) != rival.parse(t, {})), example)
+        swap = (
+            f"day and month could be swapped, and it was read as {form.describe(example)!r}, not "
+            f"{rival.describe(example)!r}"
+        )
+        reading = reading.noting(swap, f"in {example!r}, {swap}")
+    return reading.noting(form.clock_note()), parsed
 
 
 def _mostly_read(column: Column, parsed: np.ndarray) -> bool:
-    """Whether what failed to parse is a few slips, or a few markers of gaps such as "?"."""
-    counts, read = column.counts, parsed == parsed
-    stray_share = counts[~read].sum() / counts.sum()
-    few_markers = np.count_nonzero(counts[~read]) <= 3
-    return bool(stray_share <= 0.05 or (read.sum() > 10 and (stray_share <= 0.2 or few_markers)))
+    """Whether what failed to parse is a few slips, or markers beside many numbers."""
+    read, unread = parsed == parsed, find_unparsable(column, parsed)
+    n_values, n_read, n_unread = read.sum(), column.counts[read].sum(), sum(unread.values())
+    if not n_read or n_values <= 10 or n_unread <= n_read / 4 or len(unread) <= 3:
+        return bool(n_read and (n_values > 10 or n_unread <= n_read / 19))
+    markers = frequent(unread, len(column))
+    n_slips = sum(count for text, count in unread.items() if marker_key(text) not in markers)
+    return bool(n_values > 2 * len(markers) and n_slips <= n_read / 19)
 
 
-def _as_numbers(column: Column) -> tuple[Reading, np.ndarray]:
-    if column.holds <= {DURATIONS}:
-        return Reading(NUMBER, "in seconds"), read_numbers(column, ".", DURATIONS)
-    point = read_numbers(column, ".")
-    if STRINGS not in column.holds:
-        return Reading(NUMBER), point
-    notes, mark, parsed = [], ".", point
-    with_commas = [index for index, value in enumerate(column.values) if "," in str(value)]
-    if with_commas:
-        comma = read_numbers(column, ",")
-        lead = column.counts @ np.isnan(point) - column.counts @ np.isnan(comma)
-        if lead > 0:
-            mark, parsed = ",", comma
-        elif lead == 0 and (both := [i for i in with_commas if not np.isnan(point[i] + comma[i])]):
-            text = str(column.values[both[0]])
-            if not any("$" in str(column.values[index]) for index in both):
-                notes.append(f"{text!r} was read as {point[both[0]]:g}, not {comma[both[0]]:g}")
-    if strays := find_strays(column, parsed):
-        notes.append(describe_strays(strays))
-    usual = "from strings" + " with a decimal comma" * (mark == ",")
-    return Reading(NUMBER, "; ".join(notes) or usual, bool(notes), mark), parsed
-
-
-def _as_dates(column: Column, asked: str | None = None) -> tuple[Reading, np.ndarray]:
-    formats = [asked] if asked else _likely_formats(column)
-    if not formats and column.holds == {STRINGS}:
-        return Reading(DATE), np.full(len(column.values), np.nan)
-    readings = {one: read_dates(column, one) for one in formats or [ISO]}
-    failures = {one: column.counts @ np.isnat(dates) for one, dates in readings.items()}
-    best, *rivals = (one for one, count in failures.items() if count == min(failures.values()))
-    parsed, notes = readings[best], []
-    if rivals := [
-        one for one in rivals if not np.array_equal(readings[one], parsed, equal_nan=True)
-    ]:
-        notes.append(
-            f"day and month could be swapped, and it was read as {best!r}, not {rivals[0]!r}"
+def _with_markers(reading: Reading, column: Column, parsed: np.ndarray) -> Reading:
+    if column.codes is None and reading.kind == NUMBER:
+        return reading
+    unread = find_unparsable(column, parsed)
+    words = frequent(unread, len(column))
+    lost = {text: count for text, count in unread.items() if marker_key(text) not in words}
+    # Punctuation such as "?" gives nothing away, however rare.
+    signs = {marker_key(text) for text in lost if len(text) <= 3 and not re.search(r"\w", text)}
+    expected = words + sorted(signs)
+    n_missing = len(column) - column.counts[parsed == parsed].sum()
+    # The flag for missing values is the indicator of a marker that is the only one.
+    if len(words) == 1 and not lost and sum(unread.values()) == n_missing:
+        words, lost = [], unread
+    markers = words + frequent(find_bounds(column), len(column)) * (reading.kind == NUMBER)
+    reading = replace(reading, markers=markers, expected=expected)
+    if markers:
+        reading = reading.noting(
+            f"{', '.join(map(repr, markers))} each have an effect of their own"
         )
-    if strays := find_strays(column, parsed):
-        notes.append(describe_strays(strays))
-    note = "; ".join(notes) or f"from strings in the format {best or '%H:%M'}"
-    return Reading(DATE, note if STRINGS in column.holds else "", bool(notes), best), parsed
+    if lost:
+        known = {text: count for text, count in lost.items() if marker_key(text) in expected}
+        note = f"{sum(lost.values())} unreadable value(s) count as missing"
+        note = describe_unparsable(lost) if known == lost else note
+        reading = reading.noting(note, describe_unparsable(lost))
+    return reading
 
 
-def _likely_formats(column: Column) -> list[str]:
-    """The formats that read one of a few values, spread over the column."""
-    texts = sorted(value for value in column.values if isinstance(value, str))
-    probes = [text.strip() for text in texts[:: len(texts) // _PROBES + 1]]
-    probes = [text for text in probes if _DATE_LIKE.fullmatch(text)]
-    if probes and all(parse_date(text, ISO) for text in probes):
-        return [ISO]
-    return [one for one in DATE_FORMATS if any(parse_date(text, one) for text in probes)]
+def _unless_levels_merge(reading: Reading, column: Column, parsed: np.ndarray) -> Reading:
+    """Levels that parse to one value stay apart if they are declared so, or are like versions."""
+    read = parsed == parsed
+    merged = len(np.unique(parsed[read])) < read.sum()
+    if column.categorical and (merged or len(find_unparsable(column, parsed)) > 1):
+        words = {marker_key(as_text(value)) for value in column.values[read]}
+        merged = len(np.unique(parsed[read])) < len(words) and _count_units(reading) == 1
+        unread = find_unparsable(column, parsed)
+        rare = {*map(marker_key, unread)} - {*frequent(unread, len(column))}
+        if merged or len(rare) > 1:
+            note = f"also a {reading.kind}, which alone would merge some of its levels"
+            return Reading(CATEGORY, note, format=reading.format)
+    elif merged and reading.kind == NUMBER and 3 * read.sum() <= len(column):
+        texts = {as_text(value).strip() for value in column.values[read]}
+        for text in sorted(texts):
+            if text + "0" in texts and _VERSION.fullmatch(text):
+                note = "also a number, which alone would merge levels as 3.1 and 3.10"
+                doubt = f"{text!r} and {text + '0'!r} were kept apart, as versions or codes"
+                return Reading(CATEGORY, note, doubt, reading.format)
+    return _with_markers(reading, column, parsed)
 
 
 def _codes_or(
@@ -156,9 +302,9 @@ def _codes_or(
 ) -> Reading:
     """Strings of digits are amounts, unless something shows that they are codes."""
     read = ~np.isnan(parsed)
+    if not all(as_text(value).strip().isdecimal() for value in column.values[read]):
+        return _unless_levels_merge(amounts, column, parsed)
     texts, counts = [as_text(value).strip() for value in column.values[read]], column.counts[read]
-    if not all(text.isdecimal() for text in texts):
-        return amounts
     if column.categorical or any(len(text) > 1 and text[0] == "0" for text in texts):
         return _as_words(column)
     # Codes repeat though they are scattered over their range, and are not round numbers.
@@ -169,8 +315,8 @@ def _codes_or(
     elif outputs is not None and _is_rough(column.per_row(parsed), outputs):
         reason = "the target jumps from one to the next"
     else:
-        return amounts
-    return Reading(CATEGORY, f"digits taken for codes, since {reason}", notation=".")
+        return _with_markers(amounts, column, parsed)
+    return Reading(CATEGORY, f"digits taken for codes, since {reason}", format=NumberFormat())
 
 
 def _is_rough(values: np.ndarray, outputs: np.ndarray) -> bool:
@@ -191,13 +337,43 @@ def _is_rough(values: np.ndarray, outputs: np.ndarray) -> bool:
     return bool(significant and jumps / (2 * precisions.sum()) > 0.5 * between / len(levels))
 
 
+def _as_category(column: Column) -> Reading:
+    order = level_order(column)
+    if order is None or len(order) <= 2:
+        return Reading(CATEGORY)
+    return Reading(CATEGORY, "its order is used", order=order)
+
+
 def _as_words(column: Column) -> Reading:
     counts = column.counts
     n_rows, n_levels = counts.sum(), np.count_nonzero(counts)
+    if (category := _as_category(column)).order is not None:
+        return category
     lengths = [len(as_text(value).split(maxsplit=20)) for value in column.values]
     words = counts @ lengths / n_rows
     if n_levels > 16 and (words >= 7 or (words >= 3 and n_levels >= n_rows / 2)):
         return Reading(TEXT)
     if n_rows >= 10 and n_levels >= 0.95 * n_rows and counts.max() <= 2:
-        return Reading(DROP, IDENTIFIER, True)
-    return Reading(CATEGORY)
+        return Reading(DROP, IDENTIFIER, IDENTIFIER)
+    return category
+
+
+def _with_doubt_if_numeric(reading: Reading, column: Column) -> Reading:
+    """A category of many levels loses what its numbers or dates would have said."""
+    many = np.count_nonzero(column.counts) > FEW_LEVELS
+    if reading.kind == DROP or reading.order is not None or column.categorical or not many:
+        return reading
+    rows = column.per_row(np.arange(len(column.values)))
+    rows = rows[~column.gaps[rows]]
+    probes = [as_text(value) for value in column.values[rows[:: len(rows) // 200 + 1]]]
+    alike = [text for text in probes if _looks_numeric(text)]
+    if 2 * len(alike) <= len(probes):
+        return reading
+    note = "its values look like numbers or dates, but no one format reads most of them"
+    return reading.noting(note, f"{note}, such as {alike[0][:30]!r}")
+
+
+def _looks_numeric(text: str) -> bool:
+    if not re.match(r"\W{0,3}\d", text):
+        return may_be_date(text)
+    return 2 * sum(map(str.isdecimal, text)) >= sum(map(str.isalpha, text))

@@ -15,9 +15,10 @@ import numpy as np
 from scipy import special
 
 from consensio._table._blocks import Batch, Block, FittedBlock
-from consensio._table._categories import Levels, level_names
-from consensio._table._columns import Column, as_text
+from consensio._table._categories import Levels, level_names, merge_spellings
+from consensio._table._columns import STRINGS, Column, as_text
 from consensio._table._copies import float_bits, mix
+from consensio._table._spelling import tidy_value
 from consensio._table._statistics import PRIOR_ROWS, Statistics, level_keys, noise_size
 from consensio._table._target import Target
 
@@ -153,13 +154,15 @@ class Population:
     #: For each block that has seen targets, its cross-fitted twin for the training rows.
     twins: dict[Block, Block] = field(default_factory=dict)
 
-    def fit_levels(self, samples: dict[int, Column]) -> dict[int, Levels]:
+    def fit_levels(
+        self, samples: dict[int, Column], apart: dict[int, set[str]]
+    ) -> dict[int, Levels]:
         sources = list(samples)
 
         def count(batch: Batch, y: np.ndarray) -> list[Counter[str]]:
             tallies = []
             for source in sources:
-                names, rows = level_names(batch.columns[source])
+                names, rows = level_names(batch.columns[source].respelled(tidy_value))
                 counts = np.bincount(rows, np.asarray(batch.weights) > 0).astype(int).tolist()
                 tallies.append(+Counter(dict(zip(names, counts, strict=True))))
             return tallies
@@ -170,12 +173,12 @@ class Population:
 
         tallies = self.reduce(count, merge) if sources else []
         for source, tally in zip(sources, tallies, strict=True):
-            common = sorted(tally.items(), key=lambda level: (-level[1], level[0]))[:_MOST_LEVELS]
+            common = list(merge_spellings(tally, apart[source]).items())[:_MOST_LEVELS]
             novelty = 1 - sum(n for _, n in common if n > 1) / self.n_rows
             self.levels[source] = Levels.named(
-                [name for name, _ in common], samples[source], novelty
+                [name for name, _ in common], STRINGS in samples[source].holds, novelty
             )
-        return self.levels
+        return dict(self.levels)
 
     def tally(self, wanted: list[Sources], batch: Batch, target: Target) -> Iterator["_Tally"]:
         """One pass for all the categories, or pairs, that are `wanted`."""
@@ -189,7 +192,9 @@ class Population:
         def add_up(batch: Batch, y: np.ndarray) -> list[_Sums]:
             assert batch.folds is not None
             for source, own in levels.items():
-                batch.levels[source] = own.look_up(batch.columns[source], None)
+                batch.levels[source] = own.look_up(
+                    batch.columns[source].respelled(own.respell), None
+                )
             terms, sums = batch.weights * np.vstack([np.ones(len(y)), to_outputs(y).T]), []
             for sources in wanted:
                 keys, places = np.unique(level_keys(sources, batch), return_inverse=True)

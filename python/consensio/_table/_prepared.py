@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from consensio._core import Table, count_rows, take_rows
 from consensio._table._encoding import TableEncoder
 from consensio._table._ranks import rank_table, to_ranks
 from consensio._table._relevance import relevance
 from consensio._table._scaling import Scaling
+from consensio._table._unknown_levels import Scenarios
 
 #: Whatever only needs an estimate (quantiles, clusterings, a combiner) looks at this many rows.
 SAMPLE_ROWS = 20_000
@@ -62,6 +64,26 @@ class PreparedTable:
             self._features[scaling] = scaling.standardize(self.values)
             self._features[scaling].flags.writeable = False
         return self._features[scaling]
+
+    @cached_property
+    def scenarios(self) -> Scenarios | None:
+        """Those of the rows that have unknown levels, if any has."""
+        unknown = None if self.encoder is None else self.encoder.unknown_levels
+        return None if unknown is None else unknown.scenarios(self.values)
+
+    def average(self, predict: Callable[["PreparedTable"], np.ndarray]) -> np.ndarray:
+        """`predict(self)`, in which a row with unknown levels gets the mean over the known ones."""
+        predictions = predict(self)
+        if self.scenarios is None:
+            return predictions
+        assert self.encoder is not None and self.encoder.unknown_levels is not None
+        rows, draws, weights = self.scenarios
+        predictions[rows] = 0
+        for part in gen_batches(len(rows), SAMPLE_ROWS):
+            values = self.encoder.unknown_levels.drawn(self.values[rows[part]], draws[part])
+            answers = predict(PreparedTable(values, self.encoder, values))
+            np.add.at(predictions, rows[part], (answers.T * weights[part]).T)
+        return predictions
 
     def take(self, rows: np.ndarray) -> "PreparedTable":
         values = self.values[rows]

@@ -6,7 +6,7 @@ ratio of the variance within levels to that between them.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +44,7 @@ class Statistics(Block):
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return self.table[places] * (self.keys[places] == keys)[:, None]
 
-    def encode_row(self, row: Sequence[object], levels: dict[int, int]) -> list[float]:
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float]:
         first, *second = (levels[source] for source in self.sources)
         key = first << 32 | second[0] if second else first
         place = min(int(self.keys.searchsorted(key)), len(self.keys) - 1)

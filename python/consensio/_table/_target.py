@@ -17,6 +17,8 @@ _MOST_OUTPUTS = 12
 _MOST_FOLDS = 20
 # A feature must lower the held-out loss by this many standard errors.
 _SIGNIFICANT = 2.0
+# The z-score that a correlation must reach.
+_CORRELATED = 3.3
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,13 @@ class Target:
         residuals = self.residuals if residuals is None else residuals
         return self.weights * np.einsum("no,no->n", predicted, 2 * residuals - predicted)
 
+    def follows(self, feature: np.ndarray) -> bool:
+        """Whether the outputs correlate with the feature by more than chance would have it."""
+        centered = self.weights * (feature - np.average(feature, weights=self.weights))
+        products = centered[:, None] * (self.outputs - self.mean(slice(None)))
+        spread = np.sqrt((products**2).sum(axis=0))
+        return bool(np.ptp(feature) and (abs(products.sum(axis=0)) > _CORRELATED * spread).any())
+
     def is_significant(self, gains: np.ndarray) -> bool:
         gains = gains if self.groups is None else np.bincount(self.groups, gains)
         return bool(gains.sum() > _SIGNIFICANT * np.sqrt(len(gains)) * gains.std())
@@ -127,7 +136,9 @@ class AllRows(Protocol):
 
     @property
     def n_rows(self) -> int: ...
-    def fit_levels(self, samples: dict[int, Column]) -> dict[int, Levels]: ...
+    def fit_levels(
+        self, samples: dict[int, Column], apart: dict[int, set[str]]
+    ) -> dict[int, Levels]: ...
     def tally(
         self, wanted: list[tuple[int, ...]], batch: Batch, target: Target
     ) -> Iterator[Tally]: ...

@@ -19,6 +19,7 @@ from consensio._table._target import Target
 WORDS, CHARACTERS, LETTERS = "words", "characters", "letters"
 #: The rest of a longer text is not read.
 LONGEST_TEXT = 10_000
+_SHORTEST_SENTENCE = 30
 _N_HASHES = 2**20
 _MOST_TERMS = 100_000
 # The ridge is fitted to at most this many texts and characters, which bounds its memory.
@@ -29,6 +30,12 @@ _BATCH = 5000
 
 def _texts(column: Column) -> list[str]:
     return ["" if value is None else as_text(value)[:LONGEST_TEXT] for value in column.values]
+
+
+def text_characters(column: Column) -> int:
+    """Those of its distinct values that are long enough to be sentences."""
+    lengths = (len(value) for value in column.values.tolist() if isinstance(value, str))
+    return sum(min(length, LONGEST_TEXT) for length in lengths if length > _SHORTEST_SENTENCE)
 
 
 def _count_terms(texts: list[str], unit: str) -> sparse.csr_array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from consensio._core import Deadline, draw_seed
+from consensio._core import Deadline
 from consensio._ensemble import HeldOut, Training
 from consensio._table import SAMPLE_ROWS
 
@@ -16,7 +16,6 @@ _RAW_CELLS_A_SECOND, _ENCODED_CELLS_A_SECOND = 2e5, 1e5
 _COMBINED_ROWS_A_SECOND = 11_000
 _COMBINER_SECONDS_A_COLUMN = 1e-3
 _MOST_COMBINER_SHARE = 0.25
-_FEWEST_ROWS = 500
 
 
 def cut_for_reading(training: Training) -> Training:
@@ -26,13 +25,13 @@ def cut_for_reading(training: Training) -> Training:
         width = np.prod(X.shape[1:])
     else:
         width = len(X[0]) if isinstance(X[0], Sized) else 1
-    return _cut(training, training.deadline.remaining * _RAW_CELLS_A_SECOND / max(width, 1))
+    return training.at_most(training.deadline.remaining * _RAW_CELLS_A_SECOND / max(width, 1))
 
 
 def cut_for_experts(training: Training) -> Training:
     """With fewer rows, if encoding or many classes have made them wide."""
     width = max(training.table.values.shape[1], training.loss.n_outputs)
-    return _cut(training, training.deadline.remaining * _ENCODED_CELLS_A_SECOND / width)
+    return training.at_most(training.deadline.remaining * _ENCODED_CELLS_A_SECOND / width)
 
 
 def leave_time_to_combine(training: Training) -> Training:
@@ -46,33 +45,10 @@ def leave_time_to_combine(training: Training) -> Training:
 def cut_for_combiner(held_out: HeldOut, training: Training) -> HeldOut:
     """As many of the held-out rows as there is time left to combine."""
     most = training.deadline.remaining * _combined_rows_a_second(training)
-    if (kept := _draw(training, held_out.rows, most)) is None:
+    if (kept := training.draw_among(held_out.rows, most)) is None:
         return held_out
     return replace(held_out, rows=held_out.rows[kept], predictions=held_out.predictions[kept])
 
 
 def _combined_rows_a_second(training: Training) -> float:
     return _COMBINED_ROWS_A_SECOND / training.loss.n_outputs**0.6
-
-
-def _cut(training: Training, most: float) -> Training:
-    rows = np.arange(len(training.y))
-    if (kept := _draw(training, rows, most)) is None:
-        return training
-    positions = rows if training.positions is None else training.positions
-    return replace(training, positions=positions).take(kept)
-
-
-def _draw(training: Training, rows: np.ndarray, most: float) -> np.ndarray | None:
-    """Places in `rows` of about `most` that have weight, or None if no more than that have any."""
-    most = max(most, _FEWEST_ROWS)
-    if len(rows) <= most or len(places := np.flatnonzero(training.unit_weights[rows])) <= most:
-        return None
-    random = np.random.default_rng(draw_seed(training.random))
-    kept = random.choice(places, int(most), replace=False)
-    if training.classes is not None:
-        # A class that the draw missed gets one row, so that it stays possible.
-        y = training.y[rows]
-        missed = places[np.bincount(y[kept], minlength=len(training.classes))[y[places]] == 0]
-        kept = np.append(kept, missed[np.unique(y[missed], return_index=True)[1]])
-    return np.sort(kept)

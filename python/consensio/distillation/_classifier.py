@@ -16,9 +16,11 @@ from consensio._core import (
     Estimator,
     Seed,
     Table,
+    accuracy,
     atomic_fit,
     check_columns,
     check_number,
+    check_same_order,
     class_probabilities,
     count_rows,
     seeded_clone,
@@ -221,6 +223,11 @@ class DistilledClassifier(ClassifierMixin, Estimator):
         """The student's likeliest class for each row."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The student's accuracy."""
+        check_same_order(X, y=y, sample_weight=sample_weight)
+        return accuracy(y, self.predict(X), sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,12 +16,20 @@ _LISTED = {
     "_loss._likelihoods": "LogLoss SquaredError Tweedie",
     "_loss._robust": "AbsoluteError Huber Pinball",
     "_table._categories": "Indicators Levels",
+    "_table._containers": "Header",
+    "_table._date_format": "DateFormat",
+    "_table._duration_format": "DurationFormat",
     "_table._encoding": "Encoded TableEncoder",
     "_table._kinds": "Reading",
+    "_table._lists": "Tags Vectors",
+    "_table._markers": "Markers Units",
+    "_table._number_format": "NumberFormat",
     "_table._numbers": "Dates Numbers",
+    "_table._order": "Order",
     "_table._scaling": "Scaling TargetScale",
     "_table._statistics": "Statistics",
     "_table._text": "TextLength TextScore",
+    "_table._unknown_levels": "UnknownLevels",
     "cluster._divergence": "Divergence",
     "cluster._domain": "DomainScaler",
     "cluster._kmeans": "BregmanKMeans",
@@ -57,6 +65,7 @@ _LISTED = {
     "experts._trees": "Trees",
     "factorization._weighted_als": "WeightedALS",
     "io._legacy._encoder": "TableEncoder",
+    "io._legacy._formats": "ListedDateFormat ListedNumberFormat",
     "io._legacy._intervals": "SymmetricIntervals _Axes",
     "io._legacy._pool": "PoolClassifier PoolRegressor",
     "kfc._boost": "KFCBoostClassifier KFCBoostRegressor",
@@ -73,6 +82,11 @@ _LISTED = {
 }
 CLASSES = frozenset(
     f"consensio.{module}.{name}" for module, names in _LISTED.items() for name in names.split()
+)
+
+#: Dataclasses whose fields were others in format 2. The upgrade of their encoder replaces them.
+CHANGED_SINCE_FORMAT_2 = frozenset(
+    f"consensio._table.{name}" for name in ("_kinds.Reading", "_numbers.Dates", "_numbers.Numbers")
 )
 
 

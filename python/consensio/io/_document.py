@@ -2,17 +2,20 @@
 
 import dataclasses
 import datetime
+import importlib
 import math
 import re
+import uuid
 from collections.abc import Callable
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
 
 from consensio._core import SPLITTERS, Estimator, SavedSplitter
-from consensio.io._classes import CLASSES, class_named, name_of
+from consensio.io._classes import CHANGED_SINCE_FORMAT_2, CLASSES, class_named, name_of
 
 Arrays = dict[str, np.ndarray]
 
@@ -20,11 +23,19 @@ Arrays = dict[str, np.ndarray]
 _AS_TEXT: dict[type, Callable[[str], object]] = {
     float: float,
     Decimal: Decimal,
+    uuid.UUID: uuid.UUID,
     datetime.date: datetime.date.fromisoformat,
     datetime.datetime: datetime.datetime.fromisoformat,
     datetime.time: datetime.time.fromisoformat,
 }
 _PARSERS = {kind.__name__: parse for kind, parse in _AS_TEXT.items()}
+#: pandas' scalars that labels can be, each with the arguments that build it again.
+_PANDAS_LABELS: dict[str, Callable[[Any], list[object]]] = {
+    "Interval": lambda interval: [interval.left, interval.right, interval.closed],
+    "Period": lambda period: [period.start_time.isoformat(), period.freqstr],
+    "Timedelta": lambda duration: [duration.to_timedelta64()],
+    "Timestamp": lambda moment: [moment.isoformat()],
+}
 _PLAIN = (type(None), bool, int, str)
 # Arrays of text and of dates, which safetensors has no type for.
 _STORED_AS_BYTES = re.compile(r"<U\d+|\|S\d+|<[mM]8(\[\w+\])?")
@@ -59,6 +70,10 @@ class Writer:
         if kind in (dict, Bunch):
             values = [self.write(item, f"{place}[{key!r}]") for key, item in value.items()]
             return {kind.__name__: [self.write(list(value), place), values]}
+        if kind is datetime.timedelta:
+            return {"timedelta": [value.days, value.seconds, value.microseconds]}
+        if kind.__module__.partition(".")[0] == "pandas" and kind.__name__ in _PANDAS_LABELS:
+            return {kind.__name__: self.write(_PANDAS_LABELS[kind.__name__](value), place)}
         if kind is bytes:
             return {"bytes": value.hex()}
         if kind is range:
@@ -74,7 +89,7 @@ class Writer:
         return self._write_instance(value, place)
 
     def _write_array(self, array: np.ndarray, place: str) -> object:
-        if array.dtype == object:
+        if array.dtype.kind in "OT":
             return {"objects": [array.shape, self.write(list(array.flat), place)]}
         if np.isfortran(array):
             # The order decides how sums round.
@@ -104,8 +119,11 @@ class Writer:
             state = value.__getstate__()
             # scikit-learn's record of `set_fit_request` and the like.
             state.pop("_metadata_request", None)
+            # A file must not depend on whether the importances have been asked for.
+            state.pop("_importances", None)
         else:
-            state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            fields = (field for field in dataclasses.fields(value) if field.compare)
+            state = {field.name: getattr(value, field.name) for field in fields}
         state = {key: self.write(item, f"{place}.{key}") for key, item in state.items()}
         self._numbers[id(value)] = len(self._numbers), value
         return {"instance": [name, state]}
@@ -127,8 +145,8 @@ def _refusal(part: str, place: str) -> ForeignPartError:
 class Reader:
     """The inverse of `Writer`. It trusts nothing, and may raise any exception."""
 
-    def __init__(self, arrays: Arrays) -> None:
-        self._arrays = arrays
+    def __init__(self, arrays: Arrays, version: int) -> None:
+        self._arrays, self._version = arrays, version
         #: The finished instances, each with its size if nothing in it were shared.
         self._instances: list[tuple[object, int]] = []
         self._size = self._unshared_size = 0
@@ -164,6 +182,10 @@ class Reader:
             case "dict" | "Bunch", [list(keys), list(values)]:
                 mapping = dict(zip(self.read(keys), self.read(values), strict=True))
                 return mapping if tag == "dict" else Bunch(**mapping)
+            case "timedelta", [int(), int(), int()]:
+                return datetime.timedelta(*body)
+            case _, list() if tag in _PANDAS_LABELS:
+                return getattr(importlib.import_module("pandas"), tag)(*self.read(body))
             case "bytes", str():
                 return bytes.fromhex(body)
             case "range", [int(), int(), int()] if len(range(*body)) <= 2**16:
@@ -182,6 +204,8 @@ class Reader:
                 raise ValueError(f"it replaces the method {hidden[0]!r} of {kind.__name__}")
             instance = kind.__new__(kind)
             instance.__setstate__(state)
+        elif self._version <= 2 and name_of(kind) in CHANGED_SINCE_FORMAT_2:
+            instance = SimpleNamespace(**state)
         else:
             instance = kind(**state)
         self._instances.append((instance, self._unshared_size - before))

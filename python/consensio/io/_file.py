@@ -211,7 +211,7 @@ def _read_model(document: dict[str, Any], file: Any) -> Estimator:
     arrays = {name: file.get_tensor(name) for name in shapes}
     if _checksum(document, arrays) != document["sha256"]:
         raise ValueError("its checksum shows that it was altered")
-    model = Reader(arrays).read(document["model"])
+    model = Reader(arrays, document["format"]).read(document["model"])
     if not isinstance(model, Estimator):
         raise ValueError("it holds no estimator")
     return model

@@ -9,10 +9,10 @@ from sklearn.pipeline import Pipeline
 
 from consensio._core import Estimator
 from consensio._ensemble import Ensemble, FittedExpert, Summary, TableRegressor
-from consensio._table import Scaling, TargetScale
+from consensio._table import Dates, Header, Numbers, Scaling, TableEncoder, TargetScale, marker_key
 from consensio.combiners import LinearStack, LocalStack, LogStack, StackBase
 from consensio.consensus import ConsensusClassifier, ConsensusRegressor
-from consensio.io._legacy import SymmetricIntervals, pool
+from consensio.io._legacy import ListedDateFormat, ListedNumberFormat, SymmetricIntervals, pool
 from consensio.kfc import (
     Clustering,
     KFCBoostClassifier,
@@ -115,8 +115,42 @@ _FROM_FORMAT_1: dict[type | tuple[type, ...], Callable[[State], None]] = {
 }
 
 
+def _encoder(state: State) -> None:
+    """Columns are read as they were then: by the listed formats, and with no level respelled."""
+    readings = state.pop("_readings", [])
+    state["_kinds"], state["_notes"] = [r.kind for r in readings], [r.note for r in readings]
+    names = state.setdefault("_names", list(range(state["n_features_in_"])))
+    # An array's positions were not told from labels that count from 0.
+    state["_labelled"], state["_respelled"] = names != list(range(len(names))), []
+    if "_blocks" in state:
+        state["_blocks"] = [_block(block) for block in state["_blocks"]]
+        state["needed"] = {one: names[one] for block in state["_blocks"] for one in block.sources}
+        state["_levels"] = {s: one for s, one in state["_levels"].items() if s in state["needed"]}
+
+
+def _block(block: Any) -> object:
+    if not hasattr(block, "known_strays"):
+        return block
+    shared = block.sources, block.fills, block.flags_gaps, list(map(marker_key, block.known_strays))
+    if hasattr(block, "origin"):
+        return Dates(*shared, ListedDateFormat(block.date_format), block.origin, block.parts)
+    return Numbers(*shared, ListedNumberFormat(block.decimal_mark, block.sort))
+
+
+def _header(state: State) -> None:
+    """Its experts were given only the columns of `fit`, in their order."""
+    encoder, labels = state["_encoder"], state.get("feature_names_in_")
+    if encoder is not None:
+        labels = encoder.labels
+    state["_header"] = None if labels is None else Header(list(labels), [])
+
+
+_FROM_FORMAT_2: dict[type | tuple[type, ...], Callable[[State], None]] = {
+    TableEncoder: _encoder,
+    Ensemble: _header,
+}
 #: The steps from each format to the next, starting from format 1.
-_UPGRADES = [_FROM_FORMAT_1]
+_UPGRADES = [_FROM_FORMAT_1, _FROM_FORMAT_2]
 
 
 def upgrade(estimator: Estimator, state: State, version: int) -> None:

@@ -2,7 +2,7 @@
 
 import numbers
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,7 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._core import Table, check_choice, check_count, count_rows, is_missing, take_rows
-from consensio._table import native_columns, read_column
+from consensio._ensemble import TableModel
+from consensio._table import labels_of, native_columns, read_column
 from consensio.plot._display import (
     AS_TYPED,
     BLUE,
@@ -48,7 +49,7 @@ class ExplanationDisplay(Display):
     True
     """
 
-    names: list[str]
+    names: Sequence[Hashable]
     values: np.ndarray
     #: What the values are.
     label: str
@@ -99,7 +100,8 @@ class ExplanationDisplay(Display):
             output = (baseline + values.sum(axis=0)).argmax()
             values, baseline = values[:, output], baseline[output]
         span = f"from {_as_text(baseline)} to {_as_text(baseline + values.sum())}"
-        cells = [column[0] for column in _columns(estimator, X).values()]
+        columns = _columns(estimator, X)
+        cells = [columns[place][0] if place in columns else None for place in range(len(values))]
         return cls(explanation.columns, values, f"{_axis_label(estimator, output)},\n{span}", cells)
 
     def _draw(self, ax: Axes) -> None:
@@ -126,7 +128,7 @@ class ImportanceDisplay(Display):
     True
     """
 
-    names: list[str]
+    names: Sequence[Hashable]
     importances: np.ndarray
     n_columns: int = 20
 
@@ -136,8 +138,8 @@ class ImportanceDisplay(Display):
     ) -> Self:
         """Draw a table model's `feature_importances_`: a bar each for `n_columns`, and the rest."""
         importances = estimator.feature_importances_
-        unnamed = (f"x{position}" for position in range(len(importances)))
-        names = list(getattr(estimator, "feature_names_in_", unnamed))
+        unnamed = [f"x{position}" for position in range(len(importances))]
+        names = _labels(estimator) or unnamed
         return cls(names, importances, check_count("n_columns", n_columns)).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
@@ -165,7 +167,7 @@ class EffectDisplay(Display):
     True
     """
 
-    name: str
+    name: Hashable
     #: Numbers, dates, or the objects of a category.
     values: np.ndarray
     contributions: np.ndarray
@@ -177,7 +179,7 @@ class EffectDisplay(Display):
         cls,
         estimator: BaseEstimator,
         X: Table,
-        column: str | int,
+        column: Hashable,
         *,
         target: object = None,
         ax: Axes | None = None,
@@ -192,17 +194,15 @@ class EffectDisplay(Display):
             raise ValueError(f"target must be one of the classes, {estimator.classes_.tolist()}.")
         n_rows = count_rows(X)
         X = take_rows(X, np.linspace(0, n_rows - 1, min(n_rows, _MOST_ROWS)).round().astype(int))
-        columns = _columns(estimator, X)
-        names = list(columns)
-        if isinstance(column, str) and column not in names:
-            raise ValueError(f"column={column!r} is not a column of X.")
+        columns, names = _columns(estimator, X), _labels(estimator)
         position = names.index(column) if column in names else column
-        position = check_count("column", position, 0, len(names) - 1)
+        if position not in columns:
+            raise ValueError(f"column={column!r} is not a column of X.")
         explanation, output = estimator.explain(X), -1
         contributions = explanation.contributions[:, position]
         if len(classes) > 2:
             contributions = contributions[:, (output := classes.index(target))]
-        read = read_column(column, columns[names[position]])
+        read = read_column(column, columns[position])
         values = read.per_row(read.values)
         if read.holds == {"numbers"}:
             values = values.astype(object if read.categorical else float)
@@ -246,8 +246,20 @@ class EffectDisplay(Display):
         name_rows(ax, levels + [f"{hidden} more"] * (hidden > 0))
 
 
+def _labels(estimator: BaseEstimator) -> list[Hashable]:
+    """Those of the training columns; none for an array."""
+    if isinstance(estimator, TableModel):
+        return estimator._column_labels() or []
+    return list(getattr(estimator, "feature_names_in_", ()))
+
+
 def _columns(estimator: BaseEstimator, X: Table) -> dict[Hashable, Table]:
-    return native_columns(X, list(getattr(estimator, "feature_names_in_", ())))
+    """The columns of `fit` that X has, by their positions then."""
+    natives, labels = native_columns(X), _labels(estimator)
+    if not labels or labels_of(X) is None:
+        return dict(enumerate(natives.values()))
+    natives = {str(label): native for label, native in natives.items()}
+    return {place: natives[str(one)] for place, one in enumerate(labels) if str(one) in natives}
 
 
 def _axis_label(estimator: BaseEstimator, output: int) -> str:
@@ -280,6 +292,6 @@ def _as_text(value: object, longest: int = _LONGEST_VALUE) -> str:
 
 def _shortened(name: object, longest: int) -> str:
     """On one line. The middle goes, since long names often differ only at their ends."""
-    text = " ".join(str(name).split())
+    text = " ".join(str(name).encode(errors="backslashreplace").decode().split())
     half = longest // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"

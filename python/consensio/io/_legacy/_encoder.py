@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from consensio import _table
-from consensio._core import Table, as_native, check_columns, find_missing
+from consensio._core import Table, as_native, find_missing
 
 _MISSING_TEXT = "\0missing"
 _KINDS = {"f": "numbers", "M": "dates", "O": "text"}
@@ -43,10 +43,8 @@ class TableEncoder(_table.TableEncoder):
     def transform(self, X: Table) -> np.ndarray:
         if self._is_clean(X) and not hasattr(self, "feature_names_in_"):
             return as_native(X)
-        natives = _table.native_columns(X, self._names)
-        if not _table.is_records(X):
-            check_columns(self, X, reset=False)
-        pairs = zip(natives.items(), self._plans, strict=True)
+        natives = self.select(X, range(len(self._plans))).values()
+        pairs = zip(zip(self._names, natives, strict=True), self._plans, strict=True)
         return as_native(
             np.hstack([_encode(name, _read(name, one), plan) for (name, one), plan in pairs])
         )
