@@ -92,34 +92,26 @@ class Ensemble(TransformerMixin, TableModel):
             unlabeled["unlabeled"] = self._ask(self._prepare(X_unlabeled))
             if has_fit_parameter(unfitted, "unlabeled_inputs"):
                 unlabeled["unlabeled_inputs"] = X_unlabeled
-        groups = self._combiner_groups(unfitted, rows)
-        self.combiner_ = fit_combiner(
-            unfitted, predictions, replace(rows, groups=groups), **unlabeled
-        )
+        self.combiner_ = fit_combiner(unfitted, held_out, rows, **unlabeled)
         if isinstance(self.combiner_, Combiner):
             self._voters = self.combiner_._needed()
         if isinstance(rows.loss, Huber):
             huber = rows.loss.scaled_to_best(predictions, rows.y, rows.unit_weights)
             rows = replace(rows, loss=huber)
         self._summary = Summary.measure(held_out, rows)
-        combined = self._cross_fit(unfitted, predictions, replace(rows, groups=groups))
+        combined = self._cross_fit(unfitted, held_out, rows)
         if combined is None:
             combined = np.full_like(predictions[:, 0], np.nan)
-        combined = self._calibrate(rows, combined, predictions)
+        combined = self._calibrate(rows, combined, held_out)
         self.held_out_loss_ = loss_where_answered(combined, rows)
         return combined
 
-    def _combiner_groups(self, unfitted: BaseEstimator, rows: Training) -> np.ndarray | None:
-        return rows.groups
-
     def _cross_fit(
-        self, unfitted: BaseEstimator, predictions: np.ndarray, rows: Training
+        self, unfitted: BaseEstimator, held_out: HeldOut, rows: Training
     ) -> np.ndarray | None:
-        return cross_fit_combiner(unfitted, predictions, rows)
+        return cross_fit_combiner(unfitted, held_out, rows)
 
-    def _calibrate(
-        self, rows: Training, combined: np.ndarray, predictions: np.ndarray
-    ) -> np.ndarray:
+    def _calibrate(self, rows: Training, combined: np.ndarray, held_out: HeldOut) -> np.ndarray:
         """Regressors fit their intervals here, and may adjust the `combined` predictions."""
         return combined
 

@@ -7,9 +7,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import has_fit_parameter
 
 from consensio._core import average_held_out, fit_accepts, make_folds, seeded_clone
+from consensio._ensemble._equal_inputs import combiner_groups, shuffled_rows
+from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._training import Training
 from consensio._table import PreparedTable
-from consensio.combiners import BY_NAME, Combiner, LocalStack
+from consensio.combiners import BY_NAME, Combiner
 
 # Cross-fitting only estimates a loss, so it may cost about as much as one more fit.
 _ROWS_FOR_TWO_FOLDS = 2000
@@ -45,9 +47,9 @@ def reads_raw_inputs(combiner: BaseEstimator) -> bool:
 
 
 def fit_combiner(
-    unfitted: BaseEstimator, predictions: np.ndarray, rows: Training, **extra: object
+    unfitted: BaseEstimator, held_out: HeldOut, rows: Training, **extra: object
 ) -> BaseEstimator:
-    """A clone, fitted to the experts' held-out `predictions` for those `rows`."""
+    """A clone, fitted to the experts' held-out predictions for those `rows`."""
     combiner, y = clone(unfitted, safe=False), rows.y
     if rows.classes is not None:
         y = rows.classes[y]
@@ -56,9 +58,11 @@ def fit_combiner(
         if needed and has_fit_parameter(combiner, "classes"):
             extra["classes"] = rows.classes
     inputs = inputs_for(combiner, rows.table)
-    # Among rows with equal inputs, its kernel could read each target from the held-out predictions.
-    by_inputs = isinstance(combiner, LocalStack) and rows.input_groups is not None
-    groups = rows.input_groups if by_inputs else rows.groups
+    predictions = held_out.predictions[shuffled_rows(combiner, held_out, rows)]
+    # The user's experts may read columns in which those rows differ.
+    own = ~held_out.shares_table
+    predictions[:, own] = held_out.predictions[:, own]
+    groups = combiner_groups(combiner, rows)
     combiner.fit(predictions, y, inputs=inputs, sample_weight=rows.weights, groups=groups, **extra)
     return combiner
 
@@ -72,7 +76,7 @@ def combine(combiner: BaseEstimator, predictions: np.ndarray, table: PreparedTab
 
 
 def cross_fit_combiner(
-    unfitted: BaseEstimator, predictions: np.ndarray, rows: Training
+    unfitted: BaseEstimator, held_out: HeldOut, rows: Training
 ) -> np.ndarray | None:
     """Each row's combination by a combiner that was fitted without it.
 
@@ -87,14 +91,15 @@ def cross_fit_combiner(
             None,
             rows.y,
             weights=rows.weights,
-            groups=rows.groups,
+            groups=combiner_groups(unfitted, rows),
             stratify=rows.classes is not None,
             random=rows.random,
         )
         parts = []
         for train, test in splits:
             train = np.sort(rows.random.permutation(train)[:_MOST_FOLD_ROWS])
-            combiner = fit_combiner(unfitted, predictions[train], rows.take(train))
-            parts.append((test, combine(combiner, predictions[test], rows.table.take(test))))
+            combiner = fit_combiner(unfitted, held_out.take(train), rows.take(train))
+            asked = held_out.predictions[test]
+            parts.append((test, combine(combiner, asked, rows.table.take(test))))
         return average_held_out(len(rows.y), parts)
     return None

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -53,6 +53,11 @@ class HeldOut:
     predictions: np.ndarray
     #: Each expert's time to fit.
     seconds: np.ndarray
+    #: Whether each expert read the ensemble's prepared table, rather than X as it came.
+    shares_table: np.ndarray
+
+    def take(self, places: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[places], predictions=self.predictions[places])
 
 
 def shares_table(expert: BaseEstimator) -> bool:
@@ -120,7 +125,8 @@ def fit_experts(
     covered, predictions = zip(*(_held_out(own, len(training.y)) for own in by_expert), strict=True)
     rows = np.flatnonzero(np.all(covered, axis=0))
     seconds = np.array([sum(result.seconds for result in own) for own in by_expert])
-    held_out = HeldOut(rows, np.stack([own[rows] for own in predictions], axis=1), seconds)
+    shared = np.array([expert.shares_table for expert in unfitted])
+    held_out = HeldOut(rows, np.stack([own[rows] for own in predictions], axis=1), seconds, shared)
     return [_fitted(own) for own in by_expert], held_out
 
 

@@ -6,6 +6,8 @@ from sklearn.utils.metaestimators import available_if
 from consensio._core import Table
 from consensio._ensemble._base import Ensemble, combiner_has
 from consensio._ensemble._combining import combine
+from consensio._ensemble._equal_inputs import shuffled_rows
+from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._model import TableClassifier, TableRegressor
 from consensio._ensemble._training import Training
 from consensio._loss import SquaredError
@@ -18,10 +20,8 @@ class EnsembleRegressor(Ensemble, TableRegressor):
     #: Takes the output of a combiner that knows nothing of the loss to the loss's best prediction.
     _recalibration: LossStack | None = None
 
-    def _calibrate(
-        self, rows: Training, combined: np.ndarray, predictions: np.ndarray
-    ) -> np.ndarray:
-        cross_fitted = not np.isnan(combined).all()
+    def _calibrate(self, rows: Training, combined: np.ndarray, held_out: HeldOut) -> np.ndarray:
+        predictions, cross_fitted = held_out.predictions, not np.isnan(combined).all()
         best = combined if cross_fitted else combine(self.combiner_, predictions, rows.table)
         self._recalibration = None
         if not (isinstance(rows.loss, SquaredError) or isinstance(self.combiner_, LossStack)):
@@ -30,7 +30,8 @@ class EnsembleRegressor(Ensemble, TableRegressor):
                 best[known, None], rows.y[known], sample_weight=rows.unit_weights[known]
             )
             best[known] = self._recalibrated(best[known])
-        self._fit_intervals(rows, best, self._votes(predictions, best))
+        order = shuffled_rows(self.combiner_, held_out, rows)
+        self._fit_intervals(rows, best[order], self._votes(predictions, best)[order])
         return best if cross_fitted else combined
 
     def _recalibrated(self, combined: np.ndarray) -> np.ndarray:

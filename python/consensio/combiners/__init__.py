@@ -29,7 +29,7 @@ from consensio.combiners._kernel import (
     MixCobra,
     StackBase,
 )
-from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
+from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS, KernelCombiner
 from consensio.combiners._kernel._trials import is_splitter, read_folds
 from consensio.combiners._linear import LogPool, WeightedMean
 from consensio.combiners._loss_stack import LossStack as LossStack

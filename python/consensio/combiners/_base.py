@@ -62,6 +62,8 @@ class Combiner(Estimator, ABC):
     _allows_missing: ClassVar[bool] = False
     #: Whether two classes arrive as (rows, experts), the second's probabilities, to save memory.
     _binary_as_matrix: ClassVar[bool] = False
+    #: Whether a slight difference between two rows' predictions can move their answers far apart.
+    _amplifies_differences: ClassVar[bool] = False
     #: Whether `inputs` may be an ensemble's `PreparedTable`. Subclasses do not inherit this.
     _shares_table: ClassVar[bool] = False
 

@@ -99,6 +99,7 @@ class WeightedMean(WeightedCombiner):
     """
 
     _tasks = (REGRESSION,)
+    _amplifies_differences = True
 
     def __init__(self, *, fit_intercept: bool = True, positive: bool = False) -> None:
         self.fit_intercept = fit_intercept

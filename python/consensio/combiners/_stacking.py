@@ -32,6 +32,8 @@ class Stacking(Combiner):
     array([8.])
     """
 
+    _amplifies_differences = True
+
     def __init__(self, final_estimator: BaseEstimator | None = None, *, task: str = "auto") -> None:
         self.final_estimator = final_estimator
         self.task = task

@@ -43,7 +43,7 @@ from consensio._ensemble import (
 from consensio._explain import TreePart
 from consensio._loss import LogLoss, SquaredError
 from consensio._table import Encoded, Kinds, PreparedTable, TableEncoder, is_records, record_columns
-from consensio.combiners import Cobra, LocalStack, LogPool, LossStack, MixCobra
+from consensio.combiners import LocalStack, LogPool, LossStack
 from consensio.consensus._default import default_experts
 from consensio.consensus._time_limit import (
     cut_for_combiner,
@@ -62,8 +62,6 @@ _LATER_PARAMETERS = {
     "class_weight",
     "monotonic_cst",
 }
-# A combiner's folds need this many groups of equal inputs.
-_FEWEST_INPUT_GROUPS = 8
 
 
 class _Consensus(Ensemble):
@@ -128,20 +126,6 @@ class _Consensus(Ensemble):
         if monotonic:
             check_combiner(combiner)
         return combiner
-
-    def _combiner_groups(self, unfitted: BaseEstimator, rows: Training) -> np.ndarray | None:
-        """Rows with equal inputs leave a kernel combiner together.
-
-        Their leave-one-out predictions differ only by their own targets, which a kernel can read
-        back from them.
-        """
-        kernel = isinstance(unfitted, LocalStack | Cobra | MixCobra)
-        own_splits = not is_fold_count(getattr(unfitted, "cv", None))
-        leaks = kernel and not own_splits and any(one.shares_table for one in self._experts)
-        if not leaks or rows.input_groups is None:
-            return rows.groups
-        enough = len(np.unique(rows.input_groups)) >= _FEWEST_INPUT_GROUPS
-        return rows.input_groups if enough else rows.groups
 
     def _fit_experts(self, training: Training) -> HeldOut:
         experts = [(name, self._passed_on(expert)) for name, expert in self._checked_experts()]

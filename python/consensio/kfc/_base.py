@@ -109,7 +109,8 @@ class BaseKFC(Ensemble):
             held_out = self._fit_on_splits(training, wanted, splits)
         # The views are fitted together, so each has an equal share of the time.
         n_experts = len(self.expert_names_)
-        return HeldOut(*held_out, np.full(n_experts, (time.perf_counter() - start) / n_experts))
+        seconds = np.full(n_experts, (time.perf_counter() - start) / n_experts)
+        return HeldOut(*held_out, seconds, np.ones(n_experts, bool))
 
     def _fit_in_closed_form(
         self, training: Training, rows: np.ndarray, wanted: list[Wanted]

@@ -12,6 +12,7 @@ from consensio._ensemble import (
     ClassWeight,
     EnsembleClassifier,
     EnsembleRegressor,
+    HeldOut,
     Training,
     combine,
     fit_combiner,
@@ -106,7 +107,7 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
     """
 
     def _cross_fit(
-        self, unfitted: BaseEstimator, predictions: np.ndarray, rows: Training
+        self, unfitted: BaseEstimator, held_out: HeldOut, rows: Training
     ) -> np.ndarray | None:
         """On few rows, the views are fitted again in each fold along with the combiner.
 
@@ -122,7 +123,7 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
                 splits = rows.with_splits(_NESTED_FOLDS).splits
                 parts = [(test, self._refit(unfitted, rows, fit, test)) for fit, test in splits]
                 return average_held_out(len(rows.y), parts)
-        return super()._cross_fit(unfitted, predictions, rows)
+        return super()._cross_fit(unfitted, held_out, rows)
 
     def _refit(
         self, unfitted: BaseEstimator, rows: Training, fit: np.ndarray, test: np.ndarray
@@ -132,7 +133,7 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
         model = KFCRegressor(**{name: getattr(self, name) for name in KFCRegressor().get_params()})
         model.verbose, part, table = False, rows.take(fit), rows.table.take(test)
         held_out = model._fit_experts(part)
-        combiner = fit_combiner(unfitted, held_out.predictions, part.take(held_out.rows))
+        combiner = fit_combiner(unfitted, held_out, part.take(held_out.rows))
         return model._clipped(combine(combiner, model._model.predict(table.values), table))
 
     def _clipped(self, values: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ _ROW_FIELDS = "predictions", "y", "weights", "groups", "inputs"
 class KernelCombiner(Combiner):
     """Subclasses have `max_reference` and `random_state`. Their `inputs` arrive encoded."""
 
+    _amplifies_differences = True
     _encoder: TableEncoder | None = None
     _terms: list[Term]
     _kernel: Kernel
