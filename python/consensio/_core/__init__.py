@@ -11,7 +11,15 @@ from consensio._core._delegation import (
 )
 from consensio._core._estimator import FORMAT_VERSION, Estimator, aligned, atomic_fit
 from consensio._core._extras import needs_extra
-from consensio._core._folds import Split, average_held_out, draw_splits, is_fold_count, make_folds
+from consensio._core._folds import (
+    Split,
+    TooFewRowsError,
+    average_held_out,
+    draw_splits,
+    is_fold_count,
+    make_folds,
+    may_number_rows,
+)
 from consensio._core._matrix import read_matrix
 from consensio._core._memory import check_room
 from consensio._core._progress import progress

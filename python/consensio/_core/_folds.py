@@ -2,21 +2,38 @@
 
 import numbers
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection import PredefinedSplit
 
 from consensio._core._delegation import seeded_splitter
+from consensio._core._splitters import live_splitter
 from consensio._core._validation import check_count, draw_seed
 
 #: Rows to fit on, and rows to predict.
 Split = tuple[np.ndarray, np.ndarray]
 
 
+class TooFewRowsError(ValueError):
+    """The rows or groups are too few for a fit, or to hold some of them out.
+
+    A combiner of your own may raise it. If it does so only for a part of the rows, the ensemble
+    still fits, with NaN as `held_out_loss_` and intervals from the combiner's training errors.
+    """
+
+
 def is_fold_count(cv: object) -> bool:
     """Whether `cv` leaves the choice of rows to us, unlike a splitter or a list of splits."""
     return cv is None or isinstance(cv, numbers.Number)
+
+
+def may_number_rows(cv: object) -> bool:
+    """Whether `cv` may hold the positions of rows, and so suit no table but its own."""
+    cv = live_splitter(cv)
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        return isinstance(cv, PredefinedSplit) or not _is_from_sklearn(cv)
+    return np.iterable(cv) and not isinstance(cv, str)
 
 
 def make_folds(
@@ -42,7 +59,7 @@ def make_folds(
     if groups is not None:
         units = np.unique(groups[rows], return_inverse=True)[1]
     if not units.any():
-        raise ValueError("Holding rows out needs two groups, or two rows, of positive weight.")
+        raise TooFewRowsError("Holding rows out needs two groups, or two rows, of positive weight.")
     folds = _deal(units, y[rows] if stratify else None, n_folds, random)
     return [(rows[folds != fold], rows[folds == fold]) for fold in np.unique(folds)]
 
@@ -88,20 +105,26 @@ def _checked_splits(
 
 def draw_splits(
     cv: object, X: object, y: np.ndarray, groups: np.ndarray | None, random: np.random.RandomState
-) -> Iterable[Split]:
+) -> Iterator[Split]:
     """The splits of a splitter or a list. A splitter of the user's own always gets the groups."""
     splitter = seeded_splitter(cv, random)
-    if groups is None or type(splitter).__module__.startswith("sklearn."):
-        # Those of scikit-learn's splitters that ignore groups warn if they are given some.
-        return splitter.split(X, y, None if groups is None or _ignores_groups(splitter) else groups)
-    with warnings.catch_warnings():
-        # A subclass of KFold inherits that warning, although its own methods receive the groups.
-        warnings.filterwarnings("ignore", "The groups parameter is ignored")
-        return splitter.split(X, y, groups)
+    if not _is_from_sklearn(splitter):
+        with warnings.catch_warnings():
+            # A subclass of KFold warns that it ignores groups, although its methods receive them.
+            warnings.filterwarnings("ignore", "The groups parameter is ignored")
+            splits = splitter.split(X, y, groups)
+        yield from splits
+        return
+    takes_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
+    try:
+        yield from splitter.split(X, y, groups if takes_groups else None)
+    except ValueError as error:
+        # A splitter that suits all the rows refuses a part of them only for its size.
+        raise TooFewRowsError(f"cv cannot split these rows: {error}") from error
 
 
-def _ignores_groups(splitter: BaseCrossValidator) -> bool:
-    return not splitter.get_metadata_routing().consumes("split", ["groups"])
+def _is_from_sklearn(splitter: object) -> bool:
+    return type(splitter).__module__.startswith("sklearn.")
 
 
 def average_held_out(n_rows: int, parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

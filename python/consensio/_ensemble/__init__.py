@@ -2,7 +2,7 @@
 
 from consensio._ensemble._adapter import blamed_on, classes_for, fit_expert, predict_expert
 from consensio._ensemble._base import Ensemble
-from consensio._ensemble._combining import combine, fit_combiner
+from consensio._ensemble._combining import combine_by_part
 from consensio._ensemble._experts import FittedExpert, HeldOut, fit_experts, shares_table
 from consensio._ensemble._model import MOST_CLASSES, TableClassifier, TableModel, TableRegressor
 from consensio._ensemble._monotonic import (

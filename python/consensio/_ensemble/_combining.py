@@ -1,12 +1,20 @@
 """Choosing a combiner, fitting it, and judging it on rows that it has not seen."""
 
-import contextlib
+import warnings
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import has_fit_parameter
 
-from consensio._core import average_held_out, fit_accepts, make_folds, seeded_clone
+from consensio._core import (
+    Estimator,
+    TooFewRowsError,
+    average_held_out,
+    fit_accepts,
+    make_folds,
+    may_number_rows,
+    seeded_clone,
+)
 from consensio._ensemble._equal_inputs import combiner_groups, shuffled_rows
 from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._training import Training
@@ -16,6 +24,7 @@ from consensio.combiners import BY_NAME, Combiner
 # Cross-fitting only estimates a loss, so it may cost about as much as one more fit.
 _ROWS_FOR_TWO_FOLDS = 2000
 _MOST_FOLD_ROWS = 5000
+_PART_FOLDS = 3
 
 
 def new_combiner(given: BaseEstimator, task: str, random: np.random.RandomState) -> BaseEstimator:
@@ -80,12 +89,11 @@ def cross_fit_combiner(
 ) -> np.ndarray | None:
     """Each row's combination by a combiner that was fitted without it.
 
-    None if the combiner cannot be fitted to a part of the rows, or gives classes no probabilities.
+    None if a part of the rows is too few for the combiner, or it gives classes no probabilities.
     """
     if rows.classes is not None and not hasattr(unfitted, "predict_proba"):
         return None
-    # Too few rows or groups, or splits of the combiner's own that number all the rows.
-    with contextlib.suppress(ValueError, IndexError):
+    try:
         splits = make_folds(
             2 if len(rows.y) >= _ROWS_FOR_TWO_FOLDS else 3,
             None,
@@ -98,8 +106,54 @@ def cross_fit_combiner(
         parts = []
         for train, test in splits:
             train = np.sort(rows.random.permutation(train)[:_MOST_FOLD_ROWS])
-            combiner = fit_combiner(unfitted, held_out.take(train), rows.take(train))
-            asked = held_out.predictions[test]
-            parts.append((test, combine(combiner, asked, rows.table.take(test))))
-        return average_held_out(len(rows.y), parts)
-    return None
+            part = held_out.take(train), rows.take(train)
+            asked = held_out.predictions[test], rows.table.take(test)
+            parts.append((test, combine_by_part(unfitted, *part, *asked)))
+    except TooFewRowsError as error:
+        if _delegates(unfitted):
+            warnings.warn(
+                f"{unfitted!r} cannot be fitted on a part of the rows ({error}). So held_out_loss_ "
+                "is NaN, and intervals may be too narrow. Use more rows, or another combiner.",
+                stacklevel=2,
+            )
+        return None
+    return average_held_out(len(rows.y), parts)
+
+
+def combine_by_part(
+    unfitted: BaseEstimator,
+    held_out: HeldOut,
+    part: Training,
+    predictions: np.ndarray,
+    table: PreparedTable,
+) -> np.ndarray:
+    """The `predictions` for `table`, combined by a clone that is fitted to a part of the rows."""
+    # Splits that number all the rows cannot split a part, so a number of folds stands in.
+    folds = {
+        name: _PART_FOLDS
+        for name, value in _parameters(unfitted).items()
+        if name.rpartition("__")[2] == "cv" and may_number_rows(value)
+    }
+    if folds:
+        unfitted = clone(unfitted).set_params(**folds)
+    try:
+        return combine(fit_combiner(unfitted, held_out, part), predictions, table)
+    except ValueError as error:
+        # scikit-learn has only this error to refuse a part of the rows that it has just accepted.
+        if _delegates(unfitted):
+            raise TooFewRowsError(str(error)) from error
+        raise
+
+
+def _delegates(combiner: BaseEstimator) -> bool:
+    """Whether it is one of our combiners, with an estimator or a metric that the user chose."""
+    return isinstance(combiner, Combiner) and any(
+        (hasattr(value, "fit") and not isinstance(value, Estimator))
+        or (name == "scoring" and value is not None)
+        or (name == "loss" and callable(value))
+        for name, value in combiner.get_params().items()
+    )
+
+
+def _parameters(combiner: BaseEstimator) -> dict[str, object]:
+    return combiner.get_params() if hasattr(combiner, "get_params") else {}

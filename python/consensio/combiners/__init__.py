@@ -1,5 +1,6 @@
 """Estimators that turn several experts' predictions into one."""
 
+from consensio._core import TooFewRowsError
 from consensio.combiners._anchored import AnchoredStack
 from consensio.combiners._base import CLASSIFICATION, REGRESSION, Combiner, Sample
 from consensio.combiners._blend import Blend
@@ -50,6 +51,7 @@ __all__ = [
     "Mean",
     "MixCobra",
     "Stacking",
+    "TooFewRowsError",
     "Vote",
     "WeightedMean",
     "as_probabilities",

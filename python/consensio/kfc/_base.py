@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,6 +15,7 @@ from consensio._core import (
     Seed,
     Split,
     Table,
+    TooFewRowsError,
     average_held_out,
     check_choice,
     check_count,
@@ -192,7 +194,7 @@ class BaseKFC(Ensemble):
     ) -> tuple[Clustering, list[np.ndarray]]:
         """The views of a `sample` of X, and the order in which each drew the columns."""
         domain, random = self.domain, sample.random
-        if hasattr(domain, "transform"):
+        if hasattr(domain, "transform") and not isinstance(domain, FrozenEstimator):
             domain = seeded_clone(domain, random).fit(sample.X)
         divergences = list(dict.fromkeys(divergence for divergence, _ in wanted))
         clustering = Clustering(
@@ -249,7 +251,9 @@ def _with_weight(training: Training, rows: np.ndarray) -> np.ndarray:
     """Those of the rows that have weight."""
     rows = rows if training.weights is None else rows[training.weights[rows] > 0]
     if not len(rows):
-        raise ValueError("A split of cv has no row of positive weight to fit on. Use other folds.")
+        raise TooFewRowsError(
+            "A split of cv has no row of positive weight to fit on. Use other folds."
+        )
     return rows
 
 

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Bunch
 
-from consensio._core import Seed, average_held_out
+from consensio._core import Seed, TooFewRowsError, average_held_out
 from consensio._ensemble import (
     ClassWeight,
     EnsembleClassifier,
     EnsembleRegressor,
     HeldOut,
     Training,
-    combine,
-    fit_combiner,
+    combine_by_part,
 )
 from consensio._table import Kinds, PreparedTable
 from consensio.combiners import AnchoredStack, Blend, Ewa, Mean, Stacking, WeightedMean
@@ -118,8 +118,8 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
         most = min(200 + 10 * rows.table.values.shape[1], 1000)
         few = 2 * _NESTED_FOLDS <= n_units <= most and len(rows.y) <= 10 * most
         if few and not rows.as_expert and self.local_model is None and self.cv is None:
-            # A part of the rows may be too few for the parameters, or for the combiner.
-            with contextlib.suppress(ValueError, IndexError):
+            # A part of the rows may be too few for the combiner.
+            with contextlib.suppress(TooFewRowsError):
                 splits = rows.with_splits(_NESTED_FOLDS).splits
                 parts = [(test, self._refit(unfitted, rows, fit, test)) for fit, test in splits]
                 return average_held_out(len(rows.y), parts)
@@ -132,9 +132,12 @@ class KFCRegressor(BaseKFC, EnsembleRegressor):
         # Not a clone: the subclass for Dask would learn from all of its partitions.
         model = KFCRegressor(**{name: getattr(self, name) for name in KFCRegressor().get_params()})
         model.verbose, part, table = False, rows.take(fit), rows.table.take(test)
+        if hasattr(self.domain, "transform"):
+            # Fitted to a part, it could take the other rows outside the divergences' domains.
+            model.domain = FrozenEstimator(self._model.clustering.domain)
         held_out = model._fit_experts(part)
-        combiner = fit_combiner(unfitted, held_out, part.take(held_out.rows))
-        return model._clipped(combine(combiner, model._model.predict(table.values), table))
+        part, predictions = part.take(held_out.rows), model._model.predict(table.values)
+        return model._clipped(combine_by_part(unfitted, held_out, part, predictions, table))
 
     def _clipped(self, values: np.ndarray) -> np.ndarray:
         target = getattr(self._model, "target", None)

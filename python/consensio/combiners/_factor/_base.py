@@ -8,7 +8,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from consensio._core import Table, as_native, atomic_fit, check_number, count_rows, serial_blas
+from consensio._core import (
+    Table,
+    TooFewRowsError,
+    as_native,
+    atomic_fit,
+    check_number,
+    count_rows,
+    serial_blas,
+)
 from consensio.combiners._base import CLASSIFICATION, Combiner, Sample
 from consensio.combiners._predictions import with_class_axis
 from consensio.factorization import Labels
@@ -132,7 +140,9 @@ def weighted_labels(
     if class_weight is not None:
         weights = weights * _class_weights(sample, classes, class_weight)[sample.y]
         if not weights.any():
-            raise ValueError("class_weight leaves no label with any weight. Raise one above 0.")
+            raise TooFewRowsError(
+                "class_weight leaves no label with any weight. Raise one above 0."
+            )
     gamma = check_number("focal_gamma", focal_gamma, high=10)
     return Labels(sample.y, weights, layer_basis(len(classes)), gamma)
 

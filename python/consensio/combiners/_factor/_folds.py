@@ -5,7 +5,7 @@ import numbers
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold
 
-from consensio._core import check_count, draw_seed, draw_splits
+from consensio._core import TooFewRowsError, check_count, draw_seed, draw_splits
 from consensio.combiners._base import Sample
 
 
@@ -19,7 +19,7 @@ def label_folds(
         groups = None if sample.groups is None else sample.groups[rows]
         n_units = len(rows) if groups is None else len(np.unique(groups))
         if n_units < 2:
-            raise ValueError(
+            raise TooFewRowsError(
                 "Learned confidence and rho='auto' need at least two labelled rows, in different "
                 "groups. Label more rows, or fix `confidence` and `rho`."
             )
@@ -31,5 +31,5 @@ def label_folds(
     pairs = (map(np.asarray, pair) for pair in splits)
     folds = [(train[labeled[train]], test[labeled[test]]) for train, test in pairs]
     if not (folds and all(len(train) and len(test) for train, test in folds)):
-        raise ValueError("cv gave a fold with no labelled rows on one side. Use fewer folds.")
+        raise TooFewRowsError("cv gave a fold with no labelled rows on one side. Use fewer folds.")
     return folds

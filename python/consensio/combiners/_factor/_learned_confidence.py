@@ -11,6 +11,7 @@ from consensio._core import (
     Estimator,
     Seed,
     Table,
+    TooFewRowsError,
     check_flag,
     chunks,
     fit_arguments,
@@ -100,7 +101,7 @@ class LearnedConfidence(Estimator):
         records = np.column_stack([statistics.over_rows(s, weights, default=0.5) for s in scores])
         cells = statistics.answered(probabilities)
         if not cells.any():
-            raise ValueError(
+            raise TooFewRowsError(
                 "A fold of learned confidence has no answers to learn from. Label more rows, or "
                 "use another `confidence`."
             )

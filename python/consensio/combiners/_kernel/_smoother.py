@@ -8,7 +8,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from consensio._consensio_native import cobra as native
-from consensio._core import Table, as_native, check_choice, check_number, thread_count
+from consensio._core import (
+    Table,
+    TooFewRowsError,
+    as_native,
+    check_choice,
+    check_number,
+    thread_count,
+)
 from consensio._smoothing import (
     TrainingRows,
     common_axes,
@@ -146,7 +153,7 @@ class Smoother(KernelCombiner):
         sample, given = tuning.sample, self._given_bandwidths()
         fixed = all(values is not None and len(values) == 1 for values in given.values())
         if not fixed and sample.groups is not None and not np.ptp(sample.groups):
-            raise ValueError(
+            raise TooFewRowsError(
                 "Every row is in one group, so none can be held out to tune on. Drop `groups`, or "
                 "fix the bandwidth."
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut
 
-from consensio._core import Split, check_count, draw_splits, live_splitter
+from consensio._core import Split, TooFewRowsError, check_count, draw_splits, live_splitter
 from consensio._smoothing import Kernel, Pairs, Term, TrainingRows, subsample
 from consensio.combiners._base import Sample
 
@@ -77,7 +77,7 @@ class Tuning:
                 pairs = Pairs(training.points[test], points, payload, terms, kernel, unset, own)
                 trials.append(Trial(test, pairs))
         if not trials:
-            raise ValueError(
+            raise TooFewRowsError(
                 "cv gives no split with weighted rows of different groups on its two sides. "
                 "Use cv=None to leave out one row or group at a time."
             )
