@@ -8,6 +8,7 @@ from tests.simulated import classifier_pool
 def test_values_minimise_the_pulled_squared_error():
     random = np.random.default_rng(0)
     y, weights = random.normal(size=300), random.exponential(size=300)
+    weights /= weights.mean()
     predictions = y[:, None] * [0.2, 0.5, 0.4, -0.5] + 0.1 * random.normal(size=(300, 4))
     differences, rest = predictions[:, 1:] - predictions[:, :1], y - predictions[:, 0]
     pull = 30 * np.average((rest - differences.mean(axis=1)) ** 2, weights=weights)

@@ -88,6 +88,10 @@ class Ensemble(TransformerMixin, TableModel):
     ) -> np.ndarray:
         """Fit the combiner to those `rows`, and return its cross-fitted predictions for them."""
         predictions, unlabeled = held_out.predictions, {}
+        # If the user chose every expert and the combiner, weights count rows as in scikit-learn.
+        as_chosen = isinstance(unfitted, type(self._combiner_object()))
+        if rows.weights is not None and (held_out.shares_table.any() or not as_chosen):
+            rows = replace(rows, weights=rows.unit_weights)
         if X_unlabeled is not None:
             unlabeled["unlabeled"] = self._ask(self._prepare(X_unlabeled))
             if has_fit_parameter(unfitted, "unlabeled_inputs"):

@@ -47,6 +47,7 @@ class AnchoredStack(WeightedCombiner):
         self.task = task
 
     def _fit(self, sample: Sample) -> None:
+        sample = sample.with_unit_weights()
         if self.task_ == REGRESSION:
             shares = _fit_values(sample)
         else:

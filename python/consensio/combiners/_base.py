@@ -1,7 +1,7 @@
 """The protocol that every combiner follows, and the checks that they share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -27,6 +27,7 @@ from consensio._core import (
     read_weights,
     serial_blas,
 )
+from consensio._table import unit_weights
 from consensio.combiners import _predictions
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
@@ -53,6 +54,10 @@ class Sample:
         """The weighted mean of `y`, or the class frequencies."""
         shares = self.weights / self.weights.sum()
         return np.bincount(self.y, shares, self.n_classes) if self.n_classes else shares @ self.y
+
+    def with_unit_weights(self) -> Self:
+        """A penalty counts rows, so the positive weights must average 1 in a fit that has one."""
+        return replace(self, weights=unit_weights(self.weights, len(self.y)))
 
 
 class Combiner(Estimator, ABC):

@@ -127,7 +127,8 @@ class LogPool(WeightedCombiner):
     """A weighted geometric mean of the experts' probabilities, with an intercept.
 
     The weights are non-negative and drawn toward equal ones. They need not sum to 1, so the pool
-    can sharpen or soften its experts.
+    can sharpen or soften its experts. A row of weight 2 counts as two rows against that penalty, as
+    in scikit-learn's `LogisticRegression`.
 
     Attributes
     ----------

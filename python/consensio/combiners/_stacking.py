@@ -16,7 +16,7 @@ class Stacking(Combiner):
     ----------
     final_estimator : estimator, optional
         Linear or logistic regression by default. Of two classes it sees only the second's
-        probabilities.
+        probabilities. Your own gets the weights that `fit` was given.
     task : {"auto", "regression", "classification"}, default="auto"
         "auto" goes by the number of axes of the predictions.
 
@@ -41,6 +41,7 @@ class Stacking(Combiner):
     def _fit(self, sample: Sample) -> None:
         final = self.final_estimator
         if final is None:
+            sample = sample.with_unit_weights()
             final = LogisticRegression(max_iter=1000) if sample.n_classes else LinearRegression()
         if (is_regressor if sample.n_classes else is_classifier)(final):
             raise ValueError(f"final_estimator={final!r} does not suit task={self.task_!r}.")

@@ -65,7 +65,7 @@ class Task:
         """
         rows = training.draw_rows(most_rows)
         y, scale = training.y[rows], None
-        weights = unit_weights(training.unit_weights[rows], len(rows))
+        weights = _rounded(unit_weights(training.unit_weights[rows], len(rows)))
         loss = training.loss
         if training.classes is None:
             scale = TargetScale.fit(y, weights, (y.min(), y.max()), clip=True)
@@ -97,6 +97,12 @@ class Task:
         """From (positions, predictions) pairs, a prediction or NaN for every training row."""
         in_table = [(self.rows[test], predictions) for test, predictions in parts]
         return average_held_out(len(self.training.y), in_table)
+
+
+def _rounded(weights: np.ndarray) -> np.ndarray:
+    """To 24 bits. The last bits depend on the weights' unit, and would decide ties in a tree."""
+    fractions, exponents = np.frexp(weights)
+    return np.ldexp(fractions.astype(np.float32).astype(float), exponents)
 
 
 def widened(bounds: np.ndarray, margin: float) -> np.ndarray:

@@ -217,8 +217,6 @@ class BaseKFC(Ensemble):
     def _fit_combiner(
         self, unfitted: BaseEstimator, held_out: HeldOut, rows: Training, X_unlabeled: Table | None
     ) -> np.ndarray:
-        if isinstance(self._model, LinearModels) and rows.weights is not None:
-            rows = replace(rows, weights=rows.unit_weights)
         combined = super()._fit_combiner(unfitted, held_out, rows, X_unlabeled)
         self.n_fallbacks_ = self._model.n_fallbacks if isinstance(self._model, OwnModels) else 0
         if isinstance(self.combiner_, AnchoredStack):

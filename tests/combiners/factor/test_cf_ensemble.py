@@ -64,7 +64,8 @@ def test_rho_of_one_is_plain_als_over_labelled_and_unlabelled_rows():
 def test_at_full_rank_on_complete_data_it_is_logistic_stacking(rho):
     probabilities, y = classifier_pool()
     matrix, weights = probabilities[:, :, 1], np.random.default_rng(0).uniform(0, 2, 200)
-    stack = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(matrix, y, weights)
+    stack = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    stack.fit(matrix, y, weights / weights.mean())
     model = CFEnsemble(rho=rho, regularization=1e-9).fit(matrix, y, sample_weight=weights)
     np.testing.assert_allclose(model.predict_proba(matrix), stack.predict_proba(matrix), atol=1e-6)
 

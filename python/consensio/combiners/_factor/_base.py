@@ -17,6 +17,7 @@ from consensio._core import (
     count_rows,
     serial_blas,
 )
+from consensio._table import unit_weights
 from consensio.combiners._base import CLASSIFICATION, Combiner, Sample
 from consensio.combiners._predictions import with_class_axis
 from consensio.factorization import Labels
@@ -84,6 +85,7 @@ class FactorCombiner(Combiner):
 
     def _fit(self, sample: Sample, unlabeled: Table = None, inputs: Table = None) -> None:
         self._check_classes()
+        sample = sample.with_unit_weights()
         if unlabeled is None or not count_rows(unlabeled):
             return self._fit_rows(sample, Unlabeled(sample.predictions[:0], None))
         with naming_unlabeled():
@@ -144,7 +146,7 @@ def weighted_labels(
                 "class_weight leaves no label with any weight. Raise one above 0."
             )
     gamma = check_number("focal_gamma", focal_gamma, high=10)
-    return Labels(sample.y, weights, layer_basis(len(classes)), gamma)
+    return Labels(sample.y, unit_weights(weights, len(weights)), layer_basis(len(classes)), gamma)
 
 
 def _class_weights(sample: Sample, classes: np.ndarray, class_weight: object) -> np.ndarray:

@@ -1,6 +1,7 @@
 """FactorPool: factor analysis of log-probabilities, then a log pool of what it rebuilds."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, special
@@ -84,6 +85,21 @@ class LabeledCells:
         return expand_mixing(_pooled_scores(model, pool, self.cells), self.labels, parameters)
 
 
+def _in_unit_weights(labeled: Total) -> Total:
+    """The same rows, whose positive weights average 1 over all blocks, since priors count rows."""
+    total, count = labeled(_weight_totals)
+    return lambda statistics, *arguments: labeled(_in_unit, total / count, statistics, *arguments)
+
+
+def _weight_totals(block: LabeledCells) -> tuple:
+    return block.labels.weights.sum(), np.count_nonzero(block.labels.weights)
+
+
+def _in_unit(block: LabeledCells, unit: float, statistics: Callable, *arguments: object) -> tuple:
+    labels = replace(block.labels, weights=block.labels.weights / unit)
+    return statistics(replace(block, labels=labels), *arguments)
+
+
 def _rebuilt_scores(model: FactorModel, cells: Cells) -> np.ndarray:
     return model.offsets + rebuild(model.fold_in(cells), model.loadings)
 
@@ -165,7 +181,7 @@ class FactorPool(FactorCombiner):
         self._fit_totals(total_over(cells, score_cells(unlabeled.predictions)), total_over(labeled))
 
     def _fit_totals(self, every_row: Total, labeled: Total) -> None:
-        n_experts = self.n_features_in_
+        n_experts, labeled = self.n_features_in_, _in_unit_weights(labeled)
         rank = choose_rank(check_count("n_components", self.n_components), max(n_experts - 1, 1))
         n_sweeps = check_count("max_iter", self.max_iter)
         verbose = check_flag("verbose", self.verbose)

@@ -64,6 +64,6 @@ def _check_rho(rho: float, heaviest_label: float) -> float:
     if (1 - rho) * heaviest_label > _STRONGEST_LABEL * rho:
         raise ValueError(
             f"With rho={rho:g} and a label weight of {heaviest_label:g}, the labels drown the "
-            "probabilities. Raise rho, or divide sample_weight by its mean."
+            "probabilities. Raise rho, or make the weights more equal."
         )
     return rho

@@ -1,7 +1,6 @@
 """A stack, and a kernel that corrects what it gets wrong nearby."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -88,9 +87,8 @@ class LocalStack(KernelCombiner):
         return Regression if self.task_ == REGRESSION else Classification
 
     def _fit(self, sample: Sample) -> None:
+        sample = sample.with_unit_weights()
         live = slice(None) if sample.weights.all() else sample.weights > 0
-        # The penalties count rows, so a typical row must weigh 1.
-        sample = replace(sample, weights=sample.weights / sample.weights[live].mean())
         self._base = self._kind.fit(sample.predictions[live], sample.y[live], sample.weights[live])
         self.weights_, self.intercept_ = self._base.stack.weights, self._base.stack.intercept
         super()._fit(sample)
