@@ -40,6 +40,15 @@ def test_a_large_table_is_sampled_and_rows_keep_their_positions(container):
     assert model.score(container(X), Y) > 0.95
 
 
+@pytest.mark.parametrize("model", [ConsensusRegressor(LINEAR), KFCBoostRegressor(max_iter=3)])
+def test_long_texts_are_sampled(model, monkeypatch):
+    texts = [f"{'word ' * 200}{row}" for row in range(3000)]
+    sizes, learn = [], TableEncoder.learn
+    monkeypatch.setattr(TableEncoder, "learn", lambda *a: sizes.append(len(a[1])) or learn(*a))
+    model.set_params(time_limit=1).fit(pd.DataFrame({"text": texts, "x": X[:3000, 0]}), Y[:3000])
+    assert 500 <= sizes[0] < 1000
+
+
 def test_a_limit_that_is_not_felt_changes_nothing():
     unlimited, limited = (
         ConsensusRegressor(LINEAR, combiner="mean", time_limit=limit, random_state=0).fit(X, Y)

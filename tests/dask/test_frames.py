@@ -270,8 +270,7 @@ def test_named_columns_are_no_features(hold, no_client, small_sample):
         assert list(model.feature_names_in_) == INPUTS
         score = model.score(hold(TABLE[["label", *INPUTS]]), "label")
         assert score == pytest.approx(np.mean(model.predict(X) == TABLE.label))
-        if not isinstance(model, dask.KFCBoostClassifier):
-            np.testing.assert_allclose(model.predict_proba(whole), expected, atol=1e-5)
+        np.testing.assert_allclose(model.predict_proba(whole), expected, atol=1e-5)
 
 
 def test_k_means_takes_the_name_of_its_weights(no_client):

@@ -64,6 +64,28 @@ SALES = pd.DataFrame(
 )
 SOLD = random.poisson(np.exp(1 + 0.7 * random.normal(size=(12, 12))[SHOPS, ITEMS] + PRAISE))
 
+ROWS = np.arange(90)
+#: Spellings that each release reads in its own way. A saved model keeps the way of its release.
+UNTIDY = pd.DataFrame(
+    {
+        "price": [f"{int(3000 * share):,} €".replace(",", ".") for share in X[:, 0]],
+        "power": [f"{int(9 * share)} bhp" for share in X[:, 1]],
+        "weight": [f"{9 * share:.1f}" if share > 0.2 else "<2" for share in X[:, 2]],
+        "mileage": [
+            f"{int(9 * share)} {('km', 'mi')[row % 2]}" for row, share in enumerate(X[:, 2])
+        ],
+        "born": [f"06/25/{50 + int(49 * share)}" for share in X[:, 1]],
+        "code": 20210301 + (27 * X[:, 0]).astype(int),
+        "wait": [f"{int(5 * share)}h {row % 50}m" for row, share in enumerate(X[:, 0])],
+        "seen": pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + pd.to_timedelta(7 * ROWS, "h"),
+        "grade": np.array(["low", "Low ", "high", "HIGH"])[2 * (VALUES > 0.5) + ROWS % 2],
+        "band": pd.cut(X[:, 1], 20).rename_categories(str),
+        "tags": [
+            ";".join(sorted({"abcd"[row % 4], "abcd"[code]})) for row, code in enumerate(CODES)
+        ],
+    }
+)
+
 RELEASED = {"format-1-models.pickle.xz", "format-2-models.pickle.xz"}
 METHODS = [
     "predict",
@@ -180,6 +202,15 @@ def on_raw_tables():
     }
 
 
+def on_untidy_tables():
+    numbered = GAPPY.set_axis([2020, 2019, 7], axis=1)
+    return {
+        "untidy": case(consensio.KFCKernelRegressor(), UNTIDY, VALUES),
+        "untidy default": case(consensio.ConsensusClassifier(cv=2), UNTIDY, CODES > 0),
+        "integer labels": case(consensio.KFCBoostRegressor(max_iter=8), numbered, VALUES),
+    }
+
+
 def with_scikit_learn_inside():
     tree, boost = DecisionTreeClassifier(max_depth=2), consensio.KFCBoostClassifier(max_iter=3)
     learned = combiners.LearnedConfidence(Ridge(), use_inputs=True)
@@ -211,7 +242,7 @@ FOREIGN = {
 
 def every_case():
     with warnings.catch_warnings(action="ignore"):
-        return on_numbers() | on_raw_tables() | with_scikit_learn_inside()
+        return on_numbers() | on_raw_tables() | on_untidy_tables() | with_scikit_learn_inside()
 
 
 def as_file(model):
@@ -262,7 +293,9 @@ def as_plain(table):
     if not isinstance(table, pd.DataFrame):
         return table
     return {
-        name: column.to_numpy(object if column.dtype.kind == "O" else None)
+        name: column.map(pd.Timestamp.isoformat).to_numpy(object)
+        if hasattr(column.dtype, "tz")
+        else column.to_numpy(object if column.dtype.kind == "O" else None)
         for name, column in table.items()
     }
 
@@ -271,9 +304,9 @@ def as_given(table):
     return pd.DataFrame(table) if isinstance(table, dict) else table
 
 
-if __name__ == "__main__":
+def recorded(cases):
     record = {}
-    for name, (model, query, keywords) in every_case().items():
+    for name, (model, query, keywords) in cases.items():
         saved = pickle.dumps(model, protocol=4)
         record[name] = {
             "model": saved,
@@ -284,8 +317,12 @@ if __name__ == "__main__":
             "answers": answers(model, query, keywords),
             "attributes": sorted(fitted_attributes(pickle.loads(saved))),
         }
+    return record
+
+
+if __name__ == "__main__":
     path = Path(__file__).with_name(f"format-{FORMAT_VERSION}-models.pickle.xz")
     if path.name in RELEASED:
         raise SystemExit(f"{path.name} has been released. Raise FORMAT_VERSION first.")
     with lzma.open(path, "wb") as file:
-        pickle.dump(record, file, protocol=4)
+        pickle.dump(recorded(every_case()), file, protocol=4)

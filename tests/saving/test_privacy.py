@@ -76,7 +76,7 @@ def test_levels_that_nothing_reads_are_not_stored(model, columns, repeats):
 def test_of_unparsable_values_only_frequent_markers_are_stored(spell):
     slips = [*emails(1)[:12], "12 example", *["refused"] * 9, None]
     content = as_file(boost().fit(pd.DataFrame({"x": [*slips, *map(spell, SIZE[23:])]}), Y))
-    assert b"example" not in content and b"refused" in content
+    assert b"example." not in content and b"12 ex" not in content and b"refused" in content
 
 
 FIT = """

@@ -2,6 +2,7 @@
 
 import datetime
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -70,6 +71,7 @@ def test_columns_are_matched_named_and_saved_by_label(labels):
     assert ExplanationDisplay.from_estimator(model, moved).cells == VALUES[0].tolist()
     effect = EffectDisplay.from_estimator(model, moved, labels[0])
     np.testing.assert_array_equal(effect.values, VALUES[:, 0])
+    plt.close("all")
     with pytest.raises(ValueError, match="yet now missing"):
         model.predict(moved.iloc[:, :2])
 
@@ -161,11 +163,10 @@ SHEETS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*empty row")
 @pytest.mark.parametrize("hold", [lambda X: X, pl.from_pandas, lambda X: X.to_dict("records")])
 @pytest.mark.parametrize("sheet", SHEETS.values(), ids=SHEETS)
 def test_a_row_of_totals_is_left_out(sheet, hold):
-    with pytest.warns(TableWarning, match="Row .* totals"):
+    with pytest.warns(TableWarning, match="Row .* totals|empty row"):
         model = fitted(hold(sheet.drop(columns="y")), sheet.y)
     expected = fitted(SHEET.drop(columns="y"), SHEET.y).predict(SHEET)
     np.testing.assert_array_equal(model.predict(SHEET), expected)

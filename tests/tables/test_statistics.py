@@ -108,9 +108,8 @@ def test_the_held_out_loss_is_that_of_new_rows():
 
 def test_a_level_that_is_a_group_says_nothing():
     X, codes, y = shops(200, 1500)
-    found = features(X, y, groups=codes)[1]
-    assert "statistic" not in found
-    assert not found["count"].any()
+    assert not {"statistic", "count"} & features(X, y, groups=codes)[1].keys()
+    assert "statistic" in features(X, y)[1]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The estimator that fits experts, then a combiner on their held-out predictions."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -12,7 +12,14 @@ from sklearn.utils import Bunch
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from consensio._core import Table, average_held_out, check_flag, check_input_features
+from consensio._core import (
+    Table,
+    as_rows,
+    average_held_out,
+    check_flag,
+    check_input_features,
+    take_rows,
+)
 from consensio._ensemble._combining import (
     combine,
     cross_fit_combiner,
@@ -25,9 +32,12 @@ from consensio._ensemble._experts import HeldOut
 from consensio._ensemble._model import TableModel
 from consensio._ensemble._summary import Summary, loss_where_answered
 from consensio._ensemble._training import Training
+from consensio._explain import RawRows, unread_columns
 from consensio._loss import Huber
-from consensio._table import PreparedTable
+from consensio._table import Header, PreparedTable, encoder_if_table, labels_of
 from consensio.combiners import Combiner, named_combiner
+
+_PROBED_ROWS = 300
 
 
 def combiner_has(method: str) -> Callable[["Ensemble"], bool]:
@@ -48,6 +58,8 @@ class Ensemble(TransformerMixin, TableModel):
     _default_combiner: ClassVar[str]
     #: The positions of the experts that have a say. `predict` does not ask the others.
     _voters: np.ndarray
+    #: The labels of the training columns, if a part of the model reads X as it came.
+    _header: Header | None = None
 
     @abstractmethod
     def _fit_experts(self, training: Training) -> HeldOut:
@@ -66,6 +78,8 @@ class Ensemble(TransformerMixin, TableModel):
                 "or 'cf', or leave X_unlabeled out."
             )
         self.combiner_ = combiner
+        labels = labels_of(training.X) if self._passes_raw_rows() else None
+        self._header = None if labels is None else Header(labels, [])
         held_out = self._fit_experts(training)
         self._voters = np.arange(len(self.expert_names_))
         self._check_answers(held_out.predictions, self._voters)
@@ -164,6 +178,44 @@ class Ensemble(TransformerMixin, TableModel):
 
     def _reads_raw_rows(self) -> bool:
         return reads_raw_inputs(self.combiner_)
+
+    def _passes_raw_rows(self) -> bool:
+        """Whether any part is given X as it came, even one of zero weight."""
+        return reads_raw_inputs(self.combiner_)
+
+    def _arranged(self, X: Table) -> Table:
+        return X if self._header is None else self._header.arrange(as_rows(X))
+
+    def _prepare(self, X: Table) -> PreparedTable:
+        return super()._prepare(self._arranged(X))
+
+    def _column_labels(self) -> list[Hashable] | None:
+        return super()._column_labels() if self._header is None else list(self._header.labels)
+
+    def _keep_examples(self, training: Training) -> None:
+        super()._keep_examples(training)
+        if self._examples is None or not (self._passes_raw_rows() or self._reads_raw_rows()):
+            return
+        unread = self._unread_columns(training)
+        self._examples = self._examples.blanked(unread)
+        if self._header is not None:
+            self._header = replace(self._header, unread=unread)
+
+    def _unread_columns(self, training: Training) -> list[int]:
+        """The columns that this package makes no use of, and the user's parts do not read."""
+        X = take_rows(
+            training.X, np.arange(0, len(training.y), len(training.y) // _PROBED_ROWS + 1)
+        )
+        if (encoder := self._encoder or encoder_if_table(X)) is None:
+            return []
+
+        def answer(rows: Table) -> np.ndarray:
+            table = self._prepare(rows)
+            experts = self._ask(table, np.arange(len(self.expert_names_)))
+            return np.append(experts, combine(self.combiner_, experts, table))
+
+        unused = [place for place in range(encoder.n_features_in_) if place not in encoder.needed]
+        return unread_columns(answer, RawRows.of(X), unused)
 
     def _delegate(self, method: str, X: Table, **options: object) -> Any:
         """The combiner's `method`, on the experts' predictions for X."""

@@ -85,8 +85,7 @@ class TableModel(Explainable):
         X : data frame, array or list of dicts, of shape (rows, columns)
         y : array-like of shape (rows,)
         sample_weight : array-like of shape (rows,), optional
-            Only their proportions matter, except to an expert or a combiner that has a fixed
-            penalty, such as `Ridge` or `LogPool`.
+            Only their proportions matter, except to an estimator of your own, such as `Ridge`.
         groups : array-like of shape (rows,), optional
             Rows of one group are never on both sides of an inner split.
         """

@@ -3,3 +3,4 @@
 from consensio._explain._examples import Examples
 from consensio._explain._rows import RawRows
 from consensio._explain._shapley import TreePart, as_scores, shapley_values
+from consensio._explain._unread import unread_columns

@@ -51,6 +51,12 @@ class Examples:
         sample = _systematic_sample(y, np.ones(len(y)), _SAMPLE)
         return cls(candidates.take(background), candidates.take(sample))
 
+    def blanked(self, positions: list[int]) -> Self:
+        """Without the raw values of those columns."""
+        if isinstance(self.background, RawRows) and isinstance(self.sample, RawRows):
+            return type(self)(self.background.blanked(positions), self.sample.blanked(positions))
+        return self
+
 
 def _systematic_sample(y: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
     """Rows at even steps of weight along the sorted target, with ties in random order."""

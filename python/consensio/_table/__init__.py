@@ -14,11 +14,11 @@ from consensio._table._columns import (
 )
 from consensio._table._containers import (
     Header,
+    as_frame,
     is_records,
     labels_of,
     native_columns,
     read_column,
-    record_columns,
 )
 from consensio._table._copies import equal_rows_are_copies, find_copies, find_equal_inputs
 from consensio._table._encoding import Encoded, Kinds, TableEncoder

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -136,6 +136,14 @@ def _arranged(X: Table, labels: list[Hashable], optional: Collection[int]) -> Ta
     blanks = {str(label): nw.lit(np.nan) for label in absent}
     frame = nw.from_native(X, eager_only=True).with_columns(**selected, **blanks)
     return frame.select(list(map(str, labels))).to_native()
+
+
+def as_frame(records: Table, library: str) -> Table:
+    """A list of dicts as a data frame of that library."""
+    columns = record_columns(records, records[0])
+    if library == "pandas":
+        return nw.Implementation.PANDAS.to_native_namespace().DataFrame(columns)
+    return nw.from_dict(columns, backend=cast(Any, library)).to_native()
 
 
 def read_column(name: Hashable, native: Table) -> Column:

@@ -236,9 +236,8 @@ def _choose_multipliers(affixes: Counter[_Affixes]) -> tuple[str, ...]:
     words = {_first_word(one) for one in found}
 
     def is_sure(one: _Affixes) -> bool:
-        if one.currency or _is_currency(
-            " ".join(one.words)[len(_first_word(one)) :].strip() or "?"
-        ):
+        rest = " ".join(one.words)[len(_first_word(one)) :].strip()
+        if one.currency or (rest and _is_currency(rest)):
             return True
         # A lone "300 K" is a temperature, and "19M" is not in metres.
         if one.words == ("K",) and one.spaced:

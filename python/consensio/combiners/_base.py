@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
@@ -15,10 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from consensio._core import (
     Estimator,
     Table,
+    accuracy,
     as_native,
     atomic_fit,
     check_choice,
     check_columns,
+    check_same_order,
     count_rows,
     distinct_labels,
     read_groups,
@@ -153,8 +155,10 @@ class Combiner(Estimator, ABC):
     ) -> float:
         """R² for regression, accuracy for classes."""
         predicted = self.predict(predictions, inputs=inputs)
-        metric = r2_score if self.task_ == REGRESSION else accuracy_score
-        return float(metric(y, predicted, sample_weight=sample_weight))
+        check_same_order(predictions, y=y, sample_weight=sample_weight, inputs=inputs)
+        if self.task_ == CLASSIFICATION:
+            return accuracy(y, predicted, sample_weight)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -196,6 +200,9 @@ class Combiner(Estimator, ABC):
         classes: ArrayLike | None,
     ) -> Sample:
         """Check the training data, and set `task_`, `classes_` and `n_features_in_`."""
+        check_same_order(
+            predictions, y=y, inputs=inputs, sample_weight=sample_weight, groups=groups
+        )
         values = _predictions.read_array(predictions)
         n_rows, n_classes = len(values), 0
         self.task_ = self._choose_task(values, y)

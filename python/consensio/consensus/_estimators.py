@@ -42,7 +42,7 @@ from consensio._ensemble import (
 )
 from consensio._explain import TreePart
 from consensio._loss import LogLoss, SquaredError
-from consensio._table import Encoded, Kinds, PreparedTable, TableEncoder, is_records, record_columns
+from consensio._table import Encoded, Kinds, PreparedTable, TableEncoder, as_frame, is_records
 from consensio.combiners import LocalStack, LogPool, LossStack
 from consensio.consensus._default import default_experts
 from consensio.consensus._time_limit import (
@@ -90,7 +90,7 @@ class _Consensus(Ensemble):
         if any(sharing):
             return super()._prepare_training(training)
         self._check_columns(training.X, reset=True)
-        encoder = TableEncoder(self.columns, lenient=True)
+        encoder = TableEncoder(self._lenient_kinds(), lenient=True)
         try:
             columns = encoder.read(training.X)
         except (TypeError, ValueError):
@@ -98,12 +98,23 @@ class _Consensus(Ensemble):
                 raise
             # The experts read something else, such as documents or images.
             return self._split(training).with_table(PreparedTable(training.X, None))
-        if is_regressor(self) or self.columns is not None or self.monotonic_cst is not None:
+        if is_regressor(self) or encoder.columns is not None or self.monotonic_cst is not None:
             return prepare(training, encoder, columns, self._split)
         # A classifier has no intervals, which are what would use the encoded columns.
         return self._split(group_copies(training, columns)).with_table(
             PreparedTable(training.X, None)
         )
+
+    def _lenient_kinds(self) -> Kinds | None:
+        """`columns`, and those that every expert is told to drop."""
+        first, *others = (
+            (expert.columns or {}) if isinstance(expert, TableModel) else {}
+            for _, expert in self._checked_experts()
+        )
+        dropped = {
+            key: "drop" for key in first if all(o.get(key) == "drop" for o in [first, *others])
+        }
+        return {**dropped, **(self.columns or {})} if dropped else self.columns
 
     def _split(self, training: Training) -> Training:
         frozen = all(isinstance(expert, FrozenEstimator) for _, expert in self._checked_experts())
@@ -156,11 +167,10 @@ class _Consensus(Ensemble):
         check_is_fitted(self, "combiner_")
         if is_records(X) and self._frame_library and not all(e.shares_table for e in self._experts):
             # The user's experts were fitted on a frame, and may not know dicts.
-            names: Any = getattr(self, "feature_names_in_", range(self.n_features_in_))
-            X = nw.from_dict(record_columns(X, names), backend=self._frame_library).to_native()
+            X = as_frame(self._arranged(X), self._frame_library)
         if any(expert.shares_table for expert in self._experts):
             return super()._prepare(X)
-        X = as_rows(X)
+        X = as_rows(self._arranged(X))
         self._check_columns(X, reset=False)
         return PreparedTable(X, self._encoder)
 
@@ -176,6 +186,10 @@ class _Consensus(Ensemble):
         voters = (self._experts[voter] for voter in self._voters)
         raw = (not one.shares_table or one.models[0]._reads_raw_rows() for one in voters)
         return any(raw) or super()._reads_raw_rows()
+
+    def _passes_raw_rows(self) -> bool:
+        experts = (expert for _, expert in self._checked_experts())
+        return not all(map(shares_table, experts)) or super()._passes_raw_rows()
 
     def _tree_parts(self) -> list[TreePart]:
         weights = self.summary().weight
@@ -327,8 +341,8 @@ class ConsensusRegressor(_Consensus, EnsembleRegressor):
         has; a table too large for the limit is sampled. A fit of your own expert is never
         interrupted. With a limit, results can vary by run.
     columns : dict, optional
-        Kinds for some columns, by name or position: "number", "category", "text", "date", a
-        `strftime` format, or "drop". The others are inferred.
+        Kinds for some columns, by label or position: "number", "category", "text", "tags",
+        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
     loss : str, default="squared_error"
         Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". The combiner
         minimises it, and so do this package's experts unless they are given another.

@@ -21,7 +21,7 @@ import pandas as pd
 from dask.delayed import Delayed
 from sklearn.base import BaseEstimator
 
-from consensio._core import Table, check_length
+from consensio._core import Table, check_length, check_same_order
 from consensio.dask._blocks import blocks_of, by_rows, cut_again, is_frame, is_pandas, known_lengths
 from consensio.dask._scheduler import compute
 from consensio.dask._source import map_together, source_of
@@ -128,6 +128,8 @@ def _source_name(values: PerRow) -> str | None:
 
 
 def _pair_by_position(X: Collection | Part, row_arrays: Mapping[str, PerRow]) -> Paired:
+    if not dask.is_dask_collection(X):
+        check_same_order(X, **row_arrays)
     given = {"X": X} | {
         name: by_rows(values if dask.is_dask_collection(values) else np.asarray(values))
         for name, values in row_arrays.items()

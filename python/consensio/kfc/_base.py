@@ -229,7 +229,7 @@ class BaseKFC(Ensemble):
         super()._keep_voters()
 
     def _predict_experts(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
-        return self._model.predict(table.values).take(experts, axis=1)
+        return table.average(lambda rows: self._model.predict(rows.values).take(experts, axis=1))
 
     @property
     def views_(self) -> list[Bunch]:

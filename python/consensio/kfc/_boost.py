@@ -17,6 +17,7 @@ from consensio._core import (
     draw_seed,
 )
 from consensio._ensemble import ClassWeight, TableClassifier, TableModel, TableRegressor, Training
+from consensio._explain import as_scores
 from consensio._loss import Huber, LogLoss, Loss, Pinball, SquaredError, Tweedie, typical_error
 from consensio._table import Kinds, PreparedTable, TableEncoder, TargetScale
 from consensio.kfc._boosting import Plan, RemoteRows, boost, fold_masks
@@ -60,8 +61,8 @@ _SHARED_DOC = """
     time_limit : float, optional
         Seconds of wall time for `fit`, which keeps the best rounds so far. Results can then vary.
     columns : dict, optional
-        Kinds for some columns, by name or position: "number", "category", "text", "date", a
-        `strftime` format, or "drop". The others are inferred.
+        Kinds for some columns, by label or position: "number", "category", "text", "tags",
+        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
     {}
 
     Attributes
@@ -286,6 +287,9 @@ class KFCBoostClassifier(KFCBoostBase, TableClassifier):
 
     def decision_function(self, X: Table) -> np.ndarray:
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
-        values = self._prepare(X).values
-        scores = self._rounds.scores(values)
+        table = self._prepare(X)
+        scores = self._rounds.scores(table.values)
+        if table.scenarios is not None:
+            rows = np.unique(table.scenarios.rows)
+            scores[rows] = as_scores(self._predict_in_batches(table.take(rows)))
         return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -62,8 +62,8 @@ _SHARED_DOC = """
     verbose : bool, default=False
         Whether to show progress bars.
     columns : dict, optional
-        Kinds for some columns, by name or position: "number", "category", "text", "date", a
-        `strftime` format, or "drop". The others are inferred.
+        Kinds for some columns, by label or position: "number", "category", "text", "tags",
+        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
     class_weight : dict or "balanced", optional
         Only for the classifier: multiplies the weights of each class's rows.
 
