@@ -39,7 +39,7 @@ def test_it_gives_a_prediction_an_interval_and_reasons(server):
     ("rows", "fault"),
     [
         ([{"shop": "shop 1", "item": "item 1"}], "'price' is missing"),
-        ([ROW | {"price": [1]}], "column 'price'"),
+        ([ROW | {"price": [1]}], "Column 'price'"),
         (ROW, "JSON list"),
         ([ROW] * 101, "at most 100"),
     ],

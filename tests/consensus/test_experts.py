@@ -133,8 +133,7 @@ def test_experts_get_the_frame_as_it_came(library):
     steps = make_column_transformer((OneHotEncoder(), ["kind"]), (SimpleImputer(), ["size"]))
     model = ConsensusRegressor([("linear", make_pipeline(steps, LinearRegression()))])
     np.testing.assert_allclose(model.fit(frame, target).predict(frame), target, atol=1e-4)
-    with pytest.raises(ValueError, match=r"\['size', 'kind'\] have moved"):
-        model.predict(frame[["size", "kind"]])
+    np.testing.assert_array_equal(model.predict(frame[["size", "kind"]]), model.predict(frame))
 
 
 @pytest.mark.parametrize("layout", [sparse.csr_array, sparse.coo_matrix])

@@ -175,11 +175,11 @@ def _check_names(names: list[Any], fitted: list[Any]) -> None:
     raise ValueError(message)
 
 
-def check_same_order(X: Table, **per_row: object) -> None:
+def check_same_order(X: Table, **per_row: Any) -> None:
     """Refuse pandas objects with the index labels of X in another order. Rows pair by position."""
     for name, values in per_row.items() if hasattr(X, "iloc") else ():
-        ours, theirs = X.index, getattr(values, "index", None)
-        if not hasattr(values, "iloc") or len(ours) != len(theirs) or ours.equals(theirs):
+        ours, theirs = X.index, values.index if hasattr(values, "iloc") else X.index
+        if len(ours) != len(theirs) or ours.nlevels != theirs.nlevels or ours.equals(theirs):
             continue
         if ours.isin(theirs).all() and theirs.isin(ours).all():
             raise ValueError(

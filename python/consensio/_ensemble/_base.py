@@ -34,10 +34,10 @@ from consensio._ensemble._summary import Summary, loss_where_answered
 from consensio._ensemble._training import Training
 from consensio._explain import RawRows, unread_columns
 from consensio._loss import Huber
-from consensio._table import Header, PreparedTable, encoder_if_table, labels_of
+from consensio._table import Header, PreparedTable, encoder_if_table, labels_of, rows_of_values
 from consensio.combiners import Combiner, named_combiner
 
-_PROBED_ROWS = 300
+_PROBED_ROWS, _PROBED_VALUES = 300, 30
 
 
 def combiner_has(method: str) -> Callable[["Ensemble"], bool]:
@@ -203,10 +203,8 @@ class Ensemble(TransformerMixin, TableModel):
 
     def _unread_columns(self, training: Training) -> list[int]:
         """The columns that this package makes no use of, and the user's parts do not read."""
-        X = take_rows(
-            training.X, np.arange(0, len(training.y), len(training.y) // _PROBED_ROWS + 1)
-        )
-        if (encoder := self._encoder or encoder_if_table(X)) is None:
+        rows = np.arange(0, len(training.y), len(training.y) // _PROBED_ROWS + 1)
+        if (encoder := self._encoder or encoder_if_table(take_rows(training.X, rows))) is None:
             return []
 
         def answer(rows: Table) -> np.ndarray:
@@ -215,7 +213,9 @@ class Ensemble(TransformerMixin, TableModel):
             return np.append(experts, combine(self.combiner_, experts, table))
 
         unused = [place for place in range(encoder.n_features_in_) if place not in encoder.needed]
-        return unread_columns(answer, RawRows.of(X), unused)
+        # Evenly spaced rows may miss the few values of a sparse column.
+        rows = np.union1d(rows, rows_of_values(training.X, unused, _PROBED_VALUES))
+        return unread_columns(answer, RawRows.of(take_rows(training.X, rows)), unused)
 
     def _delegate(self, method: str, X: Table, **options: object) -> Any:
         """The combiner's `method`, on the experts' predictions for X."""

@@ -114,7 +114,7 @@ class Explainable(Estimator, ABC):
 
     def _without_examples(self) -> Self:
         bare = object.__new__(type(self))
-        vars(bare).update(vars(self), _examples=None)
+        bare.__dict__.update(vars(self), _examples=None)
         return bare
 
     def _column_labels(self) -> list[Hashable] | None:

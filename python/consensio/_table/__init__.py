@@ -19,6 +19,7 @@ from consensio._table._containers import (
     labels_of,
     native_columns,
     read_column,
+    rows_of_values,
 )
 from consensio._table._copies import equal_rows_are_copies, find_copies, find_equal_inputs
 from consensio._table._encoding import Encoded, Kinds, TableEncoder

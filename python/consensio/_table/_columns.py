@@ -56,7 +56,7 @@ class Column:
         try:
             given = dict.fromkeys(objects, 0)
         except TypeError:
-            objects = [_hashable(name, value) for value in objects]
+            objects = [hashable(name, value) for value in objects]
             given = dict.fromkeys(objects, 0)
         types = set(map(type, given))
         if any(issubclass(kind, datetime.datetime) for kind in types) and _has_zones(given):
@@ -101,14 +101,15 @@ class Column:
 
     def respelled(self, respell: Callable[[Any], object]) -> Self:
         """With each object replaced by `respell(object)`. Those that become equal are merged."""
-        if self.codes is None:
+        if self.codes is None and not self.gaps.any():
             return self
-        before = self.values.tolist()
+        column = self.as_objects()
+        before = column.values.tolist()
         after = list(map(respell, before))
         if after == before:
             return self
         merged = self.of_objects(self.name, after)
-        return replace(self, values=merged.values, codes=np.asarray(merged.codes)[self.codes])
+        return replace(self, values=merged.values, codes=np.asarray(merged.codes)[column.codes])
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -157,11 +158,14 @@ def _has_zones(values: dict[object, int]) -> bool:
     return any(getattr(value, "tzinfo", None) is not None for value in values)
 
 
-def _hashable(name: Hashable, value: Any) -> Hashable:
+def hashable(name: Hashable, value: Any) -> Hashable:
+    if isinstance(value, dict) and value.keys() == {"left", "right"}:
+        # Arrow and polars hold the bins of `pandas.cut` so.
+        return None if value["left"] is None else f"({value['left']}, {value['right']}]"
     if isinstance(value, list | tuple | np.ndarray) and (vector := as_vector(value)):
         return vector
     if isinstance(value, list | tuple | np.ndarray | set):
-        members = [_hashable(name, member) for member in value]
+        members = [hashable(name, member) for member in value]
         return frozenset(members) if isinstance(value, set) else tuple(members)
     if not isinstance(value, Hashable):
         raise TypeError(

@@ -1,5 +1,6 @@
 """Taking the columns out of a frame, an array or a list of dicts, by label or by position."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from consensio._core import Table, frame_labels, unmatched_columns
-from consensio._table._columns import Column
+from consensio._table._columns import Column, hashable
 
 _LARGEST_EXACT_INTEGER = 2**53
 _Name = TypeVar("_Name", bound=Hashable)
@@ -138,6 +139,16 @@ def _arranged(X: Table, labels: list[Hashable], optional: Collection[int]) -> Ta
     return frame.select(list(map(str, labels))).to_native()
 
 
+def rows_of_values(X: Table, positions: Collection[int], most: int) -> np.ndarray:
+    """For each of those columns that can be read, the first rows of `most` distinct values."""
+    rows, natives = [np.arange(0)], list(native_columns(X).items())
+    for position in positions:
+        with contextlib.suppress(TypeError, ValueError):
+            codes = read_column(*natives[position]).as_objects().codes
+            rows.append(np.unique(np.asarray(codes), return_index=True)[1][:most])
+    return np.unique(np.concatenate(rows))
+
+
 def as_frame(records: Table, library: str) -> Table:
     """A list of dicts as a data frame of that library."""
     columns = record_columns(records, records[0])
@@ -177,7 +188,9 @@ def _read_arrow(name: Hashable, array: Table) -> Column:
     """Arrow's own conversion of a dictionary to NumPy loses the nulls, so it is decoded first."""
     arrow = nw.Implementation.PYARROW.to_native_namespace()
     if arrow.types.is_dictionary(kind := array.type):
-        levels = (level for chunk in array.chunks for level in chunk.dictionary.to_pylist())
+        levels = (
+            hashable(name, one) for chunk in array.chunks for one in chunk.dictionary.to_pylist()
+        )
         order = list(dict.fromkeys(levels)) if kind.ordered else None
         plain = arrow.large_string() if kind.value_type == arrow.string_view() else kind.value_type
         parts = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]
@@ -195,7 +208,7 @@ def _read_series(name: Hashable, series: nw.Series[Table]) -> Column:
         local = series.dt.replace_time_zone(None).to_numpy()
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
         return Column(name, utc, offsets=local - utc, zone=dtype.time_zone)
-    if isinstance(dtype, nw.Int128 | nw.UInt128 | nw.Struct):
+    if isinstance(dtype, nw.Int128 | nw.UInt128 | nw.Struct | nw.Unknown):
         return Column.of_objects(name, series.to_list())
     values = series.to_numpy()
     if dtype.is_nested():

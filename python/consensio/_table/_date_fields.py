@@ -22,7 +22,7 @@ _ENGLISH = {
     **{name[:n]: 0 for name in _WEEKDAYS.split() for n in (3, 4, 5, None)},
     **dict.fromkeys(_FILLERS.split(), 0),
 }
-_TOKEN = re.compile(r"\d+|[^\W\d_]+|[^\s\-/.,':]")
+_TOKEN = re.compile(r"\d+|[^\W\d_]+|(?<=/)-|[^\s\-/.,':]")
 QUARTER = re.compile(r"(?<!\d)([1-4])q(?=[ -]?\d\d)|(?<![a-z])q([1-4])(?!\d)")
 _WORD_AND_YEAR = re.compile(r"(?:\D*\d\d?)?\D*[^\W\d]{3,}\D+(?:19|20)\d\d\D*")
 # Due dates lie ahead, so a column that starts in the past may end this many years from now.
@@ -55,14 +55,16 @@ class Fields(NamedTuple):
 
     @classmethod
     def of(cls, text: str, words: dict[str, int]) -> Self | None:
-        numbers, month = [], 0
-        for token in _tokens(text):
+        numbers, month, tokens = [], 0, _tokens(text)
+        for token in tokens:
             if token.isdecimal():
                 numbers.append(token)
             elif (found := month_of(token, words)) is None:
                 return None
+            elif found and month and tokens[0] != "mar":
+                # Only Spanish "mar", which is also a weekday, may stand before another month.
+                return None
             else:
-                # Spanish "mar" is both a weekday and a month, and the weekday comes first.
                 month = found or month
         return cls(tuple(numbers), month)
 

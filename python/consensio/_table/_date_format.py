@@ -21,6 +21,7 @@ from consensio._table._spelling import tidy
 
 #: The order of dates that are one run of digits, such as 20210304.
 DIGITS = "digits"
+_TIMES = "times"
 _LONGEST_TEXT = 80
 
 
@@ -28,7 +29,7 @@ _LONGEST_TEXT = 80
 class DateFormat:
     """By default that of a column that came as dates, which takes any string with one reading."""
 
-    #: "dmy", "mdy" or "ymd"; "md" for a month's name and a day with no year; or `DIGITS`.
+    #: "dmy", "mdy" or "ymd"; "md" for a month's name and a day with no year; `DIGITS`; or `_TIMES`.
     order: str = ""
     #: A two-digit year lies in the hundred years from this one.
     first_year: int | None = None
@@ -92,7 +93,9 @@ class DateFormat:
         return _as_arrays(dates)
 
     def _read_one(self, value: Any, days: dict[str, datetime.datetime | None]) -> Any:
-        if value is None or (not isinstance(value, str) and sort_of(value) == DATES):
+        if value is None:
+            return None
+        if not isinstance(value, str) and sort_of(value) == DATES:
             return value.to_timestamp() if hasattr(value, "to_timestamp") else value
         return self.parse(as_text(value), days)
 
@@ -120,7 +123,7 @@ class DateFormat:
     def _by_fields(self, text: str) -> datetime.datetime | None:
         if not text:
             # A time of day alone has the date that `strptime` gives it.
-            return datetime.datetime(1900, 1, 1)
+            return datetime.datetime(1900, 1, 1) if self.order == _TIMES else None
         if (found := fields.Fields.of(text, self.words)) is None:
             return None
         orders = [self.order] if self.order not in ("", DIGITS) else ["dmy", "mdy"]
@@ -187,6 +190,8 @@ class DateFormat:
             dates = (unsure.parse(text, {}) for text in texts if "%y" in pattern)
             years = {date.year % 100 for date in dates if date}
             return replace(unsure, first_year=fields.choose_century(years, set())), None
+        if 2 * texts[""] > texts.total():
+            return cls(_TIMES), None
         rows: Counter[fields.Fields] = Counter()
         for text, count in texts.items():
             if found := fields.Fields.of(text, words):

@@ -17,6 +17,7 @@ from consensio._core import (
     as_rows,
     check_columns,
     check_room,
+    chunks,
     count_rows,
     frame_labels,
     serial_blas,
@@ -97,7 +98,7 @@ class TableEncoder(Estimator):
         natives = native_columns(X)
         self._names, self.n_features_in_ = list(natives), len(natives)
         self._labelled = labels_of(X) is not None
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in natives):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         self._asked, columns = kinds.asked_kinds(self.columns, self._names), {}
@@ -142,10 +143,12 @@ class TableEncoder(Estimator):
         self._report(planner.readings)
         if self._is_clean(X):
             return as_native(X)
-        values = self._join([encoded for _, encoded in fitted], count_rows(X), counted)
-        if weights is not None and not weights.all():
-            absent = np.flatnonzero(weights == 0)
-            values[absent] = self._encode(Batch(_take(columns, absent), None), len(absent))
+        parts = [encoded for _, encoded in fitted]
+        if weights is None or weights.all():
+            return self._join(parts, count_rows(X))
+        absent, values = np.flatnonzero(weights == 0), np.empty((len(weights), len(self.roles)))
+        values[counted] = self._join(parts, len(weights) - len(absent))
+        values[absent] = self._encode(Batch(_take(columns, absent), None), len(absent))
         return values
 
     def _decide(
@@ -290,14 +293,12 @@ class TableEncoder(Estimator):
             batch.levels[source] = self._levels[source].look_up(batch.columns[source], batch.warn)
         return self._join([block.encode(batch) for block in self._blocks], n_rows)
 
-    def _join(
-        self, parts: list[np.ndarray], n_rows: int, rows: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
+    def _join(self, parts: list[np.ndarray], n_rows: int) -> np.ndarray:
         check_room(n_rows * len(self.roles), "The encoded columns", "Use fewer rows or columns.")
-        values, start = np.zeros((n_rows, len(self.roles))), 0
-        for part in parts:
-            values[rows, start : start + part.shape[1]] = part
-            start += part.shape[1]
+        values = np.zeros((n_rows, len(self.roles)))
+        # Narrow parts are written many times faster to rows that stay in the cache.
+        for rows in chunks(n_rows, min(len(self.roles), 64)) if parts else ():
+            np.concatenate([part[rows] for part in parts], axis=1, out=values[rows])
         return values
 
     def with_gaps(self, values: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def _plain(value: object) -> object:
     return None if isinstance(value, float) and value != value else value
 
 
-def _as_records(X: Table) -> list[dict[Hashable, object]]:
+def _as_records(X: Table) -> list[Table]:
     if is_records(X) and len(X) <= _MOST_ROWS:
         return X
     if nw.dependencies.is_pandas_dataframe(X) and len(X) <= _MOST_ROWS and X.columns.is_unique:

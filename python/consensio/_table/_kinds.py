@@ -43,6 +43,7 @@ IDENTIFIER = "it differs in every row, like an identifier"
 #: A category with no more levels than this has an indicator for each, and so loses nothing.
 FEW_LEVELS = 8
 _VERSION = re.compile(r"\d+\.\d*[1-9]0*")
+_THREE_PART_VERSION = re.compile(r"(?:\d|1[0-2])(?:\.(?:0|[1-9]\d?)){2}")
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def infer(column: Column, outputs: np.ndarray | None) -> Reading:
             if _are_digit_dates(column, parsed):
                 return _with_markers(_DIGIT_DATES, column, parsed)
             return _codes_or(reading, column, parsed, outputs)
-    if holds <= {DATES, STRINGS} and column.mostly(may_be_date):
+    if holds <= {DATES, STRINGS} and column.mostly(may_be_date) and not _are_versions(column):
         reading, parsed = _as_dates(column)
         if _mostly_read(column, parsed):
             return _unless_levels_merge(reading, column, parsed)
@@ -199,7 +200,7 @@ def _count_units(reading: Reading) -> int:
 def _has_few_units(reading: Reading, parsed: np.ndarray) -> bool:
     """In "1st", "2nd" and "3rd" each number has a unit of its own, and they are mere levels."""
     n_units = _count_units(reading)
-    return n_units == 1 or np.count_nonzero(~np.isnan(parsed)) >= 3 * n_units
+    return n_units == 1 or int(np.count_nonzero(~np.isnan(parsed))) >= 3 * n_units
 
 
 _DIGIT_DATES = Reading(DATE, "from digits in the format %Y%m%d", format=DateFormat(DIGITS))
@@ -210,6 +211,11 @@ def _are_digit_dates(column: Column, parsed: np.ndarray) -> bool:
     return are_digit_dates(parsed[read]) and all(
         map(may_be_date, map(as_text, column.values[read]))
     )
+
+
+def _are_versions(column: Column) -> bool:
+    """Dates such as 4.3.21 soon show a day past the 12th or a leading zero, and 1.2.10 does not."""
+    return all(_THREE_PART_VERSION.fullmatch(as_text(one)) for one in column.values[~column.gaps])
 
 
 def _as_dates(column: Column, pattern: str | None = None) -> _Attempt:
@@ -241,6 +247,8 @@ def _mostly_read(column: Column, parsed: np.ndarray) -> bool:
     """Whether what failed to parse is a few slips, or markers beside many numbers."""
     read, unread = parsed == parsed, find_unparsable(column, parsed)
     n_values, n_read, n_unread = read.sum(), column.counts[read].sum(), sum(unread.values())
+    if unread and n_values == 1:
+        return False
     if not n_read or n_values <= 10 or n_unread <= n_read / 4 or len(unread) <= 3:
         return bool(n_read and (n_values > 10 or n_unread <= n_read / 19))
     markers = frequent(unread, len(column))
@@ -302,10 +310,14 @@ def _codes_or(
 ) -> Reading:
     """Strings of digits are amounts, unless something shows that they are codes."""
     read = ~np.isnan(parsed)
-    if not all(as_text(value).strip().isdecimal() for value in column.values[read]):
-        return _unless_levels_merge(amounts, column, parsed)
     texts, counts = [as_text(value).strip() for value in column.values[read]], column.counts[read]
-    if column.categorical or any(len(text) > 1 and text[0] == "0" for text in texts):
+    digits = [text for text in texts if text.isdecimal()]
+    padded = any(len(text) > 1 and text[0] == "0" for text in digits)
+    if padded and len(digits) >= 0.9 * len(texts):
+        return _as_words(column)
+    if len(digits) < len(texts):
+        return _unless_levels_merge(amounts, column, parsed)
+    if column.categorical:
         return _as_words(column)
     # Codes repeat though they are scattered over their range, and are not round numbers.
     low, high = np.quantile(parsed[read], [0.25, 0.75])
@@ -341,7 +353,7 @@ def _as_category(column: Column) -> Reading:
     order = level_order(column)
     if order is None or len(order) <= 2:
         return Reading(CATEGORY)
-    return Reading(CATEGORY, "its order is used", order=order)
+    return Reading(CATEGORY, order=order)
 
 
 def _as_words(column: Column) -> Reading:

@@ -141,6 +141,11 @@ def are_tags(column: Column, separator: str) -> bool:
         if len(as_text(value)) > 2
     ):
         return all(_PRINTED.fullmatch(as_text(value)) for value in probes)
+    # The parts of "home|away" have roles, whichever words fill them.
+    if len(set(map(len, lists))) == 1 and len(set(map(frozenset, lists))) < len(
+        set(map(tuple, lists))
+    ):
+        return False
     movable = {one[0] for one in lists if one} & {tag for one in lists for tag in one[1:]}
     return sum(tags[tag] for tag in movable) > 0.4 * tags.total()
 

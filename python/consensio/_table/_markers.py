@@ -51,13 +51,13 @@ def frequent(found: dict[str, int], n_rows: int) -> list[str]:
 
 
 def find_bounds(column: Column) -> dict[str, int]:
-    """The values such as "<10" and "90+" with their rows, unless most values are written so."""
+    """The values such as "<10" and "90+" with their rows, unless many values are written so."""
     found = {
         value: count
         for value, count in zip(column.values.tolist(), column.counts.tolist(), strict=True)
         if isinstance(value, str) and is_bounded(value)
     }
-    return found if 2 * len(found) <= np.count_nonzero(column.counts) else {}
+    return found if len(found) <= max(np.count_nonzero(column.counts) / 2, _MAX_MARKERS) else {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ _WRITTEN = re.compile(
 _BEFORE = re.compile(r"(?P<bound>[<>≤≥~≈]=?)? ?(?P<sign>[-+(]?) ?(?P<currency>.*?) ?([-+(]?)")
 _AFTER = re.compile(
     r"(?:[.,]-+)?(?P<bound>\+?)(?P<space> ?)"
-    r"(?P<words>(?:[^\d\s,;:@()\[\]|+-]+(?:(?<=[mt])[23]|(?<=/)100 ?km)? ?){0,3}?)(?P<end>[-+)]?)"
+    r"(?P<words>(?:[^\d\s,;:@()\[\]|_+-]+(?:(?<=[mt])[23]|(?<=/)100 ?km)? ?){0,3}?)(?P<end>[-+)]?)"
 )
 # Groups of three digits, or of two before the last three as in India.
 _GROUPED = r"(?:[1-9]\d?\d?(?:[{group}]\d\d)*(?:[{group}]\d\d\d)+|\d*)(?:[{mark}]\d*)?"
@@ -246,14 +246,14 @@ def _choose_multipliers(affixes: Counter[_Affixes]) -> tuple[str, ...]:
 
     # Seats such as "12K" and "14B" stand among other letters.
     letters = {_first_word(one) for one in affixes if len(_first_word(one)) == 1} - words
-    if not any(map(is_sure, found)) or sum(map(str.isalpha, letters)) > 1:
+    if not any(map(is_sure, found)) or any(map(str.isalpha, letters)):
         return ()
     # A later batch may reach a magnitude that the training rows did not.
     return tuple(sorted(words | {"k", "m", "b"}, key=lambda word: (_MULTIPLIERS[word], word)))
 
 
 def _choose_units(affixes: Counter[_Affixes], multipliers: tuple[str, ...]) -> list[str]:
-    """The frequent units, each in its commonest spelling. Bare numbers share a lone unit."""
+    """The frequent units, each in its commonest spelling."""
     rows: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for one, count in sorted(affixes.items(), key=lambda item: (-item[1], item[0])):
@@ -262,7 +262,12 @@ def _choose_units(affixes: Counter[_Affixes], multipliers: tuple[str, ...]) -> l
     fewest = min(MIN_NAMED_ROWS, rows.total() / 20)
     units = [unit for unit, count in rows.most_common(_MAX_UNITS) if count >= fewest]
     named = [unit for unit in units if unit]
-    return units if len(named) > 1 else named or [""]
+    if len(named) != 1:
+        return units or [""]
+    # Bare numbers share a lone unit, unless it may be a suffix that sets "2A" apart from "2".
+    unit = named[0]
+    suffix = rows[unit] < rows[""] or (len(unit) == 1 and unit.isupper())
+    return units if suffix and unit != "%" and not _is_currency(unit) else named
 
 
 def _choose_mark(digits: Counter[str], unit: str, multiplied: bool) -> tuple[str, str]:

@@ -19,6 +19,7 @@ _BOUND = r"(-?(?:\d+(?:\.\d+)?(?:e[-+]?\d+)?|inf))"
 _INTERVAL = re.compile(rf"[(\[]{_BOUND}, ?{_BOUND}[)\]]")
 _RANGE = re.compile(r"\W?(\d+(?:\.\d+)?)[^\d\s-]? ?(?:-|\u2013|to) ?\W?(\d+(?:\.\d+)?)\D*")
 _OPEN_END = re.compile(r"\D*(\d+(?:\.\d+)?)\D*")
+_OPEN_WORDS = ("and", "or", "plus", "above", "over", "under", "inf")
 
 
 def _middle(name: str, *patterns: re.Pattern[str]) -> float:
@@ -28,6 +29,12 @@ def _middle(name: str, *patterns: re.Pattern[str]) -> float:
             low, high = (np.clip(float(match[end]), -1e300, 1e300) for end in (1, pattern.groups))
             return (low + high) / 2 if low <= high else math.nan
     return math.nan
+
+
+def _unit(name: str) -> str:
+    """The word after a bin's last number, if it does not just say that the bin is open."""
+    match = re.search(r"\d[ +]*([^\W\d]+)\D*$", name.casefold())
+    return "" if not match or match[1] in _OPEN_WORDS else match[1].removesuffix("s")
 
 
 def level_order(column: Column) -> Sequence[object] | None:
@@ -42,6 +49,11 @@ def level_order(column: Column) -> Sequence[object] | None:
     if len(bins) < 2 or len(names) - len(bins) > max(3, len(names) / 10):
         return None
     middles = {name: _middle(name, _INTERVAL, _RANGE, _OPEN_END) for name in names}
+    # The numbers of "6-12 months" and "1-2 years" do not give their order.
+    units = {_unit(name) for name in bins}
+    units |= {_unit(name) for name in names if not math.isnan(middles[name])} - {""}
+    if len(units) > 1:
+        return None
     return sorted(
         (name for name in names if not math.isnan(middles[name])), key=middles.__getitem__
     )
@@ -66,7 +78,10 @@ class Order(Block):
         known = ~np.isnan(values)
         fill = typical(values[known], None if weights is None else weights[known])
         middles = np.array([_middle(name, _INTERVAL, _RANGE, _OPEN_END) for name in names])
-        return cls((source,), ranks, fill, middles if (np.diff(middles) >= 0).all() else None)
+        closed = any(not math.isnan(_middle(name, _INTERVAL, _RANGE)) for name in names[:3])
+        return cls(
+            (source,), ranks, fill, middles if closed and (np.diff(middles) >= 0).all() else None
+        )
 
     @property
     def roles(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Which blocks of encoded columns each kind of column gets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Planner:
 
     def __init__(self, readings: list[kinds.Reading], batch: Batch, target: Target | None) -> None:
         self.readings, self._batch, self._target = readings, batch, target
+        self._ordered: set[int] = set()
         self._population = None if target is None else target.population
         #: The columns that are read as words, and so in one spelling.
         self.respelled = [
@@ -90,7 +91,7 @@ class Planner:
             elif reading.width:
                 yield Vectors.fit(source, self._batch, reading.width)
             elif reading.order is not None:
-                yield self._encoded(Order.fit(source, self._batch, reading.order))
+                yield from self._order(source, reading.order)
             elif reading.kind == kinds.TAGS:
                 tags = Tags.fit(source, self._batch, reading.separator)
                 self._note(source, f"{len(tags.names)} are common enough for an indicator")
@@ -109,6 +110,17 @@ class Planner:
 
     def _encoded(self, block: Block) -> FittedBlock:
         return block, block.encode(self._batch)
+
+    def _order(self, source: int, levels: Sequence[object]) -> Iterator[FittedBlock]:
+        block = Order.fit(source, self._batch, levels)
+        ranks = block.encode(self._batch)
+        # An order names every level, which many rare ones must earn.
+        common = len(levels) <= max(kinds.FEW_LEVELS, len(ranks) / (2 * MIN_NAMED_ROWS))
+        target = self._target
+        if common or block.middles is not None or (target and target.varies_with(ranks[:, 0])):
+            self._note(source, "its order is used")
+            self._ordered.add(source)
+            yield block, ranks
 
     def _parsed(self, source: int, reading: kinds.Reading) -> Iterator[FittedBlock]:
         form = reading.format
@@ -161,7 +173,7 @@ class Planner:
                 block.shown, 1 - float(encoded.sum()) / len(encoded)
             )
             block = block.renumbered(len(kept))
-            if not block.roles:
+            if not block.roles and source not in self._ordered:
                 self._note(source, "its levels are too rare to be of use, and none is kept")
         return block, encoded
 

@@ -110,6 +110,12 @@ class Target:
         spread = np.sqrt((products**2).sum(axis=0))
         return bool(np.ptp(feature) and (abs(products.sum(axis=0)) > _CORRELATED * spread).any())
 
+    def varies_with(self, values: np.ndarray) -> bool:
+        """Whether the outputs follow the values, or those of the row with the next lower value."""
+        order, previous = np.argsort(values, kind="stable"), np.empty_like(self.outputs)
+        previous[order] = np.roll(self.outputs[order], 1, axis=0)
+        return any(map(self.follows, [values, *previous.T]))
+
     def is_significant(self, gains: np.ndarray) -> bool:
         gains = gains if self.groups is None else np.bincount(self.groups, gains)
         return bool(gains.sum() > _SIGNIFICANT * np.sqrt(len(gains)) * gains.std())

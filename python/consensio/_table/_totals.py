@@ -1,5 +1,6 @@
 """Rows of a spreadsheet that are no observations: empty ones, and one of totals."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -47,7 +48,12 @@ def _warn(message: str) -> None:
 
 
 def _columns(X: Table, rows: np.ndarray) -> list[Column]:
-    return [read_column(*one) for one in native_columns(take_rows(X, rows)).items()]
+    """Those that can be read. The user may have dropped the others."""
+    columns = []
+    for name, native in native_columns(take_rows(X, rows)).items():
+        with contextlib.suppress(TypeError):
+            columns.append(read_column(name, native))
+    return columns
 
 
 def _empty_rows(X: Table, target: Column) -> np.ndarray:
