@@ -26,7 +26,7 @@ docs: .venv/.docs .venv/.built
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/.peers .venv/.built
-	$(BIN)/python -m benches.compare $(ONLY)
+	$(BIN)/python -m benches.speed $(ONLY)
 
 accuracy: .venv/.peers .venv/.built
 	$(BIN)/python -m benches.accuracy

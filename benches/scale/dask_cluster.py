@@ -1,4 +1,4 @@
-"""KFCBoost and k-means on two Dask workers: `python -m benches.dask_cluster CASE`."""
+"""KFCBoost and k-means on two Dask workers: `python -m benches.scale.dask_cluster CASE`."""
 
 import argparse
 import contextlib
@@ -183,7 +183,7 @@ if __name__ == "__main__":
     cases = boost_speed, boost_classes, boost_memory, boost_killed, kmeans_memory, kmeans_speed
     by_name = {case.__name__: case for case in cases}
     parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
-    # One case a process, since peak memory is the process's.
+    # Each case needs its own process, since peak memory is counted for the whole process.
     parser.add_argument("case", choices=by_name)
     parser.add_argument("--rows", dest="n_rows", type=int, help="whole millions")
     parser.add_argument("--max-iter", type=int)

@@ -1,11 +1,11 @@
-"""Run the speed comparison: `python -m benches.compare [family ...] [--match text]`."""
+"""Run the speed comparison: `python -m benches.speed [family ...] [--match text]`."""
 
 import argparse
 import importlib
 
 import joblib
 
-from benches.compare import harness, report
+from benches.speed import harness, report
 
 FAMILIES = ["kmeans", "cobra", "als", "solvers", "kfc", "kernel_cells", "serving"]
 
@@ -18,7 +18,7 @@ options = parser.parse_args()
 
 rows = []
 for family in options.families:
-    for case in importlib.import_module(f"benches.compare.{family}").cases():
+    for case in importlib.import_module(f"benches.speed.{family}").cases():
         if options.match in case.work:
             by_threads = harness.measure(case, options.threads)
             for threads, results in by_threads.items():

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from superkmeans import SuperKMeans
 
 from benches.accuracy import tables
-from benches.compare.harness import OURS, Case
+from benches.speed.harness import OURS, Case
 from consensio import BregmanKMeans, pairwise_divergences
 from consensio.cluster._mixture import _EM
 from consensio.cluster._points import Mixture, Points

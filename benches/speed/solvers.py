@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from benches.compare.harness import OURS, Case
 from benches.simulated import simulated_experts
+from benches.speed.harness import OURS, Case
 from consensio.combiners import CFEnsemble
 
 SHAPES = [(300, 8, 3), (5_000, 15, 5), (50_000, 50, 10)]
@@ -20,10 +20,12 @@ SOLVERS = {OURS: "als", "solver='gradient'": "gradient", "solver='hybrid'": "hyb
 
 
 def fitter(n_rows, n_experts, rank):
-    """A tenth of the cells are missing, and a fifth of the rows have labels."""
+    """A tenth of the entries are missing, and a fifth of the rows have labels."""
     scores, target = simulated_experts(n_rows, n_experts, seed=0)
-    gaps = np.random.default_rng(0).random(scores.shape) < 0.1
-    labeled, unlabeled = np.split(np.where(gaps, np.nan, special.expit(2 * scores)), [n_rows // 5])
+    missing = np.random.default_rng(0).random(scores.shape) < 0.1
+    labeled, unlabeled = np.split(
+        np.where(missing, np.nan, special.expit(2 * scores)), [n_rows // 5]
+    )
 
     def fit(**settings):
         model = CFEnsemble(n_components=rank, **settings)

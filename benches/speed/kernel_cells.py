@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benches.accuracy import tables
-from benches.compare.harness import OURS, Case
+from benches.speed.harness import OURS, Case
 from consensio import KFCKernelRegressor
 
 # The rows on which the exact process learns its length scales, at a cost that is cubic in them.

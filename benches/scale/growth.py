@@ -1,4 +1,4 @@
-"""Time and memory at a usual size and at ten times it: `python -m benches.growth [part ...]`."""
+"""Time and memory as the input grows tenfold: `python -m benches.scale.growth [part ...]`."""
 
 import argparse
 import pickle
@@ -10,8 +10,8 @@ from sklearn.datasets import make_friedman1
 from threadpoolctl import threadpool_limits
 
 import consensio
-from benches.compare.harness import with_peak_memory
 from benches.simulated import simulated_experts
+from benches.speed.harness import with_peak_memory
 from consensio import combiners
 
 FAMILIES = "Consensus", "KFCBoost", "KFCKernel", "KFC"
@@ -41,14 +41,14 @@ def cost(model, X, y, clock=time.process_time):
     return f"{seconds:.1f} s, {megabytes:.0f} MB, {len(pickle.dumps(model)) / 1e6:.1f} MB"
 
 
-def print_row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
+def print_row(*entries):
+    print("|", " | ".join(entries), "|", flush=True)
 
 
-def print_header(*cells):
+def print_header(*entries):
     print()
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
+    print_row(*entries)
+    print_row(*["---"] * len(entries))
 
 
 def table_costs(shape, clock=time.process_time):
@@ -72,7 +72,7 @@ def table_models():
 
 
 def million():
-    """In wall time, on every core."""
+    """These fits use every core, and are timed by the wall clock."""
     print_header("Table", *FAMILIES)
     print_row("1,000,000 rows", *table_costs({"n_rows": 1_000_000}, time.perf_counter))
 

@@ -1,4 +1,4 @@
-"""Weighted ALS with a confidence for each cell, beside implicit and batched NumPy.
+"""Weighted ALS with a confidence for each entry, beside implicit and batched NumPy.
 
 implicit fits only zeros and ones, so the table holds hard votes and every contender minimises the
 same loss. Ours is a whole `fit`, with its checks, its SVD start and one more pass for the last
@@ -13,7 +13,7 @@ from implicit.cpu.als import AlternatingLeastSquares
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benches.compare.harness import OURS, Case
+from benches.speed.harness import OURS, Case
 from consensio._core._threads import thread_count
 from consensio.factorization import WeightedALS
 
@@ -69,7 +69,7 @@ def loss(votes, confidence, loadings):
 
 
 def multiply_adds(n_rows, n_columns, rank):
-    """Of one sweep: both sides' triangles and right-hand sides, then a solve for each row."""
+    """A sweep builds both sides' triangles and right-hand sides, then solves for each row."""
     triangle = rank * (rank + 1) // 2
     return n_rows * (2 * n_columns * (triangle + rank) + triangle + rank**3 // 6 + rank**2)
 

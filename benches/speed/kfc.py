@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import ShuffleSplit
 
 from benches.accuracy import tables
-from benches.compare.harness import OURS, Case
+from benches.speed.harness import OURS, Case
 from consensio import KFCBoostRegressor, KFCRegressor
 from consensio.kfc import _linear
 
@@ -102,7 +102,7 @@ def repeated(predict, X, calls):
 
 
 def fits():
-    """No peer: these show what a second thread gives."""
+    """These have no peer, and show what a second thread gives."""
     X, y = make_friedman1(100_000, noise=1.0, random_state=0)
     models = {
         "KFC fit": KFCRegressor(random_state=0),

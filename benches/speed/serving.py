@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 import consensio
-from benches.compare.harness import OURS, Case
+from benches.speed.harness import OURS, Case
 from consensio._core import thread_count
 
 # One row alone is too quick to time.

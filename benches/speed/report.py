@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 from matplotlib import pyplot
 
-from benches.compare.harness import OURS
+from benches.speed.harness import OURS
 
 
 @functools.cache
@@ -61,7 +61,7 @@ def summarise(case, by_threads):
 
 
 def print_table(rows):
-    def cell(value):
+    def as_text(value):
         if isinstance(value, str):
             return value
         return "" if np.isnan(value) else f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
@@ -71,8 +71,8 @@ def print_table(rows):
             *machine_peak()
         )
     )
-    for cells in [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]:
-        print("|", " | ".join(map(cell, cells)), "|")
+    for entries in [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]:
+        print("|", " | ".join(map(as_text, entries)), "|")
 
 
 def draw_chart(rows, path):

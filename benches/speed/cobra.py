@@ -7,8 +7,8 @@ import numpy as np
 from gradientcobra.gradientcobra import GradientCOBRA
 from kfc_procedure.cobra.gradientcobra import GradientCOBRA as KfcCobra
 
-from benches.compare.harness import OURS, Case
 from benches.simulated import simulated_experts
+from benches.speed.harness import OURS, Case
 from consensio.combiners import Cobra
 
 BANDWIDTH = 2.0

@@ -1,6 +1,6 @@
 """Time and memory of the factorisations on 50 classifiers.
 
-    python -m benches.factorization_limits
+    python -m benches.scale.factorization_limits
 
 Memory is the peak beyond the input, as a multiple of the input's size.
 """
@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 from threadpoolctl import threadpool_limits
 
-from benches.compare.harness import with_peak_memory
 from benches.simulated import simulated_experts
+from benches.speed.harness import with_peak_memory
 from consensio import WeightedALS
 from consensio.combiners import CFEnsemble, FactorPool
 
