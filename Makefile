@@ -29,8 +29,7 @@ bench: .venv/.peers .venv/.built
 	$(BIN)/python -m benches.speed $(ONLY)
 
 accuracy: .venv/.peers .venv/.built
-	$(BIN)/python -m benches.accuracy
-	$(BIN)/python -m benches.accuracy.suite
+	$(BIN)/python -m benches.accuracy $(ONLY)
 
 clean:
 	rm -rf .venv target site dist python/consensio/*.so

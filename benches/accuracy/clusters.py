@@ -1,4 +1,4 @@
-"""Agreement of clusters with known labels: `python -m benches.accuracy.clusters`."""
+"""Agreement of clusters with known labels."""
 
 import itertools
 
@@ -87,6 +87,12 @@ def real_scores():
         yield {"data": name} | scores(X, labels, divergence, seed)
 
 
-if __name__ == "__main__":
-    for rows in (simulated_scores(), real_scores()):
-        print(pd.DataFrame(rows).groupby("data", sort=False).mean().round(3).to_string(), "\n")
+def agreement():
+    """The mean adjusted Rand index against known labels."""
+    return {
+        title: pd.DataFrame(rows).groupby("data", sort=False).mean().round(3)
+        for title, rows in {"Simulated": simulated_scores(), "Real": real_scores()}.items()
+    }
+
+
+PARTS = (agreement,)

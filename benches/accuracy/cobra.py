@@ -1,6 +1,5 @@
-"""The COBRA family: `python -m benches.accuracy.cobra [part ...]`."""
+"""The COBRA family."""
 
-import argparse
 import multiprocessing
 import re
 import time
@@ -12,7 +11,7 @@ from sklearn import ensemble, linear_model, neighbors, tree
 from sklearn.model_selection import ShuffleSplit
 from threadpoolctl import threadpool_limits
 
-from benches.accuracy import ingredients, tables
+from benches.accuracy import ablation, tables
 from benches.simulated import simulated_experts
 from consensio import ConsensusRegressor
 from consensio.combiners import Cobra, Ewa, LocalStack, MixCobra
@@ -70,8 +69,8 @@ def oracle():
             theirs = GradientCOBRA(bandwidth_list=[0.3], norm_constant=unscaled, **options)
             theirs.fit(reference, y, as_predictions=True)
             ours = Cobra(bandwidth=0.3, scale=None, **options).fit(reference, y)
-            gaps = np.abs(ours.predict(queries) - theirs.predict(queries))
-            differences.loc[kernel, distance] = gaps.max()
+            errors = np.abs(ours.predict(queries) - theirs.predict(queries))
+            differences.loc[kernel, distance] = errors.max()
     return differences.map("{:.0e}".format)
 
 
@@ -99,14 +98,14 @@ def in_fresh_processes(jobs):
     return pd.DataFrame(results, pd.MultiIndex.from_tuples([(repr(m), n) for m, n in jobs]))
 
 
-def cells():
-    """What the number of cells buys at 100,000 rows. The peak is the whole process's."""
+def clusters():
+    """What the number of clusters buys at 100,000 rows. The peak is the whole process's."""
     sizes = (256, 1024, 4096, 16_384, None)
     return in_fresh_processes([(Cobra(max_reference=size), 100_000) for size in sizes])
 
 
 def unrelated():
-    """The worst case for cells: RMSE when each of five experts sees its own part of the target."""
+    """RMSE in the worst case for clusters: each of five experts sees its own part of y."""
     random = np.random.default_rng(0)
     predictions = random.normal(size=(120_000, 5))
     y = predictions.sum(axis=1) / 2 + random.normal(0, 0.3, len(predictions))
@@ -118,21 +117,16 @@ def unrelated():
 
 
 def real_ratios(data):
-    pool, regress = ingredients.RecordedPool(), data.task == "regression"
+    pool = ablation.RecordedPool()
     pool.fit_and_predict(data)
-
-    def loss(combiner):
-        combiner.fit(pool.recorder.held_out_, data.y, inputs=data.X)
-        method = combiner.predict if regress else combiner.predict_proba
-        return data.loss(method(pool.recorder.asked_, inputs=data.X_test))
-
-    plain = loss(ingredients.constrained_stack(data.task))
-    return {kind.__name__: loss(kind()) / plain for kind in (Ewa, Cobra, MixCobra, LocalStack)}
+    plain = pool.loss(data, ablation.constrained_stack(data.task))
+    kinds = Ewa, Cobra, MixCobra, LocalStack
+    return {kind.__name__: pool.loss(data, kind()) / plain for kind in kinds}
 
 
-def real():
+def real(names=None, seeds=tables.SEEDS):
     """Test loss over that of the plain stack, with the default experts, at 3,000 rows."""
-    splits = [tables.split(name, seed, 3000) for name in tables.names() for seed in tables.SEEDS]
+    splits = list(tables.tuned(names, seeds))
     ratios = pd.DataFrame(
         map(real_ratios, splits), [[s.task for s in splits], [s.name for s in splits]]
     )
@@ -141,10 +135,4 @@ def real():
     return pd.concat([by_table.droplevel(0), means]).round(3)
 
 
-PARTS = {part.__name__: part for part in (published, oracle, cells, unrelated, real)}
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    for name in parser.parse_args().parts:
-        print(f"\n{PARTS[name].__doc__}\n{PARTS[name]().to_string()}", flush=True)
+PARTS = published, oracle, clusters, unrelated, real

@@ -1,9 +1,4 @@
-"""How much of the default ensemble's gain a cheap student keeps.
-
-    python -m benches.accuracy.distillation
-
-A student's gain is measured from the same model trained on the labels alone.
-"""
+"""How much of the default ensemble's gain a cheap student keeps."""
 
 import timeit
 from dataclasses import replace
@@ -18,14 +13,13 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from threadpoolctl import threadpool_limits
 
-from benches.accuracy import classifier_pool, tables
+from benches.accuracy import tables
 from consensio import ConsensusClassifier, DistilledClassifier
 
 
 def students(seed):
-    """Each student, and its like for the labels alone."""
+    """Yields each student, and the same kind of model to fit on the labels alone."""
     yield (
         "built-in softmax",
         None,
@@ -54,9 +48,9 @@ def assess(model, data):
     return {"loss": data.loss(predicted), "errors": errors, "seconds": min(seconds)}
 
 
-def measure():
+def measure(splits):
     rows = {}
-    for split in classifier_pool.splits():
+    for split in splits:
         for regime, data, unlabeled in regimes(split):
             teacher = ConsensusClassifier(random_state=data.seed).fit(data.X, data.y)
             of_teacher = assess(teacher, data)
@@ -91,6 +85,10 @@ def summarise(results):
     )
 
 
-if __name__ == "__main__":
-    with threadpool_limits(1):
-        print(measure().groupby(level=[0, 1], sort=False).apply(summarise).T.round(3).to_string())
+def gain(names=None, seeds=tables.SEEDS):
+    """A student's gain is measured from the same model trained on the labels alone."""
+    results = measure(tables.tuned(names, seeds, task="classification"))
+    return results.groupby(level=[0, 1], sort=False).apply(summarise).T.round(3)
+
+
+PARTS = (gain,)

@@ -1,24 +1,27 @@
-"""The factorising combiners beside the usual ways to combine 15 classifiers.
+"""The factorising combiners beside the usual ways to combine 15 classifiers."""
 
-    python -m benches.accuracy.factorization [--neural] [--variants] [--seeds 0 1 2]
-
-Every figure is a geometric mean, over tables and seeds, of test log loss over logistic stacking's.
-Stacking needs its gaps filled, and there is a table for each of two ways to fill them.
-"""
-
-import argparse
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn import ensemble
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import KFold, train_test_split
-from threadpoolctl import threadpool_limits
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict, train_test_split
+from sklearn.naive_bayes import BernoulliNB, GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import SplineTransformer, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
-from benches.accuracy import classifier_pool, tables
+from benches.accuracy import tables
+from benches.accuracy.models import cached
 from consensio.combiners import CFEnsemble, FactorPool
 
 BASELINE, IMPUTED = "logistic stacking, row means", "logistic stacking, column means"
@@ -34,11 +37,50 @@ class Regime:
     seed: int
 
 
+def classifiers(data):
+    """They are strong and weak, calibrated and not, as a team's models are."""
+    seeded = {"random_state": data.seed}
+    return [
+        LogisticRegression(max_iter=300),
+        LogisticRegression(C=0.01),
+        LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1),
+        GaussianNB(var_smoothing=0.01),
+        BernoulliNB(),
+        KNeighborsClassifier(7),
+        KNeighborsClassifier(35, weights="distance"),
+        DecisionTreeClassifier(max_depth=4, min_samples_leaf=10, **seeded),
+        DecisionTreeClassifier(min_samples_leaf=20, **seeded),
+        ensemble.RandomForestClassifier(50, min_samples_leaf=3, **seeded),
+        ensemble.ExtraTreesClassifier(50, min_samples_leaf=2, **seeded),
+        ensemble.HistGradientBoostingClassifier(max_iter=50, max_leaf_nodes=15, **seeded),
+        make_pipeline(SplineTransformer(n_knots=4), LogisticRegression(max_iter=300)),
+        make_pipeline(
+            Nystroem(gamma=0.5 / data.X.shape[1], n_components=150, **seeded),
+            LogisticRegression(C=10, max_iter=300),
+        ),
+        MLPClassifier((32,), alpha=0.5, learning_rate_init=0.01, max_iter=30, **seeded),
+    ]
+
+
+@cached
+def pool_probabilities(data):
+    """Out-of-fold probabilities of the training rows, and refitted models' of the test rows."""
+    folds = StratifiedKFold(5, shuffle=True, random_state=data.seed)
+    models = [make_pipeline(StandardScaler(), model) for model in classifiers(data)]
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        train = [
+            cross_val_predict(model, data.X, data.y, cv=folds, method="predict_proba")
+            for model in models
+        ]
+        test = [data.predict(model.fit(data.X, data.y)) for model in models]
+    return np.stack(train, axis=1), np.stack(test, axis=1)
+
+
 def regimes(data):
-    train, test = classifier_pool.probabilities(data)
+    train, test = pool_probabilities(data)
     random = np.random.default_rng(data.seed)
 
-    def hide_cells(probabilities):
+    def hide(probabilities):
         return np.where(random.random((*probabilities.shape[:2], 1)) < 0.4, np.nan, probabilities)
 
     few, rest, y_few, _ = train_test_split(
@@ -46,14 +88,14 @@ def regimes(data):
     )
     yield "all labels", Regime(train, data.y, train[:0], test, data.seed)
     yield "60 labels", Regime(few, y_few, rest, test, data.seed)
-    yield "40% missing", Regime(hide_cells(train), data.y, train[:0], hide_cells(test), data.seed)
+    yield "40% missing", Regime(hide(train), data.y, train[:0], hide(test), data.seed)
     retired = test.copy()
     retired[:, random.choice(15, 6, replace=False)] = np.nan
     yield "6 models gone at test", Regime(train, data.y, train[:0], retired, data.seed)
 
 
 def filled(probabilities):
-    """Gaps take the mean of the row's other classifiers."""
+    """A missing value takes the mean of the row's other classifiers."""
     n_answers = (~np.isnan(probabilities)).sum(axis=1, keepdims=True)
     sums = np.nansum(probabilities, axis=1, keepdims=True)
     means = np.where(n_answers > 0, sums / np.maximum(n_answers, 1), 1 / probabilities.shape[2])
@@ -61,7 +103,7 @@ def filled(probabilities):
 
 
 def features(probabilities):
-    """As scikit-learn's stacking has them: of two classes, only the second."""
+    """Like scikit-learn's stacking, this keeps only the second of two classes."""
     table = filled(probabilities)
     return table[:, :, 1] if table.shape[2] == 2 else table.reshape(len(table), -1)
 
@@ -72,7 +114,7 @@ def mean(regime):
 
 def best_single(regime):
     true = filled(regime.labeled)[np.arange(len(regime.y)), :, regime.y]
-    best = np.log(np.maximum(true, tables.PROBABILITY_FLOOR)).mean(axis=0).argmax()
+    best = np.log(np.maximum(true, tables.MIN_PROBABILITY)).mean(axis=0).argmax()
     return filled(regime.test)[:, best]
 
 
@@ -80,26 +122,26 @@ def logistic_stacking(regime):
     """Its penalty is chosen by five-fold log loss. A rare class may be absent from a fold."""
     X, y, n_classes = features(regime.labeled), regime.y, regime.labeled.shape[2]
     strengths = np.logspace(-2, 2, 9)
-    held_out = np.zeros((len(strengths), len(y), n_classes))
+    out_of_fold = np.zeros((len(strengths), len(y), n_classes))
     for train, test in KFold(5, shuffle=True, random_state=regime.seed).split(X):
         model = LogisticRegression(solver="newton-cholesky", warm_start=True)
-        for predicted, strength in zip(held_out, strengths, strict=True):
+        for predicted, strength in zip(out_of_fold, strengths, strict=True):
             model.set_params(C=strength).fit(X[train], y[train])
             predicted[np.ix_(test, model.classes_)] = model.predict_proba(X[test])
-    best = strengths[np.argmin([log_loss(y, predicted) for predicted in held_out])]
+    best = strengths[np.argmin([log_loss(y, predicted) for predicted in out_of_fold])]
     model = LogisticRegression(C=best, solver="newton-cholesky").fit(X, y)
     return model.predict_proba(features(regime.test))
 
 
 def imputed_stacking(regime):
-    """As with scikit-learn's default imputer: gaps take the column's mean, which is weaker."""
+    """A missing value takes its column's mean, as in scikit-learn's imputer. This is weaker."""
     means = np.nanmean(regime.labeled, axis=0)
     labeled, test = (np.where(np.isnan(p), means, p) for p in (regime.labeled, regime.test))
     return logistic_stacking(replace(regime, labeled=labeled, test=test))
 
 
 def boosted_stacking(regime):
-    model = HistGradientBoostingClassifier(
+    model = ensemble.HistGradientBoostingClassifier(
         learning_rate=0.05,
         max_iter=300,
         max_depth=3,
@@ -138,46 +180,30 @@ VARIANTS = [
 ]
 
 
-def peer_losses(data, name, regime):
-    """From the cache. Delete it after changing a peer."""
-    losses = {}
-    for label, peer in PEERS.items():
-        path = classifier_pool.CACHE / f"pool-{peer.__name__}-{data.name}-{data.seed}-{name}.npy"
-        if not path.exists():
-            np.save(path, data.loss(peer(regime)))
-        losses[label] = float(np.load(path))
-    return losses
+@cached
+def peer_losses(data, regime):
+    return {label: data.loss(peer(regime)) for label, peer in PEERS.items()}
 
 
-def compare(methods, seeds):
-    losses = {}
-    for data in classifier_pool.splits(seeds):
-        for name, regime in regimes(data):
-            ours = {label: data.loss(method(regime)) for label, method in methods.items()}
-            losses[name, data.name, data.seed] = peer_losses(data, name, regime) | ours
-    table = pd.DataFrame(losses).T
-    ratios = table.div(table[BASELINE], axis=0)
-    return ratios.groupby(level=0, sort=False).agg(tables.geometric_mean).T
+def combiners(names=None, seeds=tables.SEEDS, neural=False, variants=False):
+    """Geometric means, over tables and seeds, of test log loss over logistic stacking's.
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--neural", action="store_true", help="add NeuralCFEnsemble")
-    parser.add_argument("--variants", action="store_true", help="add other settings of CFEnsemble")
-    parser.add_argument("--seeds", type=int, nargs="+", default=tables.SEEDS)
-    options = parser.parse_args()
+    Stacking needs missing values imputed, and there is a table for each of two ways to do so.
+    """
     methods = {kind.__name__: partial(combine, kind) for kind in (CFEnsemble, FactorPool)}
-    if options.neural:
+    if neural:
         from consensio.neural import NeuralCFEnsemble
 
         methods["NeuralCFEnsemble"] = partial(combine, NeuralCFEnsemble)
-    if options.variants:
+    if variants:
         methods |= {str(setting): partial(combine, CFEnsemble, **setting) for setting in VARIANTS}
-    with threadpool_limits(1):
-        ratios = compare(methods, options.seeds)
-    for baseline in (IMPUTED, BASELINE):
-        print(f"\nOver {baseline}\n{(ratios / ratios.loc[baseline]).round(3).to_string()}")
+    losses = {}
+    for data in tables.tuned(names, seeds, task="classification"):
+        for name, regime in regimes(data):
+            ours = {label: data.loss(method(regime)) for label, method in methods.items()}
+            losses[name, data.name, data.seed] = peer_losses(data, regime) | ours
+    means = pd.DataFrame(losses).T.groupby(level=0, sort=False).agg(tables.geometric_mean).T
+    return {f"Over {peer}": (means / means.loc[peer]).round(3) for peer in (IMPUTED, BASELINE)}
 
 
-if __name__ == "__main__":
-    main()
+PARTS = (combiners,)

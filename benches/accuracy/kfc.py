@@ -1,16 +1,19 @@
-"""What each ingredient gives KFC and KFCBoost: `python -m benches.accuracy.kfc`."""
+"""What each ingredient gives KFC and KFCBoost, and where KFCKernel wins and loses."""
 
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from catboost import CatBoostRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import ExtraTreeRegressor
 
-import consensio
-from benches.accuracy import peers, tables, timing
+from benches.accuracy import models, tables
+from consensio import KFCKernelRegressor
 
 FEW_VIEWS = {"n_clusters": 3, "n_draws": 1, "max_features": None}
 HALF_SPLIT = {"cv": ShuffleSplit(1, test_size=0.5), "refit": False}
@@ -32,44 +35,65 @@ VARIANTS = {
         "default, but no clipping": {"clip": False},
     },
 }
+#: The simulated signals have this shape.
+N_ROWS, N_COLUMNS = 4000, 10
 
 
-def new_model(method, task, **parameters):
-    kind = getattr(consensio, method + ("Regressor" if task == "regression" else "Classifier"))
-    return kind(**parameters)
+def friedman(X):
+    curved = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2
+    return curved + 10 * X[:, 3] + 5 * X[:, 4]
 
 
-def fit_and_predict(method, parameters, data):
-    model = new_model(method, data.task, random_state=data.seed, **parameters)
+def tree(X):
+    noise = np.random.default_rng(0).normal(size=len(X))
+    leaves = ExtraTreeRegressor(max_depth=4, max_features=1, random_state=0).fit(X, noise).apply(X)
+    return noise[leaves]
+
+
+SIGNALS = {
+    "Friedman's first function": friedman,
+    "A wave along a diagonal": lambda X: np.sin(3 * X[:, :5].sum(axis=1)),
+    "A sum of one step in each column": lambda X: (X > 0.5).sum(axis=1),
+    "A random tree of depth 4": tree,
+    "A sum of fast waves, one in each column": lambda X: np.sin(25 * X).sum(axis=1),
+}
+
+
+def fit_and_predict(family, parameters, data):
     if parameters.get("include_global") is False:
         plain = LinearRegression() if data.task == "regression" else LogisticRegression()
-        model.set_params(local_model=make_pipeline(StandardScaler(), plain))
-    return data.predict(model.fit(data.X, data.y))
+        parameters = parameters | {"local_model": make_pipeline(StandardScaler(), plain)}
+    return models.ours(family, data, **parameters)
 
 
-def measure(method, parameters, suite):
-    """Loss and seconds, as (splits, 2)."""
-    return np.array(
-        [timing.measure(partial(fit_and_predict, method, parameters), d) for d in suite]
-    )
-
-
-def over_boosting(measured, suite):
+def ingredients(names=None, seeds=tables.SEEDS):
     """Geometric means of our loss over histogram gradient boosting's, and of its time over ours."""
-    ratios = measured / [peers.baseline("boosting", data) for data in suite]
-    tasks = np.array([data.task for data in suite])
-    return {
-        "RMSE": tables.geometric_mean(ratios[tasks == "regression", 0]),
-        "log loss": tables.geometric_mean(ratios[tasks == "classification", 0]),
-        "times as fast": tables.geometric_mean(1 / ratios[:, 1]),
-    }
+    splits, rows = list(tables.tuned(names, seeds)), {}
+    boosting = np.array([models.baseline("boosting", data) for data in splits])
+    measures = ["RMSE" if data.task == "regression" else "log loss" for data in splits]
+    for family, variants in VARIANTS.items():
+        for name, parameters in variants.items():
+            method = partial(fit_and_predict, family, parameters)
+            losses, seconds = ([models.measure(method, data) for data in splits] / boosting).T
+            means = pd.Series(losses, measures).groupby(level=0).agg(tables.geometric_mean)
+            rows[family, name] = {**means, "times as fast": tables.geometric_mean(1 / seconds)}
+    return pd.DataFrame(rows).T.round(3)
 
 
-if __name__ == "__main__":
-    suite = [tables.split(name, seed, 3000) for name in tables.names() for seed in tables.SEEDS]
-    rows = {
-        (method, name): over_boosting(measure(method, parameters, suite), suite)
-        for method, variants in VARIANTS.items()
-        for name, parameters in variants.items()
-    }
-    print(pd.DataFrame(rows).T.round(3).to_string())
+def signals():
+    """RMSE from the true signal, which has unit variance."""
+    rows = {}
+    for name, signal in SIGNALS.items():
+        random = np.random.default_rng(1)
+        X = random.random((2 * N_ROWS, N_COLUMNS))
+        truth = signal(X) / signal(X).std()
+        y = truth[:N_ROWS] + random.normal(0, 0.2, N_ROWS)
+        peer = CatBoostRegressor(thread_count=1, verbose=False, allow_writing_files=False)
+        rows[name] = [
+            root_mean_squared_error(truth[N_ROWS:], model.fit(X[:N_ROWS], y).predict(X[N_ROWS:]))
+            for model in (KFCKernelRegressor(random_state=0), peer)
+        ]
+    return pd.DataFrame(rows, ["KFCKernel", "CatBoost"]).T.round(3)
+
+
+PARTS = ingredients, signals

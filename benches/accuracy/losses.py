@@ -1,6 +1,5 @@
-"""Losses, intervals and `Blend`: `python -m benches.accuracy.losses [part ...]`."""
+"""Losses, intervals and `Blend`."""
 
-import argparse
 import logging
 import time
 import warnings
@@ -9,9 +8,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-import rdatasets
 from catboost import CatBoostRegressor
-from joblib import Memory
 from lightgbm import LGBMRegressor
 from mapie.regression import ConformalizedQuantileRegressor
 from scipy import special, stats
@@ -22,27 +19,13 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 import consensio
 from benches.accuracy import tables
-from benches.accuracy.timing import CACHE
+from benches.accuracy.models import cached
 from benches.simulated import simulated_experts
 from consensio.combiners import Blend
 
-#: The package, the item, the target, its deviance, and the columns that are left out.
-TABLES = {
-    "doctor_visits": ("AER", "DoctorVisits", "visits", "poisson", ""),
-    "outpatients": ("COUNT", "rwm1984", "docvis", "poisson", "hospvis"),
-    "arrests": ("wooldridge", "crime1", "narr86", "poisson", "nfarr86 nparr86"),
-    "wages": ("AER", "CPS1988", "wage", "gamma", ""),
-    "house_prices": ("mosaicData", "SaratogaHouses", "price", "gamma", ""),
-    "rice_harvest": ("plm", "RiceFarms", "goutput", "gamma", "id noutput"),
-    "card_spending": ("AER", "CreditCard", "expenditure", "tweedie", "card share"),
-    "hours_worked": ("Ecdat", "Workinghours", "hours", "tweedie", ""),
-    "donations": ("wooldridge", "charity", "gift", "tweedie", "respond"),
-    "medical_costs": ("Ecdat", "MedExp", "med", "tweedie", ""),
-}
 #: The metric, LightGBM's objective and CatBoost's, which has no gamma but Tweedie near it.
 LOSSES = {
     "poisson": (metrics.mean_poisson_deviance, "poisson", "Poisson"),
@@ -60,7 +43,7 @@ MODELS = {
     for name in ("Consensus", "KFCBoost", "KFCKernel", "KFC")
 }
 COVERAGES = (0.5, 0.9, 0.99)
-CASES = ("plain", "discrete", "skewed", "groups", "repeated")
+CASES = ("plain", "discrete", "skewed", "groups", "duplicates")
 #: The loss, and Blend's `scoring` for it. The pinball loss and the error rate have no solver.
 BLENDED = {
     "RMSE": (metrics.root_mean_squared_error, "neg_root_mean_squared_error"),
@@ -74,29 +57,17 @@ BLENDED = {
     "error rate": (lambda y, p: np.mean(y != (p > 0.5)), "accuracy"),
 }
 OF_CLASSES = ("log loss", "1 - AUC", "error rate")
-cached = Memory(CACHE, verbose=0).cache
-
-
-def splits(name):
-    """For each seed, up to 2,000 training rows (60% at most) and 5,000 others to test on."""
-    package, item, target, _, dropped = TABLES[name]
-    frame = rdatasets.data(package, item).drop(columns=["rownames", *dropped.split()])
-    y, X = frame.pop(target).to_numpy(float), tables.encode(frame)
-    for seed in tables.SEEDS:
-        order = np.random.default_rng(seed).permutation(len(y))
-        train, test = np.split(order, [min(2000, int(0.6 * len(y)))])
-        yield X[train], y[train], X[test[:5000]], y[test[:5000]]
 
 
 def by_table(rows, columns, aggregate=tables.geometric_mean):
     """Pivots (table, *columns, value) rows, with the seeds aggregated, and then the tables."""
     frame = pd.DataFrame(rows, columns=["table", *columns, "value"])
     table = frame.pivot_table("value", "table", columns, aggregate, sort=False)
-    return pd.concat([table, table.agg(aggregate).to_frame("all").T]).sort_index(axis=1)
+    return pd.concat([table, table.agg(aggregate).to_frame("all").T]).sort_index(axis=1).round(3)
 
 
 @cached
-def peer_losses(loss, X, y, X_test, y_test):
+def peer_losses(loss, data):
     metric, lightgbm, catboost = LOSSES[loss]
     peers = (
         LGBMRegressor(objective=lightgbm, alpha=0.9, verbose=-1, n_jobs=1),
@@ -105,19 +76,20 @@ def peer_losses(loss, X, y, X_test, y_test):
         ),
     )
     # CatBoost starts a log link from 0, and diverges on large targets unless they are scaled.
-    unit = y.mean()
-    return [metric(y_test, unit * peer.fit(X, y / unit).predict(X_test)) for peer in peers]
+    unit = data.y.mean()
+    return [metric(data.y_test, unit * data.predict(p.fit(data.X, data.y / unit))) for p in peers]
 
 
-def losses():
+def losses(names=None, seeds=tables.SEEDS):
     """Test loss over the better of LightGBM's and CatBoost's."""
     rows = []
-    for name, (*_, deviance, _) in TABLES.items():
+    for name, splits in tables.skewed(names, seeds):
+        deviance = tables.TABLES[name]["deviance"]
         for column, loss in ("deviance", deviance), ("0.9", "quantile"), ("MAE", "absolute_error"):
-            best = min(np.mean([np.log(peer_losses(loss, *data)) for data in splits(name)], axis=0))
-            for kind, (X, y, X_test, y_test) in product(("Consensus", "KFCBoost"), splits(name)):
-                model = MODELS[kind](loss=loss, quantile=0.9, random_state=0).fit(X, y)
-                found = LOSSES[loss][0](y_test, model.predict(X_test))
+            best = min(np.mean([np.log(peer_losses(loss, data)) for data in splits], axis=0))
+            for kind, data in product(("Consensus", "KFCBoost"), splits):
+                model = MODELS[kind](loss=loss, quantile=0.9, random_state=0).fit(data.X, data.y)
+                found = LOSSES[loss][0](data.y_test, data.predict(model))
                 rows.append((name, kind, column, found / np.exp(best)))
     return by_table(rows, ["model", "loss"])
 
@@ -127,17 +99,19 @@ def interval_score(y, lower, upper):
     return np.mean(upper - lower + 20 * (np.maximum(lower - y, 0) + np.maximum(y - upper, 0)))
 
 
-def constant_score(X, y, X_test, y_test):
-    return interval_score(y_test, *np.quantile(y, [0.05, 0.95]))
+def constant_score(data):
+    return interval_score(data.y_test, *np.quantile(data.y, [0.05, 0.95]))
 
 
 @cached
-def conformal_score(X, y, X_test, y_test):
-    cut = 3 * len(y) // 4
+def conformal_score(data):
+    # MAPIE logs every crossing of its quantiles.
+    logging.disable(logging.INFO)
+    X, y, cut = data.X, data.y, 3 * len(data.y) // 4
     lightgbm = LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1, n_jobs=1)
     peer = ConformalizedQuantileRegressor(lightgbm, confidence_level=0.9).fit(X[:cut], y[:cut])
-    bounds = peer.conformalize(X[cut:], y[cut:]).predict_interval(X_test)[1]
-    return interval_score(y_test, *bounds[:, :, 0].T)
+    bounds = peer.conformalize(X[cut:], y[cut:]).predict_interval(data.X_test)[1]
+    return interval_score(data.y_test, *bounds[:, :, 0].T)
 
 
 def covered(model, X, y):
@@ -145,18 +119,18 @@ def covered(model, X, y):
     return [np.mean((lower <= y) & (y <= upper)) for lower, upper in bounds]
 
 
-def intervals():
+def intervals(names=None, seeds=tables.SEEDS):
     """The 90% interval score over the better peer's and over the constant's, and the coverages."""
     ratios, coverages = [], []
-    for name in TABLES:
-        peers = [(constant_score(*data), conformal_score(*data)) for data in splits(name)]
+    for name, splits in tables.skewed(names, seeds):
+        peers = [(constant_score(data), conformal_score(data)) for data in splits]
         constant, conformal = map(tables.geometric_mean, zip(*peers, strict=True))
-        for (kind, model), (X, y, X_test, y_test) in product(MODELS.items(), splits(name)):
-            model = model(random_state=0).fit(X, y)
-            score = interval_score(y_test, *model.predict_interval(X_test))
+        for (kind, model), data in product(MODELS.items(), splits):
+            model = model(random_state=0).fit(data.X, data.y)
+            score = interval_score(data.y_test, *model.predict_interval(data.X_test))
             ratios.append((name, "over the better", kind, score / min(constant, conformal)))
             ratios.append((name, "over the constant", kind, score / constant))
-            shares = zip(COVERAGES, covered(model, X_test, y_test), strict=True)
+            shares = zip(COVERAGES, covered(model, data.X_test, data.y_test), strict=True)
             coverages += [(name, f"covered at {level}", kind, share) for level, share in shares]
     columns = ["measure", "model"]
     return by_table(ratios, columns).join(by_table(coverages, columns, "mean")).T
@@ -179,7 +153,7 @@ def coverage(sizes=(50, 300), n_tables=20):
     """The mean coverage over simulated tables, and its standard error."""
     rows = {}
     for n_rows, (kind, model), case in product(sizes, MODELS.items(), CASES):
-        train, found = np.tile(np.arange(n_rows), 3 if case == "repeated" else 1), []
+        train, found = np.tile(np.arange(n_rows), 3 if case == "duplicates" else 1), []
         for seed in range(n_tables):
             X, y, groups = simulate(case, n_rows, np.random.default_rng(seed))
             with warnings.catch_warnings():
@@ -187,12 +161,12 @@ def coverage(sizes=(50, 300), n_tables=20):
                 fitted = model(random_state=seed).fit(X[train], y[train], groups=groups)
                 found.append(covered(fitted, X[n_rows:], y[n_rows:]))
         rows[n_rows, kind, case] = [*np.mean(found, axis=0), *stats.sem(found)]
-    return pd.DataFrame(rows, [*COVERAGES, *(f"± at {level}" for level in COVERAGES)]).T
+    return pd.DataFrame(rows, [*COVERAGES, *(f"± at {level}" for level in COVERAGES)]).T.round(3)
 
 
 @cached
 def pile(X, y, X_test):
-    """Held-out predictions and test predictions, by 21 models."""
+    """Returns the out-of-fold predictions and the test predictions of 21 models."""
     models = [
         *(make_pipeline(StandardScaler(), Ridge(alpha)) for alpha in (0.1, 30, 1000)),
         *(make_pipeline(StandardScaler(), KNeighborsRegressor(k)) for k in (3, 15, 60)),
@@ -202,8 +176,8 @@ def pile(X, y, X_test):
             for loss, leaves in product(("l2", "l1", "quantile", "tweedie"), (3, 8, 24))
         ),
     ]
-    held_out = [cross_val_predict(model, X, y, cv=3) for model in models]
-    return np.transpose(held_out), np.transpose([m.fit(X, y).predict(X_test) for m in models])
+    out_of_fold = [cross_val_predict(model, X, y, cv=3) for model in models]
+    return np.transpose(out_of_fold), np.transpose([m.fit(X, y).predict(X_test) for m in models])
 
 
 @cached
@@ -222,18 +196,19 @@ def blend_weights(metric, predictions, y):
     return Blend(scoring=BLENDED[metric][1], task=task).fit(predictions, y).weights_
 
 
-def blend():
+def blend(names=None, seeds=tables.SEEDS):
     """Blend's test loss over greedy selection's. The classes are above and below the median."""
     rows = []
-    for name, metric in product(TABLES, BLENDED):
-        for X, y, X_test, y_test in splits(name):
+    for (name, splits), metric in product(tables.skewed(names, seeds), BLENDED):
+        for data in splits:
+            y, y_test = data.y, data.y_test
             if classes := metric in OF_CLASSES:
                 y, y_test = y > np.median(y), y_test > np.median(y)
-            held_out, asked = pile(X, y.astype(float), X_test)
+            out_of_fold, test = pile(data.X, y.astype(float), data.X_test)
             if classes:
-                held_out, asked = held_out.clip(0.001, 0.999), asked.clip(0.001, 0.999)
-            weights = blend_weights(metric, held_out, y), greedy(held_out, y, metric)
-            ours, theirs = (BLENDED[metric][0](y_test, asked @ own) for own in weights)
+                out_of_fold, test = out_of_fold.clip(0.001, 0.999), test.clip(0.001, 0.999)
+            weights = blend_weights(metric, out_of_fold, y), greedy(out_of_fold, y, metric)
+            ours, theirs = (BLENDED[metric][0](y_test, test @ own) for own in weights)
             rows.append((name, metric, ours / theirs))
     return by_table(rows, ["metric"])
 
@@ -247,21 +222,7 @@ def blend_speed(n_rows=100_000, n_experts=200):
         start = time.process_time()
         blend_weights(metric, *data)
         seconds[metric] = time.process_time() - start
-    return pd.Series(seconds)
+    return pd.Series(seconds).round(3)
 
 
-PARTS = {part.__name__: part for part in (losses, intervals, coverage, blend, blend_speed)}
-
-
-def report(parts=PARTS):
-    # MAPIE logs every crossing of its quantiles.
-    logging.disable(logging.INFO)
-    with threadpool_limits(1):
-        for name in parts:
-            print(f"\n{PARTS[name].__doc__}\n{PARTS[name]().round(3).to_string()}", flush=True)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    report(parser.parse_args().parts)
+PARTS = losses, intervals, coverage, blend, blend_speed

@@ -1,18 +1,39 @@
-"""The baselines, fitted on one thread and cached. Run this module to fill the cache."""
+"""Our models and their peers. Each takes a split and returns its test predictions."""
+
+import tempfile
+import time
+import warnings
+from functools import partial
+from pathlib import Path
 
 import catboost
 import numpy as np
+import pandas as pd
 import xgboost
+from joblib import Memory
 from sklearn import ensemble, linear_model, neighbors
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_approximation import Nystroem
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
+from threadpoolctl import threadpool_limits
 
-from benches.accuracy import tables
-from benches.accuracy.timing import cached
+import consensio
+
+#: Peers' results are kept on disk. Delete the folder after changing a peer or the machine.
+cached = Memory(Path(__file__).parents[1] / ".cache", verbose=0).cache
+
+
+def estimator(module, family, data):
+    return getattr(module, family + ("Regressor" if data.task == "regression" else "Classifier"))
+
+
+def ours(family, data, **parameters):
+    model = estimator(consensio, family, data)(random_state=data.seed, **parameters)
+    return data.predict(model.fit(data.X, data.y))
 
 
 def folds(data):
@@ -101,27 +122,73 @@ def tuned_xgboost(data):
     return predicted
 
 
+def with_categories(model, data):
+    """A boosting library must be told a frame's categories, and refuses missing values in them."""
+    if not isinstance(data.X, pd.DataFrame):
+        return data.predict(model.fit(data.X, data.y))
+    names = data.X.select_dtypes(exclude=["number", "bool"]).columns
+    X, X_test = (
+        frame.assign(**{name: frame[name].astype(object).fillna("?").map(str) for name in names})
+        for frame in (data.X, data.X_test)
+    )
+    model.fit(X, data.y, cat_features=[X.columns.get_loc(name) for name in names])
+    return model.predict(X_test) if data.task == "regression" else model.predict_proba(X_test)
+
+
 def default_catboost(data):
-    kind = catboost.CatBoostRegressor if data.task == "regression" else catboost.CatBoostClassifier
+    kind = estimator(catboost, "CatBoost", data)
     model = kind(thread_count=1, random_seed=data.seed, verbose=False, allow_writing_files=False)
-    return data.predict(model.fit(data.X, data.y))
+    return with_categories(model, data)
 
 
+def default_chimeraboost(data):
+    import chimeraboost
+
+    kind = estimator(chimeraboost, "ChimeraBoost", data)
+    return with_categories(kind(thread_count=1, random_state=data.seed), data)
+
+
+def autogluon(data):
+    """AutoGluon has its medium preset, and optimises the loss that it is judged by."""
+    from autogluon.tabular import TabularPredictor
+
+    problem, metric = "regression", "root_mean_squared_error"
+    if data.task == "classification":
+        problem, metric = "binary" if data.y.max() == 1 else "multiclass", "log_loss"
+    with tempfile.TemporaryDirectory() as folder:
+        model = TabularPredictor("_target", problem, metric, path=folder, verbosity=0)
+        model.fit(data.X.assign(_target=data.y), presets="medium_quality", num_cpus=1, num_gpus=0)
+        return data.predict(model).to_numpy()
+
+
+OURS = {
+    "consensus": partial(ours, "Consensus"),
+    "kfc_kernel": partial(ours, "KFCKernel"),
+    "kfc_boost": partial(ours, "KFCBoost"),
+    "kfc": partial(ours, "KFC"),
+}
 PEERS = {
     "stacking": stacking,
     "boosting": boosting,
     "xgboost": tuned_xgboost,
     "catboost": default_catboost,
+    "chimeraboost": default_chimeraboost,
+    "autogluon": autogluon,
 }
 
 
+def measure(method, data):
+    """The test loss, and the processor seconds to fit and predict on one thread."""
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        start = time.process_time()
+        predicted = method(data)
+        return data.loss(predicted), time.process_time() - start
+
+
+@cached
 def baseline(peer, data):
-    return cached(peer, PEERS[peer], data)
-
-
-if __name__ == "__main__":
-    for max_rows in (3000, None):
-        for seed in tables.SEEDS:
-            for name in tables.names():
-                data = tables.split(name, seed, max_rows)
-                print(name, len(data.y), seed, {p: baseline(p, data)[0] for p in PEERS}, flush=True)
+    if peer == "chimeraboost":
+        # It compiles its kernels on first use, which must not count.
+        measure(PEERS[peer], data)
+    return measure(PEERS[peer], data)
