@@ -1,14 +1,16 @@
 //! The native core of `consensio`. Only `bindings` knows of Python.
 //!
-//! Imports run one way: `bindings`, the algorithms, `numeric` and `runtime`, `error`.
+//! Imports run one way: `bindings`, the algorithms, `objective`, `numeric` and `runtime`, `error`.
 
-pub mod als;
-pub mod clusterwise;
+pub mod cluster;
 pub mod cobra;
 pub mod error;
-pub mod kernel_cells;
-pub mod kmeans;
+pub mod factorization;
+pub mod kfc;
+pub mod kfc_boost;
+pub mod kfc_kernel;
 pub mod numeric;
+pub mod objective;
 pub mod runtime;
 pub mod trees;
 

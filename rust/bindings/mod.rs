@@ -1,13 +1,13 @@
 //! The Python extension module: one submodule for each family of kernels.
 
-mod als;
 mod arrays;
-mod boost;
 mod call;
-mod clusterwise;
+mod cluster;
 mod cobra;
-mod kernel_cells;
-mod kmeans;
+mod factorization;
+mod kfc;
+mod kfc_boost;
+mod kfc_kernel;
 mod ranks;
 mod trees;
 
@@ -16,12 +16,12 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _consensio_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    add_family(module, "als", als::register)?;
-    add_family(module, "boost", boost::register)?;
-    add_family(module, "clusterwise", clusterwise::register)?;
+    add_family(module, "factorization", factorization::register)?;
+    add_family(module, "kfc_boost", kfc_boost::register)?;
+    add_family(module, "kfc", kfc::register)?;
     add_family(module, "cobra", cobra::register)?;
-    add_family(module, "kernel_cells", kernel_cells::register)?;
-    add_family(module, "kmeans", kmeans::register)?;
+    add_family(module, "kfc_kernel", kfc_kernel::register)?;
+    add_family(module, "cluster", cluster::register)?;
     add_family(module, "ranks", ranks::register)?;
     add_family(module, "trees", trees::register)
 }

@@ -7,7 +7,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from consensio import BregmanKMeans, BregmanMixture
-from consensio._consensio_native import kmeans as native
+from consensio._consensio_native import cluster as native
 from tests.reference import kmeans as reference
 
 

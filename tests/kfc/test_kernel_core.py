@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
-from consensio._consensio_native import kernel_cells as native
+from consensio._consensio_native import kfc_kernel as native
 from consensio.kfc._kernel_cells import Plan, fit_cells
 from consensio.kfc._kernel_metric import Sample
 from tests.reference import kernel_cells as twin

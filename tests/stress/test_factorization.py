@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from scipy import sparse
 
 from consensio import WeightedALS
-from consensio._consensio_native import als
+from consensio._consensio_native import factorization as als
 from consensio.combiners import CFEnsemble, FactorPool, pool_report
 from consensio.neural import NeuralCFEnsemble
 from tests.stress.refusals import clear_refusal, moderate

@@ -1,20 +1,20 @@
-from . import als as als
-from . import boost as boost
-from . import clusterwise as clusterwise
+from . import factorization as factorization
+from . import kfc_boost as kfc_boost
+from . import kfc as kfc
 from . import cobra as cobra
-from . import kernel_cells as kernel_cells
-from . import kmeans as kmeans
+from . import kfc_kernel as kfc_kernel
+from . import cluster as cluster
 from . import ranks as ranks
 from . import trees as trees
 
 __all__ = [
     "__version__",
-    "als",
-    "boost",
-    "clusterwise",
+    "factorization",
+    "kfc_boost",
+    "kfc",
     "cobra",
-    "kernel_cells",
-    "kmeans",
+    "kfc_kernel",
+    "cluster",
     "ranks",
     "trees",
 ]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from consensio._consensio_native import kmeans as native
+from consensio._consensio_native import cluster as native
 from consensio._core import (
     Table,
     as_native,

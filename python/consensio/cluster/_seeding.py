@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from consensio._consensio_native import kmeans as native
+from consensio._consensio_native import cluster as native
 from consensio.cluster._divergence import native_divergence
 from consensio.cluster._points import Mixture, Points, Survey
 

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
-from consensio._consensio_native import boost as native
+from consensio._consensio_native import kfc_boost as native
 from consensio._table import Scaling, TargetScale
 from consensio.dask._partitions import Block
 from consensio.dask._resident import Resident

@@ -9,7 +9,7 @@ import dask
 import numpy as np
 
 from consensio import cluster
-from consensio._consensio_native import kmeans as native
+from consensio._consensio_native import cluster as native
 from consensio._core import Table, atomic_fit, check_columns, draw_seed
 from consensio.cluster import (
     Divergence,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from consensio._consensio_native import als
+from consensio._consensio_native import factorization as als
 from consensio._core import add_up, as_native, chunks, thread_count
 
 

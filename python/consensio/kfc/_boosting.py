@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from consensio._consensio_native import boost as native
+from consensio._consensio_native import kfc_boost as native
 from consensio._core import Deadline, Split, as_native, progress, thread_count
 from consensio._ensemble import Training
 from consensio._loss import AbsoluteError, Huber, LogLoss, Loss, Pinball, Tweedie

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from consensio._consensio_native import kernel_cells as native
+from consensio._consensio_native import kfc_kernel as native
 from consensio._core import draw_seed, progress, thread_count
 from consensio._ensemble import Training
 from consensio.kfc._kernel_metric import Metric, Sample, learn_metrics

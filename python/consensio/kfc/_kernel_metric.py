@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from consensio._consensio_native import kernel_cells as native
+from consensio._consensio_native import kfc_kernel as native
 from consensio._core import Split, as_native, draw_seed, serial_blas, thread_count
 from consensio._ensemble import Training
 from consensio._table import SAMPLE_ROWS, center_and_spread, relevance, sample_rows, to_ranks

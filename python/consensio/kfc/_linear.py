@@ -11,7 +11,7 @@ from typing import TypedDict
 import numpy as np
 from scipy import special
 
-from consensio._consensio_native import clusterwise as native
+from consensio._consensio_native import kfc as native
 from consensio._core import as_native, serial_blas, thread_count
 
 _GLOBAL_PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1)

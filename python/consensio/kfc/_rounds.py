@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from consensio._consensio_native import boost as native
+from consensio._consensio_native import kfc_boost as native
 from consensio._core import as_native, thread_count
 from consensio._table import Scaling
 from consensio.kfc._explanation import add_local_models

@@ -1,0 +1,235 @@
+//! Metric learning: Adam on the leave-one-group-out loss of small batches.
+
+use std::time::Instant;
+
+use super::parameters::Parameters;
+use super::sample::{Rows, Sample, keep_nearest, squared_distance};
+use crate::error::Result;
+use crate::numeric::adam::Adam;
+use crate::objective::metric_learning::Loss;
+use crate::runtime::{Random, Runtime};
+
+const BATCH_ROWS: usize = 256;
+/// The search is validated after each round.
+const N_ROUNDS: usize = 10;
+const VALIDATION_BATCHES: usize = 6;
+/// The share of the moving average that a step leaves in place.
+const AVERAGE_DECAY: f32 = 0.85;
+/// For each of [`Parameters::parts`]: see [`Adam::step`].
+const POOLING: [f32; 4] = [0.0, 0.5, 1.0, 0.5];
+/// Steps between two searches for neighbours in the current metric.
+const REFRESH_STEPS: usize = 10;
+
+/// Inputs between 0 and 1 take the place of the samples' points.
+pub struct Problem<'a> {
+    pub training: Sample<'a>,
+    /// Chooses the step whose parameters are kept.
+    pub validation: Sample<'a>,
+    pub start: Parameters,
+}
+
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    pub n_steps: usize,
+    /// No step starts after this.
+    pub deadline: Option<Instant>,
+    pub seed: u64,
+}
+
+impl Schedule {
+    fn has_time(&self) -> bool {
+        self.deadline
+            .is_none_or(|deadline| Instant::now() < deadline)
+    }
+}
+
+/// The parameters for each problem. Each problem has one thread.
+pub fn learn(
+    runtime: &Runtime,
+    problems: &[Problem],
+    loss: Loss,
+    schedule: Schedule,
+) -> Result<Vec<Parameters>> {
+    for problem in problems {
+        problem.start.check(&problem.training, loss)?;
+        problem.start.check(&problem.validation, loss)?;
+    }
+    let cost = problems
+        .iter()
+        .map(|problem| problem.training.weights.len().min(BATCH_ROWS).pow(3));
+    let cost = cost.sum::<usize>().saturating_mul(schedule.n_steps);
+    let mut searches: Vec<_> = (problems.iter().zip(0..))
+        .map(|(problem, stream)| Search::new(problem, loss, Random::new(schedule.seed, stream)))
+        .collect();
+    // The searches advance together, so that a deadline cuts them short alike.
+    for round in 0..N_ROUNDS {
+        if !schedule.has_time() {
+            break;
+        }
+        let steps = round * schedule.n_steps / N_ROUNDS..(round + 1) * schedule.n_steps / N_ROUNDS;
+        runtime.for_each(searches.iter_mut(), cost / N_ROUNDS, |runtime, search| {
+            for step in steps.clone().take_while(|_| schedule.has_time()) {
+                search.step(runtime, step, step as f32 / schedule.n_steps as f32)?;
+                runtime.check_interrupt()?;
+            }
+            search.validate(runtime)
+        })?;
+    }
+    Ok(searches.into_iter().map(|search| search.best.1).collect())
+}
+
+struct Search<'a> {
+    problem: &'a Problem<'a>,
+    loss: Loss<'a>,
+    random: Random,
+    current: Parameters,
+    /// A moving average of `current`, which is less noisy.
+    average: Parameters,
+    optimizers: [Adam; 4],
+    batches: Batches<'a>,
+    validation_batches: Vec<Vec<u32>>,
+    /// The least validation loss so far, and the `average` that gave it.
+    best: (f64, Parameters),
+}
+
+impl<'a> Search<'a> {
+    fn new(problem: &'a Problem, loss: Loss<'a>, random: Random) -> Self {
+        let mut current = problem.start.clone();
+        Self {
+            problem,
+            loss,
+            random,
+            optimizers: current.parts().map(|part| Adam::new(part.len())),
+            average: current.clone(),
+            best: (f64::INFINITY, current.clone()),
+            current,
+            batches: Batches::new(&problem.training),
+            validation_batches: Vec::new(),
+        }
+    }
+
+    /// `progress` runs from 0 to 1.
+    fn step(&mut self, runtime: &Runtime, step: usize, progress: f32) -> Result<()> {
+        if step.is_multiple_of(REFRESH_STEPS) {
+            self.batches.place(runtime, &self.current)?;
+        }
+        let rows = self.batches.draw(step, &mut self.random);
+        let mut gradient =
+            self.current
+                .gradient(runtime.level, &self.problem.training, &rows, self.loss)?;
+        let rates = learning_rates(progress, self.problem.training.points);
+        let parts = self.current.parts().into_iter().zip(gradient.parts());
+        for (i, (values, gradient)) in parts.enumerate().filter(|&(i, _)| rates[i] > 0.0) {
+            self.optimizers[i].step(values, gradient, rates[i], POOLING[i]);
+        }
+        self.current.clamp_slopes();
+        for (average, current) in self.average.parts().into_iter().zip(self.current.parts()) {
+            for (average, current) in average.iter_mut().zip(current) {
+                *average = *current + AVERAGE_DECAY * (*average - *current);
+            }
+        }
+        Ok(())
+    }
+
+    fn validate(&mut self, runtime: &Runtime) -> Result<()> {
+        let sample = &self.problem.validation;
+        if self.validation_batches.is_empty() {
+            let mut batches = Batches::new(sample);
+            batches.place(runtime, &self.average)?;
+            let count = if sample.weights.len() <= BATCH_ROWS {
+                1
+            } else {
+                VALIDATION_BATCHES
+            };
+            self.validation_batches = (0..count)
+                .map(|i| batches.draw(i, &mut self.random))
+                .collect();
+        }
+        let losses = self
+            .validation_batches
+            .iter()
+            .map(|rows| self.average.loss(runtime.level, sample, rows, self.loss));
+        let loss = losses.sum::<Result<f64>>()?;
+        if loss < self.best.0 {
+            self.best = (loss, self.average.clone());
+        }
+        Ok(())
+    }
+}
+
+/// For each of [`Parameters::parts`]. Those with more values are freed later, so that stopping early
+/// leaves a simpler metric.
+fn learning_rates(progress: f32, training: Rows) -> [f32; 4] {
+    let [scalars, scales, shapes, map] = match progress {
+        ..0.12 => [0.15, 0.15, 0.0, 0.0],
+        ..0.45 => [0.15, 0.15, 0.04, 0.0],
+        _ => [0.06, 0.06, 0.04, 0.08 / (training.width as f32).sqrt()],
+    };
+    // With few rows, a metric that moves at full speed overfits before the kernel has settled.
+    let pace = (training.count() as f32 / 2500.0).sqrt().clamp(0.4, 1.0);
+    [scalars, pace * scales, pace * shapes, pace * map]
+}
+
+/// Draws batches, a third at random and the rest from one neighbourhood. The first kind shows the broad
+/// shape of the signal, and the second the detail that a cell will see.
+struct Batches<'a> {
+    sample: &'a Sample<'a>,
+    /// Every row, in the order that the last random draw left them.
+    shuffled: Vec<u32>,
+    /// Each row's weighted squared target. Half of the neighbourhoods are centred in proportion to
+    /// it, or a small region of unusual targets would never be visited.
+    variation: Vec<f64>,
+    points: Vec<f32>,
+}
+
+impl<'a> Batches<'a> {
+    fn new(sample: &'a Sample) -> Self {
+        let squares = |row| {
+            sample
+                .targets
+                .row(row)
+                .iter()
+                .map(|&target| f64::from(target).powi(2))
+        };
+        let variation = |row| f64::from(sample.weights[row]) * squares(row).sum::<f64>();
+        Self {
+            variation: (0..sample.weights.len()).map(variation).collect(),
+            sample,
+            shuffled: (0..sample.weights.len() as u32).collect(),
+            points: Vec::new(),
+        }
+    }
+
+    /// Sets the metric in which neighbours are found.
+    fn place(&mut self, runtime: &Runtime, parameters: &Parameters) -> Result<()> {
+        let rows: Vec<_> = (0..self.shuffled.len() as u32).collect();
+        self.points = parameters
+            .embed(runtime.level, self.sample.points, &rows)?
+            .points;
+        Ok(())
+    }
+
+    /// Rows, sorted by group. The three kinds of batch follow one another as `turn` rises.
+    fn draw(&mut self, turn: usize, random: &mut Random) -> Vec<u32> {
+        let n_rows = self.shuffled.len();
+        let size = BATCH_ROWS.min(n_rows);
+        let mut rows = if turn.is_multiple_of(3) {
+            for i in 0..size {
+                self.shuffled.swap(i, i + random.below(n_rows - i));
+            }
+            self.shuffled[..size].to_vec()
+        } else {
+            let points = Rows::from_flat(&self.points, self.sample.points.width);
+            let center = points.row(match turn % 3 {
+                1 => random.below(n_rows),
+                _ => random.weighted(self.variation.iter().copied()),
+            });
+            let distance = |row| (squared_distance(center, points.row(row)), row as u32);
+            let mut pairs = (0..n_rows).map(distance).collect();
+            keep_nearest(&mut pairs, size);
+            pairs.into_iter().map(|(_, row)| row).collect()
+        };
+        rows.sort_unstable_by_key(|&row| (self.sample.groups[row as usize], row));
+        rows
+    }
+}
