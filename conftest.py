@@ -3,4 +3,4 @@
 import importlib.util
 
 if not importlib.util.find_spec("torch"):
-    collect_ignore = ["python/consensio/neural", "python/consensio/_torch"]
+    collect_ignore = ["python/consensio/neural", "python/consensio/_torch.py"]

@@ -14,7 +14,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from benches.speed.harness import OURS, Case
-from consensio._core._threads import thread_count
+from consensio._core.threads import thread_count
 from consensio.factorization import WeightedALS
 
 SWEEPS = 10

@@ -16,9 +16,9 @@ from superkmeans import SuperKMeans
 from benches.accuracy import tables
 from benches.speed.harness import OURS, Case
 from consensio import BregmanKMeans, pairwise_divergences
-from consensio.cluster._mixture import _EM
-from consensio.cluster._points import Mixture, Points
-from consensio.cluster._seeding import plus_plus_seeds
+from consensio.cluster.fitting import plus_plus_seeds
+from consensio.cluster.mixture import _EM
+from consensio.cluster.points import Mixture, Points
 
 SHAPES = [(200_000, 8, 8), (200_000, 32, 64), (50_000, 128, 256)]
 RAGGED_SHAPES = [(199_999, 3, 5), (100_003, 21, 37)]

@@ -11,7 +11,7 @@ from sklearn.model_selection import train_test_split
 
 import consensio
 from benches.speed.harness import OURS, Case
-from consensio._core import thread_count
+from consensio._core.threads import thread_count
 
 # One row alone is too quick to time.
 CALLS = 200

@@ -2,7 +2,12 @@
 
 from consensio import combiners, io
 from consensio._consensio_native import __version__
-from consensio._table import TableWarning
+from consensio._core.estimator import _restore
+from consensio._estimators.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
+from consensio._estimators.kfc import KFCClassifier, KFCRegressor
+from consensio._estimators.kfc_boost import KFCBoostClassifier, KFCBoostRegressor
+from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
+from consensio._parsing.column import TableWarning
 from consensio.cluster import (
     BregmanKMeans,
     BregmanMixture,
@@ -10,18 +15,9 @@ from consensio.cluster import (
     DomainScaler,
     pairwise_divergences,
 )
-from consensio.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
 from consensio.distillation import DistilledClassifier
 from consensio.factorization import WeightedALS
 from consensio.io import load, save
-from consensio.kfc import (
-    KFCBoostClassifier,
-    KFCBoostRegressor,
-    KFCClassifier,
-    KFCKernelClassifier,
-    KFCKernelRegressor,
-    KFCRegressor,
-)
 
 __all__ = [
     "BregmanKMeans",

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils import get_tags
 
-from consensio.combiners._names import BY_NAME
+from consensio.combiners.names import BY_NAME
 
 N = 160
 random = np.random.default_rng(0)

@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import consensio
 from consensio import ConsensusClassifier, ConsensusRegressor
-from consensio._core import _memory, check_room
+from consensio._core import _memory
+from consensio._core.memory import check_room
 
 random = np.random.default_rng(0)
 X = random.normal(size=(200, 4))

@@ -5,12 +5,12 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from consensio._table import TableEncoder, _prepared
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 
 from consensio import ConsensusRegressor, KFCRegressor, default_experts
-from consensio._table import TableEncoder, _prepared
 from consensio.combiners import WeightedMean
 
 random = np.random.default_rng(0)

@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from consensio import ConsensusClassifier, ConsensusRegressor
 from consensio.combiners import Cobra, Mean
-from consensio.combiners._names import BY_NAME
+from consensio.combiners.names import BY_NAME
 
 X, y = load_diabetes(return_X_y=True)
 WINE, KIND = load_wine(return_X_y=True)

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, LeaveOneOut
 
 import consensio
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCRegressor, combiners
-from consensio.experts import LinearClassifier, LinearRegressor
+from consensio._estimators.experts import LinearClassifier, LinearRegressor
 
 random = np.random.default_rng(0)
 X = pd.DataFrame(random.normal(size=(300, 2)), columns=["a", "b"])

@@ -5,13 +5,13 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from consensio._table import TableEncoder
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCBoostRegressor, default_experts
-from consensio._ensemble import TableModel
-from consensio._table import TableEncoder
+from consensio._estimators.base import TableModel
 
 random = np.random.default_rng(0)
 X = random.normal(size=(6000, 40))

@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import consensio
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCClassifier, experts
-from consensio.combiners import BY_NAME
+from consensio.combiners.names import BY_NAME
 
 N = 150
 random = np.random.default_rng(0)

@@ -13,10 +13,11 @@ from sklearn import metrics
 from sklearn.model_selection import KFold
 
 import consensio
-from consensio._table import Column, hash_rows
+from consensio._parsing.column import Column
 from consensio.dask import KFCBoostClassifier, KFCBoostRegressor, _boost_rows
-from consensio.dask._partitions import Partitions
-from consensio.dask._resident import Resident
+from consensio.dask.partitions import Partitions
+from consensio.dask.population import hash_rows
+from consensio.dask.resident import Resident
 
 pytestmark = pytest.mark.usefixtures("no_client", "small_sample")
 

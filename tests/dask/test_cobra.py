@@ -7,14 +7,14 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import mean_squared_error
 from sklearn.model_selection import KFold
 
 from consensio import combiners
-from consensio._core._validation import draw_seed
-from consensio._smoothing._reference import subsample
-from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
+from consensio._core.checks import draw_seed
+from consensio._core.numerics import subsample
 from consensio.dask import Cobra
 from tests.combiners.kernel import data
 

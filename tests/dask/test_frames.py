@@ -15,8 +15,8 @@ from sklearn.metrics import r2_score
 
 import consensio
 from consensio import combiners, dask
-from consensio.dask._pairing import pair
-from consensio.dask._partitions import Partitions
+from consensio.dask.pairing import pair
+from consensio.dask.partitions import Partitions
 
 N_ROWS, INPUTS = 1200, ["a", "b", "c"]
 random = np.random.default_rng(0)

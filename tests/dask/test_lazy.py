@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 
 import consensio
 from consensio import dask
-from consensio._core._threads import thread_count
+from consensio._core.threads import thread_count
 from consensio.combiners import MixCobra
 
 pytestmark = pytest.mark.usefixtures("client")

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 import consensio
 from consensio import dask
-from consensio.dask._resident import Resident
+from consensio.dask.resident import Resident
 
 X = np.random.default_rng(0).uniform(0.1, 0.9, (1000, 2))
 Y = X.sum(axis=1)

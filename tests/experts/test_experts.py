@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 
 from consensio import experts
 from consensio._core import Deadline
-from consensio._loss import Pinball, Tweedie
-from consensio.experts._workers import workers
+from consensio._core.threads import workers
+from consensio._objective.losses import Pinball, Tweedie
 
 NAMES = ["Linear", "Neighbors", "Forest", "Boosting"]
 QUICK = {"Forest": {"n_estimators": 16}, "Boosting": {"max_iter": 40, "learning_rate": 0.3}}

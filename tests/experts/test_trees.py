@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from threadpoolctl import threadpool_limits
 
-from consensio.experts._trees import Trees, from_lightgbm, from_sklearn
+from consensio._learn.forest import from_sklearn
+from consensio._learn.lightgbm_rounds import from_lightgbm
+from consensio._model.trees import Trees
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(900, 5)).astype(np.float32)

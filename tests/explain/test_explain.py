@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import consensio
 from consensio import ConsensusClassifier, ConsensusRegressor, default_experts
-from consensio._explain import _examples
+from consensio._explain.reasons import _examples
 from tests.saving import models
 
 pytestmark = pytest.mark.filterwarnings("ignore::consensio.TableWarning")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import linalg, optimize
 
-from consensio.factorization._logistic import Labels
+from consensio.factorization.logistic import Labels
 from tests.reference import factorization as reference
 
 

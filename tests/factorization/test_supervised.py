@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
+from consensio.factorization._cells import Cells
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
-from consensio.combiners._factor._base import as_layers, layer_basis
-from consensio.factorization._cells import Cells
-from consensio.factorization._logistic import Labels
-from consensio.factorization._start import balanced
-from consensio.factorization._supervised import BlockDescent, Problem, run_sweeps
+from consensio.combiners.cf.base import as_layers, layer_basis
+from consensio.factorization.logistic import Labels
+from consensio.factorization.start import balanced
+from consensio.factorization.supervised import BlockDescent, Problem, run_sweeps
 from tests.reference import factorization as reference
 from tests.simulated import classifier_pool
 
@@ -84,7 +84,7 @@ def test_finite_differences_vanish_at_the_als_solution(n_classes, focal_gamma):
 @pytest.mark.parametrize(("n_classes", "focal_gamma"), [(2, 0), (3, 2)])
 def test_autograd_vanishes_at_the_als_solution(n_classes, focal_gamma):
     torch = pytest.importorskip("torch")
-    from consensio._torch._gradient import Objective
+    from consensio._objective.objective import Objective
 
     case = Case(n_classes, focal_gamma)
     solution = case.converge(BlockDescent(case.problem), 0.6, 600)

@@ -7,8 +7,10 @@ from sklearn.metrics import mean_pinball_loss
 from sklearn.neighbors import KNeighborsRegressor
 
 from consensio import ConsensusRegressor, KFCBoostRegressor, KFCKernelRegressor, KFCRegressor
-from consensio._intervals import Predicted, fit_quantiles
-from consensio._table import Scaling, rank_table
+from consensio._data.scaling import rank_table
+from consensio._learn.intervals import fit_quantiles
+from consensio._model.quantiles import Predicted
+from consensio._model.scaling import Scaling
 
 pytestmark = pytest.mark.filterwarnings("error")
 

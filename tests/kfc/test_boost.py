@@ -5,7 +5,14 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import LeaveOneOut, TimeSeriesSplit
 
 from consensio import Divergence, KFCBoostRegressor
-from consensio._loss import Huber, LogLoss, Pinball, SquaredError, Tweedie, regression_loss
+from consensio._objective.losses import (
+    Huber,
+    LogLoss,
+    Pinball,
+    SquaredError,
+    Tweedie,
+    regression_loss,
+)
 from tests.kfc.problems import VALUES, WEIGHTS, X, boost, target
 from tests.reference import clusterwise as reference
 

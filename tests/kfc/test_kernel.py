@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from consensio import KFCKernelClassifier, KFCKernelRegressor
 from consensio._core import Deadline
-from consensio._loss import AbsoluteError, Tweedie
-from consensio._table import sample_rows
+from consensio._data.dataset import sample_rows
+from consensio._objective.losses import AbsoluteError, Tweedie
 from consensio.kfc import _kernel_cells
 
 

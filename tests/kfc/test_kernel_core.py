@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from consensio.kfc._kernel_cells import fit_cells
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 from consensio._consensio_native import kfc_kernel as native
-from consensio.kfc._kernel_cells import Plan, fit_cells
-from consensio.kfc._kernel_metric import Sample
+from consensio.combiners.base import Sample
+from consensio.neural.training import Plan
 from tests.reference import kernel_cells as twin
 
 

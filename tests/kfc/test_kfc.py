@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 
 from consensio import BregmanKMeans, Divergence, DomainScaler, KFCRegressor, pairwise_divergences
 from consensio.combiners import Cobra, MixCobra
-from consensio.combiners._names import BY_NAME
+from consensio.combiners.names import BY_NAME
 from tests.kfc.problems import VALUES, WEIGHTS, X, answers, kfc, target
 
 PUBLISHED = {

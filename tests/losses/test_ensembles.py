@@ -15,8 +15,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import consensio
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCBoostRegressor
-from consensio._loss import Pinball
-from consensio.combiners import LossStack
+from consensio._objective.losses import Pinball
+from consensio.combiners.loss_stack import LossStack
 
 pytestmark = pytest.mark.filterwarnings("error")
 

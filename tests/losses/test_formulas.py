@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 from sklearn import metrics
 
-from consensio._loss import Huber, LogLoss, SquaredError, Tweedie, regression_loss
+from consensio._objective.losses import Huber, LogLoss, SquaredError, Tweedie, regression_loss
 
 
 def huber(y, predictions, sample_weight):

@@ -6,13 +6,13 @@ import textwrap
 
 import numpy as np
 import pytest
+from consensio._table import TableEncoder
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCBoostRegressor, KFCRegressor
-from consensio._table import TableEncoder
-from consensio.experts import BoostingClassifier, BoostingRegressor, ForestRegressor
+from consensio._estimators.experts import BoostingClassifier, BoostingRegressor, ForestRegressor
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 y = (X[:, 0] > 0).astype(int)

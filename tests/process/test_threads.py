@@ -10,8 +10,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import consensio
-from consensio._core._threads import thread_count
-from consensio.cluster._points import Points
+from consensio._core.threads import thread_count
+from consensio.cluster.points import Points
 from consensio.combiners import CFEnsemble
 from tests.process.jobs import JOBS, X, y
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, special
 
-from consensio._loss import LogLoss, Pinball, SquaredError, Tweedie
+from consensio._objective.losses import LogLoss, Pinball, SquaredError, Tweedie
 
 
 def penalised_fit(design, y, weights, penalty, *, offset=0.0, logistic=False):

@@ -13,9 +13,9 @@ import warnings
 
 import numpy as np
 
-from consensio.io._classes import CLASSES
-from consensio.io._document import Writer
-from consensio.io._file import pack
+from consensio._core.estimator import CLASSES
+from consensio.io.document import Writer
+from consensio.io.file import pack
 from tests.saving import models
 
 ODD_VALUES = [None, True, -1, 0, 1, 3, 2**27, 2**31, 2**40, 2**70, 0.5, 1e308, "", "x", [], [[]]]

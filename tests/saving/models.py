@@ -24,8 +24,8 @@ from sklearn.tree import DecisionTreeClassifier
 import consensio
 import consensio.dask
 from consensio import combiners
-from consensio._core._estimator import FORMAT_VERSION
-from consensio.combiners._names import BY_NAME
+from consensio._core.estimator import FORMAT_VERSION
+from consensio.combiners.names import BY_NAME
 from consensio.neural import NeuralCFEnsemble
 
 random = np.random.default_rng(0)

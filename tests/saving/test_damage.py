@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import consensio
 from consensio.io import _file
-from consensio.io._file import pack
+from consensio.io.file import pack
 from tests.saving import models
 from tests.saving.fuzz import fuzz
 

@@ -16,6 +16,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from consensio._loss import Loss
+from consensio._table import _population
+from consensio.io._classes import class_named, name_of
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold
@@ -23,11 +26,10 @@ from sklearn.utils import Bunch
 
 import consensio
 from consensio import ConsensusRegressor, KFCBoostClassifier, KFCBoostRegressor, combiners
-from consensio._core import SPLITTERS, Estimator, SavedSplitter
-from consensio._loss import Loss
-from consensio._table import _population
-from consensio._table._blocks import Block
-from consensio.io._classes import CLASSES, class_named, name_of
+from consensio._core import Estimator
+from consensio._core.estimator import CLASSES
+from consensio._core.folds import SPLITTERS, SavedSplitter
+from consensio._model.blocks import Block
 from tests.saving import models
 
 REOPEN = """

@@ -12,7 +12,8 @@ from sklearn.base import is_classifier
 
 import consensio
 from consensio import combiners
-from consensio._consensio_native import cluster as kmeans, ranks
+from consensio._consensio_native import cluster as kmeans
+from consensio._consensio_native import ranks
 from tests.stress.refusals import clear_refusal, moderate, rows_with_weight
 from tests.stress.strategies import row_weights, tables
 

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from consensio._consensio_native import cobra as native
-from consensio._intervals import Predicted, fit_quantiles
-from consensio._smoothing._pairs import GAUSSIAN, Pairs
-from consensio._table import unit_weights
+from consensio._core.numerics import unit_weights
+from consensio._learn.intervals import fit_quantiles
+from consensio._model.kernel_sums import GAUSSIAN, Pairs
+from consensio._model.quantiles import Predicted
 from consensio.combiners import Cobra, Ewa, LocalStack, MixCobra
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin

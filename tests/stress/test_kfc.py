@@ -13,8 +13,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import consensio.dask
 from consensio import KFCKernelClassifier, KFCKernelRegressor, _table
+from consensio._consensio_native import kfc as clusterwise
 from consensio._consensio_native import kfc_boost as boosting
-from consensio._consensio_native import kfc as clusterwise, ranks
+from consensio._consensio_native import ranks
 from consensio.combiners import AnchoredStack
 from tests.kfc.problems import X, answers, boost, kfc, target
 from tests.stress.refusals import clear_refusal, moderate, rows_with_weight

@@ -1,9 +1,9 @@
 """What the tests of spellings share."""
 
 import pandas as pd
+from consensio._table import TableEncoder
 
 from consensio import KFCBoostRegressor
-from consensio._table import TableEncoder
 
 
 def one(values):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from consensio._table import equal_rows_are_copies
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
@@ -15,7 +16,7 @@ from consensio import (
     KFCBoostRegressor,
     KFCRegressor,
 )
-from consensio._table import Column, equal_rows_are_copies
+from consensio._parsing.column import Column
 
 random = np.random.default_rng(0)
 X = random.normal(size=(2200, 4))

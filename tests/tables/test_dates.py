@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from babel.dates import format_date
+from consensio._table import TableEncoder
 
 from consensio import TableWarning
-from consensio._table import TableEncoder
 from tests.tables.spelled import encoded, note, one
 
 pytestmark = pytest.mark.filterwarnings("error::consensio.TableWarning")

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 import pytest
+from consensio._table._few_rows import encode_few_rows, few_rows
 
 from consensio import ConsensusRegressor, KFCBoostRegressor, TableWarning
-from consensio._table._few_rows import encode_few_rows, few_rows
 from tests.saving.models import SALES, SOLD
 
 random = np.random.default_rng(0)

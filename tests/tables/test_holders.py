@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from consensio._table import TableEncoder
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -18,7 +19,6 @@ from consensio import (
     KFCRegressor,
     TableWarning,
 )
-from consensio._table import TableEncoder
 
 pytestmark = pytest.mark.filterwarnings("error::consensio.TableWarning")
 N = 240

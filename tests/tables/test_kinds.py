@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from consensio._table import TableEncoder
 
 from consensio import KFCBoostClassifier, KFCBoostRegressor, TableWarning
-from consensio._table import TableEncoder
 from tests.tables.spelled import encoded, fitted, one
 
 pytestmark = pytest.mark.filterwarnings("error::consensio.TableWarning")

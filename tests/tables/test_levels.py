@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from consensio._table import TableEncoder
 from scipy.special import expit
 
 from consensio import (
@@ -18,7 +19,6 @@ from consensio import (
     KFCKernelRegressor,
     KFCRegressor,
 )
-from consensio._table import TableEncoder
 from tests.tables.spelled import encoded, fitted, one
 
 pytestmark = pytest.mark.filterwarnings("error::consensio.TableWarning")

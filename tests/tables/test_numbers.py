@@ -5,9 +5,9 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
+from consensio._table import TableEncoder
 
 from consensio import TableWarning
-from consensio._table import TableEncoder
 from tests.tables.spelled import encoded, fitted, note, one
 
 pytestmark = pytest.mark.filterwarnings("error::consensio.TableWarning")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from consensio._table._ranks import rank_table, to_ranks
-from consensio._table._relevance import relevance
+from consensio._data.scaling import rank_table, relevance
+from consensio._model.scaling import to_ranks
 
 random = np.random.default_rng(0)
 

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 from consensio import KFCBoostClassifier, KFCBoostRegressor
-from consensio._table import Target
+from consensio._data.target import Target
 
 pytestmark = pytest.mark.filterwarnings("error::consensio.TableWarning")
 

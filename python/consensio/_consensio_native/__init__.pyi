@@ -1,20 +1,20 @@
-from . import factorization as factorization
-from . import kfc_boost as kfc_boost
-from . import kfc as kfc
-from . import cobra as cobra
-from . import kfc_kernel as kfc_kernel
 from . import cluster as cluster
+from . import cobra as cobra
+from . import factorization as factorization
+from . import kfc as kfc
+from . import kfc_boost as kfc_boost
+from . import kfc_kernel as kfc_kernel
 from . import ranks as ranks
 from . import trees as trees
 
 __all__ = [
     "__version__",
-    "factorization",
-    "kfc_boost",
-    "kfc",
-    "cobra",
-    "kfc_kernel",
     "cluster",
+    "cobra",
+    "factorization",
+    "kfc",
+    "kfc_boost",
+    "kfc_kernel",
     "ranks",
     "trees",
 ]

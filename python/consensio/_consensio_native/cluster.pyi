@@ -30,11 +30,7 @@ _FarRows: TypeAlias = list[tuple[float, int, float, list[float]]]
 def survey(problem: _Problem, threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
 def origin(problem: _Problem, low: np.ndarray) -> np.ndarray: ...
 def plus_plus(
-    problem: _Problem,
-    frame: Sequence[np.ndarray],
-    n_clusters: int,
-    seed: int,
-    threads: int,
+    problem: _Problem, frame: Sequence[np.ndarray], n_clusters: int, seed: int, threads: int
 ) -> np.ndarray: ...
 def lloyd(
     problem: _Problem,

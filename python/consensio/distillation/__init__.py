@@ -1,5 +1,5 @@
 """One cheap model that imitates a costly one."""
 
-from consensio.distillation._classifier import DistilledClassifier
+from consensio.distillation.classifier import DistilledClassifier
 
 __all__ = ["DistilledClassifier"]

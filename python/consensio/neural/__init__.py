@@ -1,5 +1,5 @@
 """Neural factorisation. Fitting needs PyTorch, the `neural` extra; prediction does not."""
 
-from consensio.neural._combiner import NeuralCFEnsemble
+from consensio.neural.combiner import NeuralCFEnsemble
 
 __all__ = ["NeuralCFEnsemble"]

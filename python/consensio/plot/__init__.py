@@ -4,15 +4,14 @@
 `ax_` and `figure_`. Its `plot` draws them again.
 """
 
-from consensio._core import needs_extra
+from consensio._core.extras import needs_extra
 
 with needs_extra("plot"):
-    from consensio.plot._clusters import ClusterDisplay
-    from consensio.plot._experts import ConfidenceDisplay, ExpertDisplay
-    from consensio.plot._mixtures import BICDisplay
-    from consensio.plot._predictions import IntervalDisplay
-    from consensio.plot._reasons import EffectDisplay, ExplanationDisplay, ImportanceDisplay
-    from consensio.plot._tuning import BandwidthDisplay, LossCurveDisplay
+    from consensio.plot.clusters import BICDisplay, ClusterDisplay
+    from consensio.plot.experts import ConfidenceDisplay, ExpertDisplay
+    from consensio.plot.predictions import IntervalDisplay
+    from consensio.plot.reasons import EffectDisplay, ExplanationDisplay, ImportanceDisplay
+    from consensio.plot.tuning import BandwidthDisplay, LossCurveDisplay
 
 __all__ = [
     "BICDisplay",

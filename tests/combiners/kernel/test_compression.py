@@ -5,12 +5,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
 from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 from sklearn.model_selection import TimeSeriesSplit
 
 from consensio.combiners import Cobra, LocalStack, MixCobra
-from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
 from tests.combiners.kernel import data
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -1,13 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from consensio.combiners._kernel import _stacks
+from consensio.combiners._kernel._corrections import Classification, Regression
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, special
 from sklearn.metrics import log_loss
 
 from consensio.combiners import LocalStack, LogPool, WeightedMean
-from consensio.combiners._kernel import _stacks
-from consensio.combiners._kernel._corrections import Classification, Regression
 from tests.combiners.kernel import data
 from tests.reference import cobra as twin
 

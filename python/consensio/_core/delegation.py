@@ -1,0 +1,103 @@
+"""Fitting and asking scikit-learn estimators that the user chose."""
+
+import inspect
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, clone
+from sklearn.feature_selection import RFECV
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from consensio._core.checks import draw_seed
+from consensio._core.folds import seeded_splitter
+from consensio._core.inputs import Table
+
+
+def seeded_clone(estimator: BaseEstimator, random: np.random.RandomState) -> BaseEstimator:
+    """A clone in which everything random that had no seed has one."""
+    estimator = clone(estimator, safe=False)
+    if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "get_params"):
+        return estimator
+    seeds = {}
+    for name, value in sorted(estimator.get_params().items()):
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            seeds[name] = draw_seed(random)
+        elif hasattr(value, "get_n_splits"):
+            seeds[name] = seeded_splitter(value, random)
+    return estimator.set_params(**seeds) if seeds else estimator
+
+
+def check_libraries(estimator: BaseEstimator) -> None:
+    """Load what it and the estimators inside it need for a fit, before any long work starts."""
+    if isinstance(estimator, FrozenEstimator | type) or not hasattr(estimator, "get_params"):
+        return
+    for inner in (estimator, *estimator.get_params().values()):
+        if not isinstance(inner, FrozenEstimator | type) and hasattr(inner, "_learner"):
+            inner._learner().load_libraries()
+
+
+def fit_accepts(estimator: BaseEstimator, keyword: str) -> bool:
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def fit_arguments(
+    estimator: BaseEstimator, weights: np.ndarray | None, groups: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """The keywords that bring weights, and groups if it has a use for them, to its `fit`."""
+    given = {"sample_weight": weights, "groups": groups}
+    arguments = {name: value for name, value in given.items() if value is not None}
+    if not arguments:
+        return {}
+    if get_config()["enable_metadata_routing"]:
+        routing = get_routing_for_object(estimator)
+        if not isinstance(routing, MetadataRequest):
+            wanted = routing.consumes("fit", arguments)
+            # Weights that nothing asks for are an error, unless something has declined them.
+            wanted |= set() if _declines_weights(routing) else {"sample_weight"}
+            return {name: value for name, value in arguments.items() if name in wanted}
+        declined = {name for name, request in routing.fit.requests.items() if request is False}
+        arguments = {name: value for name, value in arguments.items() if name not in declined}
+    elif isinstance(estimator, Pipeline):
+        *earlier, (_, last) = estimator.steps
+        by_step = {
+            name: fit_arguments(step, None, groups)
+            for name, step in earlier
+            if hasattr(step, "fit")
+        }
+        by_step[estimator.steps[-1][0]] = fit_arguments(last, weights, groups)
+        return {f"{name}__{k}": v for name, own in by_step.items() for k, v in own.items()}
+    # A search takes groups among its keywords, and hands them to its splitter.
+    searches = hasattr(estimator, "error_score") or isinstance(estimator, RFECV)
+    if not (has_fit_parameter(estimator, "groups") or searches):
+        arguments.pop("groups", None)
+    if "sample_weight" in arguments and not fit_accepts(estimator, "sample_weight"):
+        raise ValueError(
+            f"{type(estimator).__name__} takes no sample_weight. Replace it, or drop the weights."
+        )
+    return arguments
+
+
+def _declines_weights(routing: MetadataRequest | MetadataRouter) -> bool:
+    if isinstance(routing, MetadataRequest):
+        return routing.fit.requests.get("sample_weight") is False
+    return any(_declines_weights(route.router) for _, route in routing)
+
+
+def class_probabilities(classifier: BaseEstimator, X: Table, classes: np.ndarray) -> np.ndarray:
+    """Its probabilities over all of `classes`; one that has none is sure of its labels."""
+    known = np.asarray(getattr(classifier, "classes_", classes))
+    if not np.array_equal(known, classes) and not set(known.tolist()) <= set(classes.tolist()):
+        raise ValueError(
+            f"it knows the classes {known.tolist()}, but y has {classes.tolist()}. Fit it on the "
+            "same labels."
+        )
+    if not hasattr(classifier, "predict_proba"):
+        return (np.reshape(classifier.predict(X), (-1, 1)) == classes).astype(float)
+    own = np.asarray(classifier.predict_proba(X))
+    probabilities = np.zeros((len(own), len(classes)))
+    probabilities[:, np.searchsorted(classes, known)] = own
+    return probabilities

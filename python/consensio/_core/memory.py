@@ -1,0 +1,66 @@
+"""Bounded memory: passes over blocks of rows, and refusing a job that memory cannot hold.
+
+A fit that sees its rows only through a `Total` also works on blocks that lie on other machines.
+"""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+# Temporary arrays of this many numbers stay in the processor's cache.
+_CHUNK = 1 << 16
+
+# Where Linux states a container's limit, under control groups version 2 and version 1.
+_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class Total(Protocol):
+    """Calls `statistics(block, *arguments)` on every block, and adds up the tuples it returns."""
+
+    def __call__(self, statistics: Callable[..., tuple], /, *arguments: Any) -> tuple: ...
+
+
+def add_up(parts: Iterable[tuple]) -> tuple:
+    """The sum of each field, taken in order."""
+    parts = iter(parts)
+    total = next(parts)
+    for part in parts:
+        total = tuple(ours + theirs for ours, theirs in zip(total, part, strict=True))
+    return total
+
+
+def total_over(*blocks: Any) -> Total:
+    return lambda statistics, *arguments: add_up(statistics(b, *arguments) for b in blocks)
+
+
+def chunks(n_rows: int, row_size: int, size: int = _CHUNK) -> Iterator[slice]:
+    """Slices that bound the memory of temporary arrays. There is one even for no rows."""
+    step = max(size // max(row_size, 1), 64)
+    return (slice(start, start + step) for start in range(0, max(n_rows, 1), step))
+
+
+@functools.cache
+def _memory_limit() -> float:
+    """In bytes. Linux grants more than this when asked, and kills the process when it is used."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _LIMIT_FILES:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def check_room(n_values: int, what: str, cure: str) -> None:
+    """Refuse early a job whose float64 working memory the system cannot provide."""
+    with contextlib.suppress(MemoryError, ValueError):
+        if 8 * n_values <= _memory_limit():
+            np.empty(n_values)  # Never written to, so it costs nothing.
+            return
+    raise MemoryError(f"{what} need about {8e-9 * n_values:.3g} GB. {cure}")

@@ -1,0 +1,70 @@
+"""Weighted statistics that are safe at any magnitude, and sums that ignore a row's batch."""
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+
+def as_native(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """`values` as the native core takes them, copied only if they must be."""
+    array = np.asarray(values, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def unit_weights(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
+    """Weights whose positive ones average 1, so that a penalty means the same in any unit."""
+    if weights is None:
+        return np.ones(n_rows)
+    # A positive weight must not underflow to none.
+    positive = weights > 0
+    return np.maximum(weights / weights[positive].mean(), np.finfo(float).tiny * positive)
+
+
+def center_and_spread(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted means and standard deviations along the rows, safe at any magnitude."""
+    units, shares = power_of_two_near(values), weights / weights.sum()
+    offsets = values / units
+    # Measured from a row, a constant column centres to exactly zero.
+    anchor = offsets[shares.argmax()].copy()
+    offsets -= anchor
+    mean = np.einsum("n,n...->...", shares, offsets)
+    offsets -= mean
+    variance = np.einsum("n,n...,n...->...", shares, offsets, offsets)
+    return (anchor + mean) * units, np.sqrt(variance) * units
+
+
+def power_of_two_near(values: np.ndarray) -> np.ndarray:
+    """A unit for each column: dividing by it is exact, and keeps squares finite."""
+    return np.ldexp(1.0, np.frexp(np.maximum(values.max(axis=0), -values.min(axis=0)))[1] - 1)
+
+
+def weighted_quantile(values: NDArray, level: float, weights: NDArray | None = None) -> float:
+    """The least value with at least this share of the weight at or below it."""
+    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
+
+
+def typical_error(residuals: NDArray, weights: NDArray | None) -> float:
+    """The median absolute residual, or the mean where most are zero. It is always positive."""
+    sizes = np.abs(residuals)
+    return weighted_quantile(sizes, 0.5, weights) or float(np.average(sizes, weights=weights)) or 1
+
+
+def first_unless_beaten(losses: NDArray) -> int:
+    """The best of (candidates, rows), when all but the first start one standard error behind."""
+    excess = losses - losses[0]
+    return int(np.argmin(excess.sum(axis=1) + np.hypot.reduce(excess, axis=1, initial=0)))
+
+
+def subsample(n_rows: int, most: int, random: np.random.Generator) -> np.ndarray:
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(random.choice(n_rows, most, replace=False))
+
+
+def rebuild(factors: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """Factors times loadings. BLAS would round a row differently in each batch."""
+    return np.einsum("...d,ud->...u", as_native(factors), as_native(loadings))
+
+
+def mix(scores: np.ndarray, mixing: np.ndarray | None) -> np.ndarray:
+    """Matrix scaling, with the shifts as the last column of `mixing`."""
+    return scores if mixing is None else rebuild(scores, mixing[:, :-1]) + mixing[:, -1]

@@ -1,0 +1,84 @@
+"""The time that is left for a fit, and what can be done in it."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from consensio._core.checks import check_number
+
+# Monotonic clocks that started within this many seconds of each other are taken for one clock.
+_CLOCK_TOLERANCE = 0.1
+
+
+class Pace:
+    """About what one thread does in a second. Steps that cannot stop early are sized by these."""
+
+    #: Entries of the raw table that are read, and encoded values that a pool of experts gets.
+    READ_ENTRIES = 2e5
+    ENCODED_VALUES = 1e5
+    #: Scoring text at this pace takes about a third of the time.
+    TEXT_CHARACTERS = 7e5
+    #: Rows times features, and for boosting times outputs too.
+    LINEAR_VALUES = 5e5
+    BOOSTING_VALUES = 1e5
+    FOREST_ROWS = 10_000
+    NEIGHBOR_PAIRS = 5e7
+    #: KFCKernel drops rows at the first pace, before its clusters shrink to half their size.
+    KERNEL_ROWS = 15_000
+    KERNEL_SOLVED_ROWS = 20_000
+    KERNEL_EMBEDDED_ROWS = 2e5
+    #: The default combiner, with its cross-fitting and intervals, for one output.
+    COMBINED_ROWS = 11_000
+    COMBINED_COLUMNS = 1000
+
+
+@dataclass(frozen=True, order=True)
+class Budget:
+    """A moment on the monotonic clock. Another machine receives the seconds that remain."""
+
+    moment: float = math.inf
+
+    def __reduce__(self) -> tuple[object, tuple[float, float, float]]:
+        return _received, (self.moment, time.monotonic(), time.time())
+
+    @classmethod
+    def after(cls, time_limit: float | None) -> Self:
+        if time_limit is None:
+            return cls()
+        return cls(time.monotonic() + check_number("time_limit", time_limit, above=True))
+
+    @property
+    def remaining(self) -> float:
+        """Seconds: never negative, and infinite with no limit."""
+        return max(self.moment - time.monotonic(), 0.0)
+
+    @property
+    def overrun(self) -> float:
+        """Seconds since it passed, or 0."""
+        return max(time.monotonic() - self.moment, 0.0)
+
+    @property
+    def passed(self) -> bool:
+        return not self.remaining
+
+    def affords(self, pace: float) -> float:
+        """How much of some work the remaining time allows, at a `Pace`."""
+        return self.remaining * pace
+
+    def less(self, seconds: float) -> Self:
+        return type(self)(self.moment - seconds)
+
+    def share(self, fraction: float) -> Self:
+        """The budget of a step that may take this fraction of the remaining time."""
+        return type(self)(time.monotonic() + fraction * self.remaining)
+
+
+def _received(moment: float, sent: float, wall_time_sent: float) -> Budget:
+    """The deadline on this process's clock.
+
+    Processes of one machine share their clock, so there the wait for a worker to start counts too.
+    """
+    now = time.monotonic()
+    same_clock = abs((now - sent) - (time.time() - wall_time_sent)) < _CLOCK_TOLERANCE
+    return Budget(moment if same_clock else now + (moment - sent))

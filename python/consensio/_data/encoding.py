@@ -1,0 +1,371 @@
+"""Reading the training table's columns, and fitting an encoder to them."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from consensio._core.inputs import Table, as_rows, count_rows
+from consensio._core.numerics import as_native
+from consensio._core.threads import serial_blas
+from consensio._data.blocks import (
+    FittedBlock,
+    fit_dates,
+    fit_indicators,
+    fit_levels,
+    fit_numbers,
+    fit_order,
+    fit_tags,
+    fit_unknown_levels,
+    fit_vectors,
+    only_levels,
+)
+from consensio._data.formats import MIN_NAMED_ROWS
+from consensio._data.kinds import (
+    CATEGORY,
+    DROP,
+    FEW_LEVELS,
+    IDENTIFIER,
+    TAGS,
+    TEXT,
+    Reading,
+    asked_kinds,
+    infer_kind,
+    read_as_asked,
+)
+from consensio._data.lookalikes import told_apart
+from consensio._data.statistics import fit_statistics
+from consensio._data.target import Target
+from consensio._data.text import fit_text_score
+from consensio._model.blocks import Batch, Block
+from consensio._model.categories import Levels
+from consensio._model.encoder import Encoder, read_or_blank, warn_of_column
+from consensio._model.table import PreparedTable
+from consensio._model.words import CHARACTERS, LETTERS, WORDS, Markers, TextLength, Units
+from consensio._parsing.column import Column
+from consensio._parsing.containers import labels_of, native_columns
+from consensio._parsing.dates import DateFormat
+from consensio._parsing.numbers import NumberFormat
+from consensio._parsing.spelling import tidy_value
+
+#: The kind, or the date format, of some columns, by name or position.
+Kinds = Mapping[Hashable, str]
+_MAX_COLUMNS = 1_000_000
+
+# The most indicators for a category of many levels, and for all such categories together: beside
+# target statistics, and without them.
+_MAX_INDICATORS = {True: (16, 160), False: (200, 1600)}
+_MAX_INDICATOR_CELLS = 2 * 10**7
+_MIN_SPELLINGS = 30
+
+
+@dataclass(frozen=True)
+class RawTable:
+    X: Table
+    #: The columns' labels or, for an array, their positions.
+    names: list[Hashable]
+    #: The kinds that the user gave, by position.
+    asked: dict[int, str]
+    #: The columns that were not dropped, by position.
+    columns: dict[int, Column]
+    #: As for `Encoder`.
+    lenient: bool
+
+    @classmethod
+    def read(cls, X: Table, kinds: Kinds | None = None, lenient: bool = False) -> Self:
+        if (n_columns := max(getattr(X, "shape", ())[1:], default=0)) > _MAX_COLUMNS:
+            raise ValueError(
+                f"X has {n_columns} columns, and a table model reads at most {_MAX_COLUMNS}. "
+                "Select some, or give a Consensus estimator experts of your own."
+            )
+        natives = native_columns(X)
+        asked = asked_kinds(kinds, list(natives))
+        columns = {
+            position: read_or_blank(name, native, lenient)
+            for position, (name, native) in enumerate(natives.items())
+            if asked.get(position) != DROP
+        }
+        return cls(X, list(natives), asked, columns, lenient)
+
+    def rows(self, rows: np.ndarray) -> dict[int, Column]:
+        return {position: column.take(rows) for position, column in self.columns.items()}
+
+
+@serial_blas
+def fit_encoder(
+    raw: RawTable,
+    weights: np.ndarray | None = None,
+    target: Target | None = None,
+    distinct: np.ndarray | None = None,
+) -> tuple[Encoder, np.ndarray]:
+    """An encoder, and the encoded training rows. Rows of no weight are as if absent.
+
+    `target` has only the rows with weight, and `distinct` says which of those are no duplicates.
+    """
+    n_rows = count_rows(raw.X)
+    weights = np.ones(n_rows) if weights is None else weights
+    counted, absent = np.flatnonzero(weights), np.flatnonzero(weights == 0)
+    batch = Batch(
+        raw.rows(counted) if len(absent) else dict(raw.columns),
+        None if raw.lenient else warn_of_column,
+        weights[counted] if np.ptp(weights[counted]) else None,
+    )
+    planner = Planner(_choose_kinds(raw, batch.columns, target, distinct), batch, target)
+    fitted = planner.fit_blocks()
+    needed = {source for block, _ in fitted for source in block.sources}
+    encoder = Encoder(
+        raw.names,
+        labels_of(raw.X) is not None,
+        [reading.kind for reading in planner.readings],
+        [reading.note for reading in planner.readings],
+        {raw.names[position]: kind for position, kind in raw.asked.items()},
+        raw.lenient,
+        [source for source in planner.respelled if source in needed],
+        {source: levels for source, levels in planner.levels.items() if source in needed},
+        [block for block, _ in fitted],
+        None if target is None else fit_unknown_levels(fitted),
+    )
+    if not raw.lenient:
+        _warn_of_doubts(raw.names, planner.readings)
+    if encoder.is_encoded(raw.X):
+        return encoder, as_native(raw.X)
+    values = encoder.join([encoded for _, encoded in fitted], len(counted))
+    if len(absent):
+        known, values = values, np.empty((n_rows, values.shape[1]))
+        values[counted] = known
+        values[absent] = encoder.encode(Batch(raw.rows(absent), None), len(absent))
+    return encoder, values
+
+
+def _choose_kinds(
+    raw: RawTable, columns: dict[int, Column], target: Target | None, distinct: np.ndarray | None
+) -> list[Reading]:
+    readings = [Reading(DROP, "as asked")] * len(raw.names)
+    for position, column in columns.items():
+        if position in raw.asked:
+            readings[position] = read_as_asked(column, raw.asked[position])
+            continue
+        outputs = None if target is None else target.outputs
+        if column.codes is not None and distinct is not None:
+            # Duplicates would make every value look like a level that repeats.
+            column, outputs = column.take(distinct), None if outputs is None else outputs[distinct]
+        try:
+            readings[position] = infer_kind(column, outputs)
+        except ValueError:
+            if not raw.lenient:
+                raise
+            readings[position] = Reading(DROP, "only the experts can read it")
+    return readings
+
+
+def _warn_of_doubts(names: list[Hashable], readings: list[Reading]) -> None:
+    for name, reading in zip(names, readings, strict=True):
+        if reading.doubt:
+            done = "was dropped" if reading.kind == DROP else f"was read as {reading.kind}"
+            warn_of_column(
+                f"Column {name!r} {done}: {reading.doubt}. To overrule that, mend the column, or "
+                f"give its kind or format in columns={{{name!r}: ...}}."
+            )
+
+
+def encoder_if_table(X: Table) -> Encoder | None:
+    """A lenient encoder, or None for inputs such as documents, images and sparse matrices."""
+    if isinstance(X, PreparedTable):
+        return X.encoder
+    try:
+        return None if X is None else fit_encoder(RawTable.read(as_rows(X), lenient=True))[0]
+    except (TypeError, ValueError):
+        return None
+
+
+def strict_encoder(X: Table) -> Encoder:
+    """An encoder that refuses what is no table. It keeps the kinds given for a prepared table."""
+    if not isinstance(X, PreparedTable):
+        return fit_encoder(RawTable.read(as_rows(X)))[0]
+    if X.encoder is not None and not X.encoder.lenient:
+        return X.encoder
+    return fit_encoder(RawTable.read(X.X, None if X.encoder is None else X.encoder.asked))[0]
+
+
+class Planner:
+    """Fits the blocks. It revises `readings` where the target shows that a text is of use."""
+
+    def __init__(self, readings: list[Reading], batch: Batch, target: Target | None) -> None:
+        self.readings, self._batch, self._target = readings, batch, target
+        self._ordered: set[int] = set()
+        self._population = None if target is None else target.population
+        #: The columns that are read as words, and so in one spelling.
+        self.respelled = [
+            source
+            for source, reading in enumerate(readings)
+            if reading.kind in (CATEGORY, TEXT) or reading.note == IDENTIFIER
+        ]
+        self._written = {source: batch.columns[source] for source in self.respelled}
+        for source, column in self._written.items():
+            batch.columns[source] = column.respelled(tidy_value)
+        self.levels = self._fit_levels()
+        for source, levels in self.levels.items():
+            batch.columns[source] = batch.columns[source].respelled(levels.respell)
+            batch.levels[source] = levels.look_up(batch.columns[source], None)
+
+    def _fit_levels(self) -> dict[int, Levels]:
+        outputs = None if self._target is None else self._target.outputs
+        columns = {
+            source: self._batch.columns[source]
+            for source, reading in enumerate(self.readings)
+            if reading.kind == CATEGORY
+        }
+        apart = {source: told_apart(column, outputs) for source, column in columns.items()}
+        for source in filter(apart.__getitem__, apart):
+            self._note(source, "letter case is kept where the target tells spellings apart")
+        if self._population is not None:
+            return self._population.fit_levels(columns, apart)
+        return {
+            s: fit_levels(column, self._batch.weights, apart[s]) for s, column in columns.items()
+        }
+
+    def _note(self, source: int, note: str) -> None:
+        self.readings[source] = self.readings[source].noting(note)
+
+    def fit_blocks(self) -> list[FittedBlock]:
+        """In the order of the input columns, with pairs last."""
+        most = self._most_indicators()
+        fitted, statistics, idle = list(self._of_each_column()), [], set(self.levels)
+        if self._target is not None:
+            wanted = [
+                source
+                for source, levels in self.levels.items()
+                if len(levels) > max(most, FEW_LEVELS)
+            ]
+            statistics = list(self._statistics(self._target, wanted))
+            read = {s for block, _ in statistics if "count" in block.roles for s in block.sources}
+            idle -= read
+        fitted += [self._indicators(source, most, source in idle) for source in self.levels]
+        for source in self.levels:
+            self._note_spellings(source)
+        fitted = [(block, encoded) for block, encoded in fitted + statistics if block.roles]
+        return sorted(fitted, key=lambda one: (len(one[0].sources), one[0].sources))
+
+    def _of_each_column(self) -> Iterator[FittedBlock]:
+        for source, reading in enumerate(self.readings):
+            if reading.format is not None:
+                yield from self._parsed(source, reading)
+            elif reading.width:
+                yield fit_vectors(source, self._batch, reading.width)
+            elif reading.order is not None:
+                yield from self._order(source, reading.order)
+            elif reading.kind == TAGS:
+                tags = fit_tags(source, self._batch, reading.separator)
+                self._note(source, f"{len(tags.names)} are common enough for an indicator")
+                yield self._encoded(tags)
+            elif reading.kind == TEXT:
+                why = "this model reads no words" if self._target is None else "no words predict y"
+                note = f"only its length is used, since {why}"
+                doubt = reading.doubt or note * (self._target is None)
+                self.readings[source] = Reading(TEXT, note, doubt)
+                yield from (
+                    self._text(source, WORDS) or self._text(source, LETTERS) or self._length(source)
+                )
+            # An identifier's digits may only say how the rows were sorted, but letters can matter.
+            elif reading.note == IDENTIFIER:
+                yield from self._text(source, LETTERS)
+
+    def _encoded(self, block: Block) -> FittedBlock:
+        return block, block.encode(self._batch)
+
+    def _order(self, source: int, levels: Sequence[object]) -> Iterator[FittedBlock]:
+        block = fit_order(source, self._batch, levels)
+        ranks = block.encode(self._batch)
+        # An order names every level, which many rare ones must earn.
+        common = len(levels) <= max(FEW_LEVELS, len(ranks) / (2 * MIN_NAMED_ROWS))
+        target = self._target
+        if common or block.middles is not None or (target and target.varies_with(ranks[:, 0])):
+            self._note(source, "its order is used")
+            self._ordered.add(source)
+            yield block, ranks
+
+    def _parsed(self, source: int, reading: Reading) -> Iterator[FittedBlock]:
+        form = reading.format
+        assert form is not None
+        # In a column that is also a category, whatever is no number is still a level.
+        expected = None if reading.kind == CATEGORY else list(reading.expected)
+        if isinstance(form, DateFormat):
+            yield fit_dates(source, self._batch, form, expected)
+        else:
+            yield fit_numbers(source, self._batch, form, expected)
+        if reading.markers:
+            yield self._encoded(Markers((source,), list(reading.markers)))
+        if isinstance(form, NumberFormat) and len(form.units) > 1:
+            yield self._encoded(Units((source,), form.units[1:], form))
+
+    def _text(self, source: int, unit: str) -> list[FittedBlock]:
+        target = self._target
+        if target is None or (score := fit_text_score(source, self._batch, target, unit)) is None:
+            return []
+        self.readings[source] = Reading(TEXT, f"scored by its {unit}")
+        return [score, *self._length(source)]
+
+    def _length(self, source: int) -> list[FittedBlock]:
+        return [self._encoded(TextLength((source,)))]
+
+    def _most_indicators(self) -> int:
+        """For each category of many levels."""
+        large = [
+            self._batch.levels[source]
+            for source, levels in self.levels.items()
+            if len(levels) > FEW_LEVELS
+        ]
+        each, together = _MAX_INDICATORS[self._target is not None]
+        if not large:
+            return each
+        n_rows = len(large[0]) if self._population is None else self._population.n_rows
+        return min(each, min(together, _MAX_INDICATOR_CELLS // n_rows) // len(large))
+
+    def _indicators(self, source: int, most: int, idle: bool) -> FittedBlock:
+        """If the column is `idle`, no statistic reads it, and only the indicators' levels stay."""
+        levels = self.levels[source]
+        if len(levels) <= FEW_LEVELS:
+            return self._encoded(fit_indicators(source, self._batch, len(levels), len(levels), 1))
+        # An indicator names its level, so a rare one is kept only in a column that is of use.
+        fewest = min(MIN_NAMED_ROWS, len(self._batch.levels[source]) // 20) if idle else 0
+        block = fit_indicators(source, self._batch, len(levels), most, max(fewest, 2))
+        encoded = block.encode(self._batch)
+        if idle and len(block.shown) < len(levels):
+            self.levels[source] = kept = only_levels(
+                levels, block.shown, 1 - float(encoded.sum()) / len(encoded)
+            )
+            block = replace(block, shown=np.arange(len(block.shown)), n_levels=len(kept))
+            if not block.roles and source not in self._ordered:
+                self._note(source, "its levels are too rare to be of use, and none is kept")
+        return block, encoded
+
+    def _note_spellings(self, source: int) -> None:
+        written, levels = self._written[source], self.levels[source]
+        if (n_merged := len(written.values) - len(self._batch.columns[source].values)) > 0:
+            spellings = [value for value in written.values if isinstance(value, str)]
+            known = [(one, to) for one in spellings if one != (to := levels.respell(one))]
+            examples = [f", as {one!r} into {to!r}" for one, to in known if to in levels.numbers]
+            self._note(source, f"{n_merged} spelling(s) merged{min(examples, default='')}")
+
+    def _statistics(self, target: Target, wanted: list[int]) -> Iterator[FittedBlock]:
+        for block, encoded in fit_statistics(self._batch, target, wanted):
+            # A count would keep the name of every level, which it must earn.
+            if "statistic" in block.roles or target.follows(encoded[:, 0]):
+                yield block, encoded
+            # Levels that are spelled alike, such as job titles, may have like targets.
+            source, levels = block.sources[0], self.levels[block.sources[0]]
+            if len(block.sources) == 1 and len(levels) >= _MIN_SPELLINGS and _has_words(levels):
+                known = encoded[:, np.array(block.roles) == "statistic"]
+                score = fit_text_score(
+                    source, self._batch, target, CHARACTERS, known if known.size else None
+                )
+                if score is not None:
+                    self._note(source, "also scored by its spelling")
+                    yield score
+
+
+def _has_words(levels: Levels) -> bool:
+    """Whether the levels differ in more than their digits."""
+    return len({re.sub(r"\d", "", name) for name in levels.numbers}) > len(levels) / 4

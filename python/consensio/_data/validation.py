@@ -1,0 +1,200 @@
+"""Which rows belong together, and so how they may be held out. Every split comes from here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.utils import check_random_state
+
+from consensio._core.checks import Seed, draw_seed
+from consensio._core.folds import Split, is_fold_count, make_folds
+from consensio._core.inputs import Table
+from consensio._core.targets import read_groups
+from consensio._data.dataset import Dataset
+from consensio._data.duplicates import find_duplicates, find_equal_inputs
+from consensio._parsing.column import Column
+
+# The user's splits are left alone if under this share of test rows have a duplicate to train on.
+_HARMLESS_DUPLICATES = 0.02
+_MAX_FEATURE_FOLDS = 20
+_PER_ROW = "y", "weights", "groups", "given_groups", "input_groups", "originals"
+
+
+@dataclass(frozen=True)
+class Validation:
+    y: np.ndarray
+    #: Whether `y` holds class numbers, which folds keep balanced.
+    stratified: bool
+    #: Rows of no weight are in no fold.
+    weights: np.ndarray | None
+    #: The stream from which a fit draws its folds, and everything else that is random.
+    random: np.random.RandomState
+    #: Numbered from 0. Rows of one group are held out together.
+    groups: np.ndarray | None
+    #: `groups` as the user gave them, before the duplicates of a row were joined.
+    given_groups: np.ndarray | None
+    #: If rows share their inputs: `groups`, with those rows joined.
+    input_groups: np.ndarray | None = None
+    #: If there are duplicates: each row's first, by its position in the whole table.
+    originals: np.ndarray | None = None
+    n_folds: int = 5
+    #: Splits that are fixed already. Without them, `splits` draws `n_folds` folds.
+    fixed_splits: list[Split] | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset, groups: ArrayLike | None, random_state: Seed) -> Self:
+        numbered, random = read_groups(groups, len(dataset)), check_random_state(random_state)
+        return cls(
+            dataset.y, dataset.classes is not None, dataset.weights, random, numbered, numbered
+        )
+
+    def seed(self) -> int:
+        return draw_seed(self.random)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """For those rows, with folds of their own."""
+        arrays = {name: vars(self)[name] for name in _PER_ROW}
+        taken = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return replace(self, fixed_splits=None, **taken)
+
+    @property
+    def weighted_rows(self) -> np.ndarray:
+        return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each row's group, or the row's own number."""
+        return np.arange(len(self.y)) if self.groups is None else self.groups
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        return self.fixed_splits or self.folds(self.n_folds)
+
+    def folds(self, n_folds: object) -> list[Split]:
+        """Fresh shuffled folds, which keep groups whole and classes balanced."""
+        return self._draw(n_folds, None, self.groups)
+
+    def _draw(self, cv: object, X: Table, groups: np.ndarray | None) -> list[Split]:
+        options: Any = {"weights": self.weights, "stratify": self.stratified, "random": self.random}
+        return make_folds(cv, X, self.y, groups=groups, **options)
+
+    def with_cv(self, cv: object, X: Table) -> Self:
+        """With the splits fixed to a number of folds, or to those of the user's splitter."""
+        if is_fold_count(cv):
+            return replace(self, fixed_splits=(folds := self.folds(cv)), n_folds=len(folds))
+        splits = self._draw(cv, X, self.given_groups)
+        return replace(self, fixed_splits=[self._with_duplicates_together(*one) for one in splits])
+
+    def _with_duplicates_together(self, train: np.ndarray, test: np.ndarray) -> Split:
+        """One of the user's splits, with each duplicate moved to the side of its original."""
+        originals = self.originals
+        if (
+            originals is None
+            or np.isin(originals[test], originals[train]).mean() < _HARMLESS_DUPLICATES
+        ):
+            return train, test
+        moved = np.flatnonzero(np.isin(originals, train)), np.flatnonzero(np.isin(originals, test))
+        return moved if all(map(len, moved)) else (train, test)
+
+    def with_duplicates(self, columns: Iterable[Column]) -> Self:
+        """Make each row's duplicates a group, joined with any group that the user put them in.
+
+        Rows that are equal only in their inputs are joined likewise, in `input_groups`.
+        """
+        counted, grouped = self.weighted_rows, self
+        inputs = [one if len(counted) == len(self.y) else one.take(counted) for one in columns]
+
+        def among_all_rows(found: np.ndarray) -> np.ndarray:
+            firsts = np.arange(len(self.y))
+            firsts[counted] = counted[found]
+            return firsts
+
+        if (found := find_duplicates(inputs, self.y[counted])) is not None:
+            originals = among_all_rows(found)
+            if (groups := _joined(self.groups, originals)) is not None:
+                grouped = replace(self, groups=groups, originals=originals)
+        if (found := find_equal_inputs(inputs, len(counted))) is not None:
+            return replace(grouped, input_groups=_joined(grouped.groups, among_all_rows(found)))
+        return grouped
+
+    def feature_folds(self) -> list[Split]:
+        """Disjoint sets of the weighted rows, each with the rows that its features may learn from.
+
+        Rows are numbered among the weighted ones. The sets follow `splits`. Rows that those never
+        hold out get folds of their own, which look only at earlier rows if the splits do.
+        """
+        rows = self.weighted_rows
+        splits = [tuple(np.flatnonzero(np.isin(rows, side)) for side in one) for one in self.splits]
+        in_time = all(train.max(initial=-1) < test.min(initial=len(rows)) for train, test in splits)
+        waiting, units, folds = np.ones(len(rows), bool), self.units[rows], []
+        for train, test in splits if in_time or len(splits) <= _MAX_FEATURE_FOLDS else ():
+            folds.append((train, test[waiting[test]]))
+            waiting[test] = False
+        if waiting.any():
+            learned = np.unique(np.concatenate([train for train, _ in splits]))
+            for test in _five_parts(np.flatnonzero(waiting), units, in_time):
+                train = learned[learned < test[0]] if in_time else learned
+                folds.append((train[~np.isin(units[train], units[test])], test))
+        return [(train, test) for train, test in folds if len(train) and len(test)]
+
+    def large_equal_sets(self, values: np.ndarray) -> list[np.ndarray]:
+        """The positions of each set of more than √n rows with equal encoded `values`.
+
+        The leave-one-out predictions of equal rows differ only by the targets that were left out,
+        which a combiner could read back. A small set therefore leaves a kernel together. A large
+        one cannot, so its predictions are shuffled: there one target counts for little.
+        """
+        sets = self.input_groups
+        if self.given_groups is not None:
+            # `input_groups` then also joins rows that differ, so the encoded rows are compared.
+            if not (values := np.ascontiguousarray(values)).size:
+                return []
+            sets = np.unique(values.view(f"V{values[0].nbytes}").ravel(), return_inverse=True)[1]
+        if sets is None:
+            return []
+        counted = self.weighted_rows
+        sets = sets[counted]
+        large = np.flatnonzero(np.bincount(sets) > np.sqrt(len(counted)))
+        return [counted[sets == one] for one in large]
+
+    def with_equal_inputs_joined(self, values: np.ndarray) -> Self:
+        """With each small set of rows that have equal inputs as a group."""
+        if self.input_groups is None:
+            return self
+        if (large := self.large_equal_sets(values)) and self.given_groups is not None:
+            return self
+        groups = self.input_groups.copy()
+        for members in large:
+            groups[members] = -1 - self.units[members]
+        return replace(self, groups=np.unique(groups, return_inverse=True)[1])
+
+
+def group_folds(groups: np.ndarray, n_folds: int, random: np.random.Generator) -> list[Split]:
+    """Quick folds of whole groups. A single group is fitted and judged whole."""
+    folds = random.permutation(groups.max() + 1)[groups] % n_folds
+    tests = [folds == fold for fold in np.unique(folds)]
+    return [(np.flatnonzero(~test | test.all()), np.flatnonzero(test)) for test in tests]
+
+
+def _five_parts(rows: np.ndarray, units: np.ndarray, in_time: bool) -> list[np.ndarray]:
+    if in_time or np.ptp(units[rows]) == 0:
+        return np.array_split(rows, min(5, len(rows)))
+    among = Validation(rows, False, None, np.random.RandomState(0), units[rows], None)
+    return [rows[test] for _, test in among.folds(5)]
+
+
+def _joined(groups: np.ndarray | None, firsts: np.ndarray) -> np.ndarray | None:
+    """The groups, with each row's joined to that of its row in `firsts`."""
+    given = firsts if groups is None else groups
+    size = given.max() + 1
+    links = sparse.coo_array((np.ones(len(given)), (given, given[firsts])), shape=(size, size))
+    components = connected_components(links, directed=False)[1]
+    joined = np.unique(components[given], return_inverse=True)[1]
+    # Links can chain most of the user's groups into one, which would leave nothing to hold out.
+    chained = np.bincount(joined).max() > max(len(joined) / 2, np.bincount(given).max())
+    return None if chained else joined

@@ -1,0 +1,360 @@
+"""What every table model offers. Its whole fitted state is one `Model`."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import Bunch, Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from consensio._core.checks import Seed, check_fraction
+from consensio._core.estimator import estimator
+from consensio._core.inputs import Table, check_input_features, check_same_order
+from consensio._core.targets import accuracy
+from consensio._data.budget import Budget
+from consensio._data.encoding import Kinds
+from consensio._explain.reasons import explain, importances
+from consensio._fit.pipeline import fit_model
+from consensio._fit.reading import read_rows
+from consensio._learn.ensemble import without_idle_experts
+from consensio._learn.learner import Learner
+from consensio._model.adapted import AdaptedCombiner
+from consensio._model.ensemble import Ensemble
+from consensio._model.model import Model, Summary
+from consensio.combiners.names import named_combiner
+
+
+def _is_ensemble(shell: "TableModel") -> bool:
+    return shell._current_combiner() is not None
+
+
+def combiner_has(method: str) -> Callable[["TableModel"], bool]:
+    return lambda shell: hasattr(shell._current_combiner(), method)
+
+
+@estimator()
+class TableModel(BaseEstimator, ABC):
+    """A subclass declares its parameters, and writes `_learner`."""
+
+    columns: Kinds | None = None
+    random_state: Seed = None
+
+    # Groups meant for an outer split must hold in the inner ones too.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    @abstractmethod
+    def _learner(self) -> Learner: ...
+
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Read the table, and fit the model.
+
+        Parameters
+        ----------
+        X : data frame, array or list of dicts, of shape (rows, columns)
+        y : array-like of shape (rows,)
+        sample_weight : array-like of shape (rows,), optional
+            Only their proportions matter, except to an estimator of your own, such as `Ridge`.
+        groups : array-like of shape (rows,), optional
+            Rows of one group are never on both sides of an inner split.
+        """
+        return self._fit(X, y, sample_weight, groups)
+
+    def _fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        weights: ArrayLike | None,
+        groups: ArrayLike | None,
+        unlabeled: Table = None,
+    ) -> Self:
+        learner = self._learner()
+        budget = Budget.after(learner.time_limit)
+        dataset, validation = read_rows(
+            learner, X, y, weights, groups, classify=is_classifier(self)
+        )
+        self._model = fit_model(learner, replace(dataset, unlabeled=unlabeled), validation, budget)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    @property
+    def _fitted(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._model
+
+    def _holding(self, model: Model) -> Self:
+        """A shallow copy with that model."""
+        shell = object.__new__(type(self))
+        shell.__dict__.update(vars(self), _model=model)
+        return shell
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns in `fit`."""
+        return _present(self._fitted.n_columns, "X had no columns")
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their labels, if all were strings."""
+        labels = self._fitted.labels
+        named = labels is not None and all(isinstance(label, str) for label in labels)
+        return _present(np.array(labels, object) if named else None, "X had no column names")
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """A classifier's classes, in sorted order."""
+        return _present(self._fitted.classes, "it is a regressor")
+
+    @property
+    def columns_(self) -> Bunch:
+        """How each input column was read: its `name`, `kind` and a `note`, for a data frame."""
+        encoder = _present(self._fitted.encoder, "only its own experts read X")
+        return Bunch(name=encoder.column_names, kind=list(encoder.kinds), note=list(encoder.notes))
+
+    def explain(self, X: Table) -> Bunch:
+        """Each row's prediction, split among the input columns.
+
+        Returns
+        -------
+        Bunch
+            `baseline` plus the sum of a row's `contributions`, which are (rows, columns), gives
+            `predict`, or for two classes the second's log odds. With more classes both have a last
+            axis of classes, and the sum's softmax is `predict_proba`. `columns` has the names.
+            KFCBoost, and KFC with its built-in models and a linear combiner, add each row's
+            `clusters`. The other models' contributions are Shapley values.
+        """
+        return explain(self._fitted, self._model.read(X))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each input column's share of the mean absolute contribution, over 100 training rows."""
+        return importances(self._fitted)
+
+    def __dir__(self) -> list[str]:
+        """scikit-learn's asks for every attribute, which would compute the importances."""
+        if not self.__sklearn_is_fitted__() or self._model.examples is None:
+            return super().__dir__()
+        return [*dir(self._without_examples()), "feature_importances_"]
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> object:
+        """As for `dir`. scikit-learn's display in a notebook calls this, in a pipeline too."""
+        return BaseEstimator._get_fitted_attr_html(self._without_examples(), doc_link)
+
+    def _without_examples(self) -> Self:
+        fitted = self.__sklearn_is_fitted__()
+        return self._holding(replace(self._model, examples=None)) if fitted else self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    # The rest is for ensembles: the Consensus and KFC estimators.
+
+    def _current_combiner(self) -> BaseEstimator | None:
+        if not self.__sklearn_is_fitted__():
+            return self._learner().given_combiner
+        return None if self._model.summary is None else self._model.summary.combiner
+
+    @property
+    def _summary(self) -> Summary:
+        return _present(self._fitted.summary, "it is no ensemble")
+
+    @property
+    def _ensemble(self) -> Ensemble:
+        predictor = self._fitted.predictor
+        return _present(predictor if isinstance(predictor, Ensemble) else None, "it is no ensemble")
+
+    @property
+    def combiner_(self) -> BaseEstimator:
+        """An ensemble's fitted combiner."""
+        return self._summary.combiner
+
+    @property
+    def expert_names_(self) -> list[str]:
+        """The names of an ensemble's experts."""
+        return list(self._ensemble.names)
+
+    @property
+    def held_out_rows_(self) -> np.ndarray:
+        """The rows that an ensemble's combiner learned from, in its order."""
+        return self._summary.rows
+
+    @property
+    def held_out_loss_(self) -> float:
+        """An ensemble's loss on those rows, with the combiner cross-fitted too."""
+        return self._summary.loss
+
+    @available_if(_is_ensemble)
+    def summary(self) -> Bunch:
+        """Each expert's out-of-fold loss, weight and time, and last the plain mean's.
+
+        Returns
+        -------
+        Bunch
+            Columns for a data frame: `expert`, `loss` (the model's own, with squared error as the
+            RMSE), `weight` (NaN if the combiner has no weight for each expert) and `seconds` of
+            fitting.
+        """
+        names, seconds = self._ensemble.names, self._summary.seconds
+        seconds = np.full(len(names), np.nan) if seconds is None else seconds
+        return Bunch(
+            expert=[*names, "plain mean"],
+            loss=self._summary.expert_losses.copy(),
+            weight=np.append(self._ensemble.weights, np.nan),
+            seconds=np.append(seconds, seconds.sum()),
+        )
+
+    @available_if(combiner_has("neighbors"))
+    def neighbors(self, X: Table, n_neighbors: int = 5) -> tuple[np.ndarray, np.ndarray]:
+        """The training rows that each prediction leans on most, if the combiner has a kernel.
+
+        Returns
+        -------
+        rows : ndarray of shape (rows, n_neighbors)
+            Positions in the X given to `fit`, heaviest first.
+        weights : ndarray of shape (rows, n_neighbors)
+            Each one's share of the kernel weight.
+        """
+        rows, weights = self._ask_combiner("neighbors", X, n_neighbors=n_neighbors)
+        return self.held_out_rows_[rows], weights
+
+    def _ask_combiner(self, method: str, X: Table, **options: object) -> Any:
+        """The combiner's `method`, on the active experts' predictions for X."""
+        table, ensemble, combiner = self._fitted.read(X), self._ensemble, self.combiner_
+        if len(ensemble.active) < len(ensemble.names):
+            combiner = without_idle_experts(combiner)[1]
+        inputs = AdaptedCombiner(combiner).inputs(table)
+        return getattr(combiner, method)(
+            ensemble.ask(table, ensemble.active), inputs=inputs, **options
+        )
+
+    def _expert_columns(self, X: Table) -> np.ndarray:
+        table, ensemble = self._fitted.read(X), self._ensemble
+        predictions = ensemble.ask(table, np.arange(len(ensemble.names)))
+        if predictions.shape[2:] == (2,):
+            return predictions[:, :, 1]
+        return predictions.reshape(len(predictions), -1)
+
+    def _expert_column_names(self, input_features: ArrayLike | None) -> np.ndarray:
+        names, classes = self._ensemble.names, self._model.classes
+        check_input_features(self, input_features)
+        if classes is not None and len(classes) > 2:
+            names = [f"{name}_{label}" for name in names for label in classes]
+        return np.array(names, dtype=object)
+
+
+_Value = TypeVar("_Value")
+
+
+def _present(value: _Value | None, reason: str) -> _Value:
+    if value is None:
+        raise AttributeError(f"This model lacks that attribute, since {reason}.")
+    return value
+
+
+def combiner_object(given: str | BaseEstimator | None, default: str) -> BaseEstimator:
+    chosen = default if given is None else given
+    return named_combiner(chosen) if isinstance(chosen, str) else chosen
+
+
+def with_combiner_object(
+    shell: BaseEstimator, parameters: dict[str, Any], default: str
+) -> dict[str, Any]:
+    """Arguments of `set_params`, in which `combiner__...` can reach a combiner given by name."""
+    if not any(name.startswith("combiner__") for name in parameters):
+        return parameters
+    return parameters | {
+        "combiner": combiner_object(parameters.get("combiner", shell.combiner), default)
+    }
+
+
+class TableRegressor(RegressorMixin, TableModel):
+    def predict(self, X: Table) -> np.ndarray:
+        """The predicted value of each row."""
+        return self._fitted.predict(self._model.read(X))
+
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The coefficient of determination."""
+        check_same_order(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
+
+    def predict_quantiles(self, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """Quantiles of each row's target, calibrated on the rows held out in `fit`.
+
+        They never cross, and are not negative if no training target was.
+
+        Parameters
+        ----------
+        X : data frame, array or list of dicts
+        quantiles : float or array-like of shape (levels,), default=(0.05, 0.5, 0.95)
+            Above 0 and below 1, in any order.
+
+        Returns
+        -------
+        ndarray of shape (rows, levels), or (rows,) for one number
+        """
+        levels = [check_fraction("quantiles", level) for level in np.ravel(quantiles).tolist()]
+        found = self._quantiles(X, np.array(levels))
+        return found if np.ndim(quantiles) else found[:, 0]
+
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds: the quantiles that leave (1 - coverage) / 2 on each side.
+
+        The coverage is calibrated on held-out rows, not guaranteed.
+        """
+        tail = (1 - check_fraction("coverage", coverage)) / 2
+        # Rounded, so that a coverage of 0.9 gives exactly the quantiles at 0.05 and 0.95.
+        lower, upper = self._quantiles(X, np.round([tail, 1 - tail], 15)).T
+        return lower.copy(), upper.copy()
+
+    def _quantiles(self, X: Table, levels: np.ndarray) -> np.ndarray:
+        table, intervals = self._fitted.read(X), self._model.intervals
+        if intervals is None:
+            raise ValueError("No row was held out in fit, so there are no errors to learn from.")
+        n_rows, coverage = intervals.n_rows, np.abs(2 * levels - 1).max(initial=0)
+        if coverage * (n_rows + 1) > n_rows + 1e-9:
+            warnings.warn(
+                f"{n_rows} held-out rows support a coverage of at most {n_rows / (n_rows + 1):.4g}"
+                f", so the bounds for {coverage:g} are a guess. Fit on more rows, or ask for less.",
+                stacklevel=3,
+            )
+        return self._model.predict_quantiles(table, levels.clip(1e-15, 1 - 1e-15))
+
+
+class TableClassifier(ClassifierMixin, TableModel):
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Probabilities of shape (rows, classes)."""
+        return self._fitted.predict(self._model.read(X))
+
+    def predict(self, X: Table) -> np.ndarray:
+        """The likeliest class of each row, or that which an ensemble's combiner chooses."""
+        return self._fitted.predict_labels(self._model.read(X))
+
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy."""
+        check_same_order(X, y=y, sample_weight=sample_weight)
+        return accuracy(y, self.predict(X), sample_weight)
+
+    @available_if(combiner_has("trust"))
+    def trust(self, X: Table) -> np.ndarray:
+        """The weight that each expert's answer carried, of shape (rows, experts).
+
+        The combiner must be `CFEnsemble` or `FactorPool`.
+        """
+        return self._ask_combiner("trust", X)

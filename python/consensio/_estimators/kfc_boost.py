@@ -1,0 +1,146 @@
+"""KFCBoost: gradient boosting whose steps are clusterwise linear models."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from consensio._core.estimator import estimator
+from consensio._core.inputs import Table
+from consensio._data.dataset import ClassWeight
+from consensio._estimators.base import TableClassifier, TableModel, TableRegressor
+from consensio._explain.shapley import as_scores
+from consensio._learn.kfc_boost import KFCBoostLearner
+from consensio._model.kfc_boost import Rounds
+from consensio.cluster.divergence import DIVERGENCES
+
+_SHARED_DOC = """
+    Each round clusters one to four drawn columns, and fits a small ridge model in every cluster to
+    what the earlier rounds got wrong. One model is boosted for each fold, on shared clusterings;
+    the held-out loss stops them, and their mean is kept. Raw data frames are welcome.
+
+    Parameters
+    ----------
+    learning_rate : float, optional
+        The share of each local model that is added at first. Later steps grow, to twice this by
+        round 700 and at most to 0.5. By default it is 0.08 up to 3,000 rows, and more beyond.
+    max_iter : int, default=2000
+        The most rounds.
+    n_iter_no_change : int, default=70
+        Stop once the held-out loss has not fallen for this many rounds.
+    max_clusters : int, default=256
+        Early rounds have 2 to 16 clusters, and later ones more, up to this.
+    divergences : sequence of str, default=all four
+        The rounds take these in turn.
+    regularization : float, default=2.0
+        The ridge penalty of a local model, on standardised inputs.
+    clip : bool, default=True
+        Whether to winsorise the inputs, and keep a regression inside the training targets' range.
+        Without it trends go on beyond the training data, the false with the true.
+    cv : int or splitter, default=8
+        The folds. A number keeps groups whole and classes balanced. Splits that use the rows
+        unevenly, as `TimeSeriesSplit` does, only choose the rounds of a model of all the rows.
+    random_state : int or RandomState, optional
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    time_limit : float, optional
+        Seconds of wall time for `fit`, which keeps the best rounds so far. Results can then vary.
+    columns : dict, optional
+        Kinds for some columns, by label or position: "number", "category", "text", "tags",
+        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
+    {}
+
+    Attributes
+    ----------
+    columns_ : Bunch
+        The `name` and `kind` of each input column, with a `note` on how it was read.
+    n_iter_ : int
+        The rounds kept.
+    loss_curve_ : ndarray
+        The fold models' held-out loss at the start, and after each round tried. Squared error is
+        given as the RMSE.
+"""
+_LOSS_DOC = """loss : str, default="squared_error"
+        Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
+    quantile : float, default=0.5
+        The level of `loss="quantile"`.
+    power : float, default=1.5
+        That of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma)."""
+_CLASS_WEIGHT_DOC = """class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows."""
+
+
+@estimator()
+class BaseKFCBoost(TableModel):
+    learning_rate: float | None = None
+    max_iter: int = 2000
+    n_iter_no_change: int = 70
+    max_clusters: int = 256
+    divergences: Sequence[str] = DIVERGENCES
+    regularization: float = 2.0
+    clip: bool = True
+    cv: object = KFCBoostLearner.n_folds
+    verbose: bool = False
+    time_limit: float | None = None
+
+    def _learner(self) -> KFCBoostLearner:
+        return KFCBoostLearner.of(self)
+
+    @property
+    def _rounds(self) -> Rounds:
+        return cast(Rounds, self._fitted.predictor)
+
+    @property
+    def n_iter_(self) -> int:
+        """The rounds kept."""
+        return len(self._rounds.stages.sizes)
+
+    @property
+    def loss_curve_(self) -> np.ndarray:
+        """The fold models' out-of-fold loss at the start, and after each round tried."""
+        return self._rounds.loss_curve
+
+
+@estimator("KFCBoostRegressor")
+class KFCBoostRegressor(BaseKFCBoost, TableRegressor):
+    __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for regression.
+    {_SHARED_DOC.format(_LOSS_DOC)}
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from consensio import KFCBoostRegressor
+    >>> X, y = make_friedman1(1000, random_state=0)
+    >>> model = KFCBoostRegressor(random_state=0).fit(X[:800], y[:800])
+    >>> model.score(X[800:], y[800:]) > 0.95
+    True
+    """
+
+    loss: str = "squared_error"
+    quantile: float = 0.5
+    power: float = 1.5
+
+
+@estimator("KFCBoostClassifier")
+class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
+    __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for classes.
+    {_SHARED_DOC.format(_CLASS_WEIGHT_DOC)}
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from consensio import KFCBoostClassifier
+    >>> X, y = make_moons(600, noise=0.15, random_state=0)
+    >>> model = KFCBoostClassifier(random_state=0).fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.95
+    True
+    """
+
+    class_weight: ClassWeight = None
+
+    def decision_function(self, X: Table) -> np.ndarray:
+        """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
+        table = self._fitted.read(X)
+        scores = table.in_batches(self._rounds.scores)
+        if table.scenarios is not None:
+            rows = np.unique(table.scenarios.rows)
+            scores[rows] = as_scores(self._model.predict(table.take(rows)))
+        return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -1,0 +1,100 @@
+"""One expert of an ensemble, whichever library it comes from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import check_random_state
+
+from consensio._core.estimator import is_built_in
+from consensio._data.budget import Budget
+from consensio._data.dataset import Dataset
+from consensio._data.validation import Validation
+from consensio._fit.pipeline import fit_model
+from consensio._learn.adapter import classes_for, fit_expert
+from consensio._learn.intervals import calibrate
+from consensio._learn.learner import Learner
+from consensio._model.adapted import Adapted
+from consensio._model.model import OwnTable
+from consensio._model.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Member(ABC):
+    name: str
+    #: Seeded and unfitted, unless it is frozen.
+    estimator: BaseEstimator
+    #: The labels that it knows the classes by; None for regression.
+    classes: np.ndarray | None
+
+    #: Whether it reads the ensemble's prepared table, and can hold rows out in its own way.
+    shares_table: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, name: str, estimator: BaseEstimator, dataset: Dataset) -> "Member":
+        kind: type[Member] = _Foreign
+        if (learner := learner_of(estimator)) is not None:
+            kind = _Sharing if learner.can_share_table else _Reading
+        return kind(name, estimator, classes_for(estimator, dataset))
+
+    @property
+    def cost(self) -> float:
+        return Learner.cost if (learner := learner_of(self.estimator)) is None else learner.cost
+
+    @abstractmethod
+    def fit(
+        self, dataset: Dataset, validation: Validation, budget: Budget
+    ) -> tuple[Predictor, np.ndarray | None]:
+        """The fitted expert and, if it shares the table, its out-of-fold predictions."""
+
+
+def learner_of(estimator: BaseEstimator) -> Learner | None:
+    """That of a built-in table model, and None for any other estimator."""
+    return (
+        estimator._learner() if is_built_in(estimator) and hasattr(estimator, "_learner") else None
+    )
+
+
+class _Sharing(Member):
+    shares_table = True
+
+    def fit(
+        self, dataset: Dataset, validation: Validation, budget: Budget
+    ) -> tuple[Predictor, np.ndarray]:
+        learner = replace(clone(self.estimator)._learner(), in_ensemble=True)
+        header = dataset.header if learner.passes_raw_rows else None
+        dataset = replace(dataset, classes=self.classes, header=header, unlabeled=None)
+        dataset = learner.configure(dataset)
+        random = check_random_state(learner.random_state)
+        validation = replace(validation, weights=dataset.weights, random=random)
+        learned = learner.fit(dataset, validation, min(budget, Budget.after(learner.time_limit)))
+        combined = learner.combine(learned, dataset, validation)
+        return combined.model(calibrate(combined, in_ensemble=True)), combined.out_of_fold
+
+
+class _Reading(Member):
+    """A built-in model with `columns` or `cv` of its own. It still follows the ensemble's loss."""
+
+    def fit(
+        self, dataset: Dataset, validation: Validation, budget: Budget
+    ) -> tuple[Predictor, None]:
+        learner = clone(self.estimator)._learner()
+        unread: Any = dict.fromkeys(["positions", "unlabeled", "header", "prepared"])
+        rows = learner.configure(replace(dataset, classes=self.classes, **unread))
+        validation = Validation.of(rows, validation.given_groups, learner.random_state)
+        return OwnTable(
+            fit_model(learner, rows, validation, Budget.after(learner.time_limit))
+        ), None
+
+
+class _Foreign(Member):
+    def fit(
+        self, dataset: Dataset, validation: Validation, budget: Budget
+    ) -> tuple[Predictor, None]:
+        fitted = self.estimator
+        if not isinstance(fitted, FrozenEstimator):
+            fitted = fit_expert(fitted, dataset, validation.given_groups, self.classes)
+        return Adapted(fitted, self.classes), None

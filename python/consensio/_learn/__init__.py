@@ -1,0 +1,1 @@
+"""Learners, which fit a predictor to a dataset, and what they share."""

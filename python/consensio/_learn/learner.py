@@ -1,0 +1,195 @@
+"""What every learner provides."""
+
+import dataclasses
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from consensio._core.checks import Seed
+from consensio._core.folds import is_fold_count
+from consensio._data.budget import Budget, Pace
+from consensio._data.dataset import ClassWeight, Dataset
+from consensio._data.encoding import Kinds
+from consensio._data.kinds import DROP, TAGS
+from consensio._data.validation import Validation
+from consensio._model.model import Model, Summary
+from consensio._model.predictor import Predictor
+from consensio._model.quantiles import Predicted, Quantiles
+from consensio._objective.losses import regression_loss
+
+Constraints = Mapping[Hashable, int] | ArrayLike | None
+
+
+@dataclass(frozen=True)
+class Learned:
+    predictor: Predictor
+    #: Each row's prediction by a model that saw neither it nor its group, or NaN if it has none.
+    #: Of a large table, the rows of `dataset.table.sample` are enough.
+    out_of_fold: np.ndarray
+
+
+@dataclass(frozen=True)
+class Combined(Learned):
+    """A whole predictor, and the errors from which its intervals are learned."""
+
+    #: The rows that have a prediction in `judged`.
+    dataset: Dataset
+    validation: Validation
+    judged: Predicted
+    summary: Summary | None = None
+
+    def model(self, intervals: Quantiles | None) -> Model:
+        rows = self.dataset
+        return Model(
+            rows.table.encoder, rows.header, self.predictor, rows.classes, intervals, self.summary
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Learner(ABC):
+    """A subclass has its own parameters as fields, and writes `fit`.
+
+    The fields here are those that any table model may have.
+    """
+
+    #: The time that a fit takes beside other learners', by which an ensemble shares a time limit.
+    cost: ClassVar[float] = 1.0
+    #: The number of folds that `cv=None` means.
+    n_folds: ClassVar[int] = 5
+
+    columns: Kinds | None = None
+    cv: object = None
+    time_limit: float | None = None
+    loss: str = "squared_error"
+    quantile: float = 0.5
+    power: float = 1.5
+    class_weight: ClassWeight = None
+    monotonic_cst: Constraints = None
+    random_state: Seed = None
+    verbose: bool = False
+    #: Whether it is one expert of an ensemble, which makes its own intervals of little use.
+    in_ensemble: bool = False
+
+    @classmethod
+    def of(cls, estimator: BaseEstimator, **others: Any) -> Self:
+        """With the estimator's parameters, and any `others`."""
+        names = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: one for name, one in vars(estimator).items() if name in names} | others)
+
+    @abstractmethod
+    def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
+        """Learn from `dataset.table`, hold rows out by `validation`, and keep to the `budget`."""
+
+    def combine(self, learned: Learned, dataset: Dataset, validation: Validation) -> Combined:
+        """An ensemble fits its combiner here. A single model has nothing to combine."""
+        judged = Predicted(learned.out_of_fold, None, dataset.table.values)
+        return Combined(learned.predictor, learned.out_of_fold, dataset, validation, judged)
+
+    def configure(self, dataset: Dataset) -> Dataset:
+        """Apply `class_weight` or `loss`. Under their defaults, an expert follows its ensemble."""
+        if self.class_weight is not None:
+            return dataset.with_class_weight(self.class_weight)
+        if isinstance(self.loss, str) and self.loss == "squared_error":
+            return dataset
+        return dataset.with_objective(regression_loss(self.loss, self.quantile, self.power))
+
+    def validate(self, dataset: Dataset, validation: Validation) -> Validation:
+        """With the splits that `cv` stands for."""
+        return validation.with_cv(self.n_folds if self.cv is None else self.cv, dataset.X)
+
+    def check(self) -> None:
+        """Refuse bad parameters, before a long pass over a cluster's rows."""
+        return None
+
+    def load_libraries(self) -> None:
+        """Import what a fit needs, before any long work starts."""
+        return None
+
+    @property
+    def can_share_table(self) -> bool:
+        """Whether an ensemble may give this learner its own table and folds."""
+        return self.columns is None and is_fold_count(self.cv)
+
+    @property
+    def reads_table(self) -> bool:
+        """Whether it learns from the encoded columns."""
+        return True
+
+    @property
+    def passes_raw_rows(self) -> bool:
+        """Whether it gives X as it came to an estimator of the user's."""
+        return False
+
+    @property
+    def paces(self) -> tuple[float, float, float]:
+        """The characters of text, raw entries and encoded values that it can take in a second.
+
+        Under a time limit, a larger table is sampled. The user's splits are meant for all the rows.
+        """
+        return Pace.TEXT_CHARACTERS if is_fold_count(self.cv) else math.inf, math.inf, math.inf
+
+    @property
+    def given_combiner(self) -> BaseEstimator | None:
+        """An ensemble's, unfitted."""
+        return None
+
+    def monotonic_signs(self, dataset: Dataset) -> np.ndarray | None:
+        """`monotonic_cst` as -1, 0 or 1 for each input column; None if it binds none."""
+        if self.monotonic_cst is None:
+            return None
+        encoder = dataset.table.encoder
+        names, labels = ([], None) if encoder is None else (encoder.names, encoder.labels)
+        signs = read_signs(self.monotonic_cst, len(names), labels or [])
+        if signs.any() and (n_classes := dataset.objective.n_classes) > 2:
+            raise ValueError(
+                f"monotonic_cst is for regression or two classes, but y has {n_classes}."
+            )
+        return signs if signs.any() else None
+
+    def encoded_signs(self, dataset: Dataset) -> np.ndarray | None:
+        """The same for each encoded column. The flag of a missing value or a marker is free."""
+        if (signs := self.monotonic_signs(dataset)) is None:
+            return None
+        encoder = dataset.table.encoder
+        assert encoder is not None
+        ordered = np.isin(encoder.roles, ["number", "missing", "mention"])
+        ordered &= np.array(encoder.kinds)[encoder.sources[:, 0]] != TAGS
+        for column in encoder.sources[~ordered].ravel():
+            name, kind = encoder.column_names[column], encoder.kinds[column]
+            if signs[column] and kind != DROP:
+                raise ValueError(
+                    f"monotonic_cst needs numbers, but column {name!r} was read as {kind}. Convert "
+                    "it, or give its kind as 'number' in columns=."
+                )
+        return np.where(encoder.roles == "number", signs[encoder.sources[:, 0]], 0).astype(np.int8)
+
+
+def read_signs(given: Constraints, n_columns: int, names: list[Hashable]) -> np.ndarray:
+    """-1, 0 or 1 for each column."""
+    given = {} if given is None else given
+    # A pandas Series is read by its labels, like a dict.
+    if hasattr(given, "items"):
+        pairs = given.items()
+    elif np.shape(given) == (n_columns,):
+        # A list goes by position alone, even where the labels are integers.
+        pairs, names = enumerate(np.asarray(given).tolist()), []
+    else:
+        raise ValueError(
+            f"monotonic_cst must be a dict, or list a value for all {n_columns} columns."
+        )
+    signs = np.zeros(n_columns, np.int8)
+    for column, sign in pairs:
+        position = names.index(column) if column in names else column
+        if not (isinstance(position, numbers.Integral) and 0 <= int(position) < n_columns):
+            raise ValueError(f"monotonic_cst names {column!r}, which is not a column of X.")
+        if not (isinstance(sign, numbers.Real) and sign in (-1, 0, 1)):
+            raise ValueError(f"monotonic_cst must be -1, 0 or 1, but is {sign!r} for {column!r}.")
+        signs[int(position)] = float(sign)
+    return signs

@@ -1,0 +1,1 @@
+"""Fitted table models: frozen dataclasses of arrays, which know nothing of fitting."""

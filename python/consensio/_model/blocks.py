@@ -1,0 +1,209 @@
+"""An encoder is a list of blocks, each of which gives some encoded columns.
+
+Those here read numbers, dates and lists of numbers.
+"""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from consensio._core.estimator import part
+from consensio._parsing.column import Column, as_text
+from consensio._parsing.lists import numbers_in
+from consensio._parsing.spelling import describe_unparsable, find_unparsable, marker_key
+
+_SECOND, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that are being encoded."""
+
+    #: By position. Dropped columns are never read.
+    columns: dict[int, Column]
+    #: None to say nothing, and to take infinity for a missing value.
+    warn: Callable[[str], None] | None
+    #: Those of training rows, if they have any. They are positive, with a mean of 1.
+    weights: np.ndarray | None = None
+    #: For each category, every row's level number. A new level has the last.
+    levels: dict[int, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Block(ABC):
+    #: The positions of the one or two input columns that it reads.
+    sources: tuple[int, ...]
+
+    @property
+    @abstractmethod
+    def roles(self) -> list[str]:
+        """What each of its encoded columns is."""
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> np.ndarray:
+        """Finite values of shape (rows, roles)."""
+
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float] | None:
+        """A shortcut to `encode` for one row, or None if its values need more care."""
+        return None
+
+    def alternatives(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """If it encodes an unknown value as a mean of known ones, given its training values.
+
+        They are that mean and then each known value, as rows, and the known values' shares.
+        """
+        return None
+
+
+class Format(Protocol):
+    """How a column is written, which `fit` decides."""
+
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether a number stands for itself."""
+
+    def read(self, column: Column) -> np.ndarray:
+        """Each of the column's values as a float or a datetime64; NaN or NaT if it has none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Filled(Block):
+    """A missing value takes the training median, and is flagged if the training rows had any."""
+
+    fills: np.ndarray
+    flags_missing: bool
+    #: The keys of unparsable values that need no warning, or None if none does.
+    expected: list[str] | None
+    format: Format
+
+    def expand(self, parsed: np.ndarray) -> np.ndarray:
+        return parsed[:, None]
+
+    def _flag_roles(self, role: str) -> list[str]:
+        return [role] * len(self.fills) + ["missing"] * self.flags_missing
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        column = batch.columns[self.sources[0]]
+        try:
+            parsed = self.format.read(column)
+        except ValueError:
+            if batch.warn is not None:
+                raise
+            column = Column(column.name, np.full(len(column), np.nan))
+            parsed = self.format.read(column)
+        if batch.warn is not None and not np.isfinite(parsed).all():
+            refuse_infinity(column, parsed)
+            found, known = find_unparsable(column, parsed), self.expected
+            new = {t: n for t, n in found.items() if not (known is None or marker_key(t) in known)}
+            if new:
+                batch.warn(
+                    f"In column {column.name!r}, {describe_unparsable(new)}. Write them as in fit."
+                )
+        return self.fill(column, parsed)
+
+    def fill(self, column: Column, parsed: np.ndarray) -> np.ndarray:
+        values = column.per_row(self.expand(parsed))
+        present = np.isfinite(values[:, :1])
+        values = values if present.all() else np.where(present, values, self.fills)
+        return np.hstack([values, ~present]) if self.flags_missing else values
+
+
+def refuse_infinity(column: Column, parsed: np.ndarray) -> None:
+    if (infinite := column.per_row(np.isinf(parsed))).any():
+        raise ValueError(
+            f"Column {column.name!r} contains infinity, first in row {infinite.argmax()}. "
+            "Replace it with a finite value, or with NaN if it is unknown."
+        )
+
+
+@part("numbers")
+class Numbers(Filled):
+    @property
+    def is_plain(self) -> bool:
+        """Whether finite numbers are encoded as they are."""
+        return self.format.takes_numbers and not self.flags_missing
+
+    @property
+    def roles(self) -> list[str]:
+        return self._flag_roles("number")
+
+    def encode_row(self, row: Mapping[int, Any], levels: dict[int, int]) -> list[float] | None:
+        value = row[self.sources[0]]
+        if not (self.format.takes_numbers and (value is None or isinstance(value, float | int))):
+            return None
+        if value is None or value != value:
+            return self.fills.tolist() + [1.0] * self.flags_missing
+        finite = abs(value) <= sys.float_info.max
+        return [float(value)] + [0.0] * self.flags_missing if finite else None
+
+    def alternatives(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        low, high, fill = encoded.min(), encoded.max(), self.fills[0]
+        if self.flags_missing or (encoded == fill).any() or not low < fill < high:
+            return None
+        share = (fill / 2 - low / 2) / (high / 2 - low / 2)
+        return np.array([[fill], [low], [high]]), np.array([1 - share, share])
+
+
+@part("dates")
+class Dates(Filled):
+    """Days since `origin`, the day of the year, the day of the week and the hour."""
+
+    #: A training date, in seconds since 1970. Measured from it, floats keep nanoseconds.
+    origin: int
+    #: Which of the four vary in the training rows.
+    parts: np.ndarray
+
+    @property
+    def roles(self) -> list[str]:
+        return self._flag_roles("calendar")
+
+    def expand(self, parsed: np.ndarray) -> np.ndarray:
+        seconds, days = parsed.astype("datetime64[s]"), parsed.astype("datetime64[D]")
+        fraction = (parsed - seconds) / _SECOND
+        calendar = [
+            ((seconds - np.datetime64(self.origin, "s")) / _SECOND + fraction) / 86_400,
+            (days - days.astype("datetime64[Y]")) / _DAY,
+            (days - np.datetime64("1970-01-05")) / _DAY % 7,  # That day was a Monday.
+            ((seconds - days) / _SECOND + fraction) / 3600,
+        ]
+        return np.column_stack(calendar)[:, self.parts]
+
+
+@part("vectors")
+class Vectors(Block):
+    """Each position of a list is a number. A missing list is flagged if `fit` saw any."""
+
+    fills: np.ndarray
+    flags_missing: bool
+
+    @property
+    def roles(self) -> list[str]:
+        return ["number"] * len(self.fills) + ["missing"] * self.flags_missing
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        return self.fill(self.read(batch))
+
+    def read(self, batch: Batch) -> np.ndarray:
+        column, width = batch.columns[self.sources[0]].as_objects(), len(self.fills)
+        values = np.full((len(column.values), width), np.nan)
+        for place, value in enumerate(column.values):
+            vector = numbers_in(value)
+            if vector and len(vector) == 8 * width:
+                values[place] = np.frombuffer(vector)
+            elif value is not None and vector != b"" and batch.warn is not None:
+                raise ValueError(
+                    f"Column {column.name!r} is read as lists of {width} numbers, and holds "
+                    f"{as_text(value)[:30]!r}. Give such a list, or None for a missing one."
+                )
+        if batch.warn is not None:
+            refuse_infinity(column, np.fmax.reduce(np.abs(values), axis=1))
+        return column.per_row(values)
+
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        present = np.isfinite(values)
+        values = values if present.all() else np.where(present, values, self.fills)
+        return np.column_stack([values, ~present.any(axis=1)]) if self.flags_missing else values

@@ -1,0 +1,190 @@
+"""The levels of a category, and the blocks that read them."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from consensio._core.estimator import part
+from consensio._model.blocks import Batch, Block
+from consensio._parsing.column import Column, as_text
+from consensio._parsing.lists import INTERVAL, RANGE, bin_middle
+from consensio._parsing.numbers import NumberFormat
+from consensio._parsing.spelling import MISSING_WORDS, tidy
+
+#: The name of the level that missing values make. An empty string is itself missing.
+MISSING_LEVEL = ""
+AMBIGUOUS = -1
+_PLAIN_NUMBERS = NumberFormat()
+# A batch is suspect if it has this many rows, and this share of them have new levels.
+_SIZEABLE_BATCH, _NEARLY_ALL = 20, 0.8
+
+
+def as_number_text(text: str) -> str:
+    """ "1" for "01", "1.0" and "true": what a reader of files would make of them."""
+    if text.isdecimal():
+        return text.lstrip("0") or "0"
+    if text[:1].isalpha() and len(text) > 5:
+        return text
+    return text if math.isnan(number := _PLAIN_NUMBERS.parse(text)) else as_text(number)
+
+
+@part("levels")
+class Levels:
+    #: Each level's number, commonest first.
+    numbers: dict[str, int]
+    #: The same for levels, such as "01", that may arrive as numbers.
+    aliases: dict[str, int]
+    #: Whether the training values were strings.
+    spelled: bool
+    #: The share of new rows that should have new levels (the Good-Turing estimate).
+    novelty: float
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def respell(self, value: object) -> object:
+        """A string as its level is spelled, if it differs only by spaces, Unicode form or case."""
+        if isinstance(value, str):
+            if value in self.numbers or (value := tidy(value)) in self.numbers:
+                return value
+            key = value.casefold()
+            if key and (key in self._by_case or key not in MISSING_WORDS):
+                return self._by_case.get(key, value)
+        elif value is not None:
+            return value
+        return self._missing_word
+
+    @cached_property
+    def _by_case(self) -> dict[str, str]:
+        return {name.casefold(): name for name in reversed(self.numbers)}
+
+    @cached_property
+    def _missing_word(self) -> str | None:
+        """The level that stood for missing values in `fit`, such as "None" from a JSON file."""
+        words = [name for name in self.numbers if name.casefold() in MISSING_WORDS]
+        return words[0] if len(words) == 1 and MISSING_LEVEL not in self.numbers else None
+
+    def look_up(self, column: Column, warn: Callable[[str], None] | None) -> np.ndarray:
+        """Each row's level number, or `len(self)` for a new level."""
+        column = column.as_objects()
+        found = np.array([self._number(value) for value in column.values])
+        if warn is None:
+            return column.per_row(np.where(found == AMBIGUOUS, len(self), found))
+        if found.min() == AMBIGUOUS:
+            raise ValueError(
+                f"Column {column.name!r} now holds the number {column.values[found.argmin()]}, "
+                "which several of its levels spell. Read the column as strings, as in fit."
+            )
+        if len(column) >= _SIZEABLE_BATCH and self.novelty < _NEARLY_ALL / 2:
+            new = column.counts * (found == len(self))
+            if new.sum() >= max(_NEARLY_ALL * column.counts.sum(), _NEARLY_ALL * _SIZEABLE_BATCH):
+                warn(
+                    f"In column {column.name!r}, {new.sum()} of {len(column)} rows have levels "
+                    f"that fit never saw, such as {as_text(column.values[new.argmax()])[:30]!r}. "
+                    "Check that they are spelled as they were then."
+                )
+        return column.per_row(found)
+
+    def look_up_one(self, value: object) -> int:
+        """One value's level number. It is negative if that takes `look_up`."""
+        if isinstance(value, str):
+            return self._number(value if value.strip() else None)
+        return self._number(value) if value is None or isinstance(value, int) else AMBIGUOUS
+
+    def _number(self, value: object) -> int:
+        text = MISSING_LEVEL if value is None else as_text(value)
+        if not isinstance(value, str) and text in self.aliases:
+            return self.aliases[text]
+        return self.numbers.get(text if self.spelled else as_number_text(text), len(self))
+
+
+@part("indicators")
+class Indicators(Block):
+    #: The level numbers that have an indicator.
+    shown: np.ndarray
+    n_levels: int
+    #: What the indicators are for a new level.
+    unseen: np.ndarray
+
+    @property
+    def roles(self) -> list[str]:
+        return ["indicator"] * len(self.shown)
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        levels = batch.levels[self.sources[0]][:, None]
+        indicators, new = levels == self.shown, levels == self.n_levels
+        return np.where(new, self.unseen, indicators) if new.any() else indicators
+
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float]:
+        level = levels[self.sources[0]]
+        return (self.unseen if level == self.n_levels else self.shown == level).tolist()
+
+    def alternatives(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        if self.n_levels < 2 or not self.unseen.any():
+            return None
+        known = np.arange(self.n_levels)[:, None] == self.shown
+        shares = np.append(self.unseen, 1 - self.unseen) if self.n_levels == 2 else self.unseen
+        return np.vstack([self.unseen, known]), shares
+
+
+@part("order")
+class Order(Block):
+    #: Each level's place, under its case-folded name unless another level shares that.
+    ranks: dict[str, int]
+    #: The rank of a missing value or an unknown level.
+    fill: float
+    #: If the levels are bins, their middles, between which a new bin finds its place.
+    middles: np.ndarray | None
+
+    @property
+    def roles(self) -> list[str]:
+        return ["order"]
+
+    def _rank(self, value: object) -> float:
+        name = "" if value is None else tidy(as_text(value))
+        if (rank := self.ranks.get(name, self.ranks.get(name.casefold()))) is not None:
+            return rank
+        if self.middles is None or math.isnan(middle := bin_middle(name, INTERVAL, RANGE)):
+            return self.fill
+        return float(np.interp(middle, self.middles, np.arange(len(self.middles))))
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        column = batch.columns[self.sources[0]].as_objects()
+        return column.per_row(np.array([self._rank(value) for value in column.values], float))[
+            :, None
+        ]
+
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float] | None:
+        value = row[self.sources[0]]
+        return [self._rank(value)] if isinstance(value, str | int | None) else None
+
+
+@part("statistics")
+class Statistics(Block):
+    #: Rising: level numbers, or for a pair the first's times 2³² plus the second's.
+    keys: np.ndarray
+    #: A row for each key: its statistics, if they are of any use, and then log(1 + its count).
+    table: np.ndarray
+
+    @property
+    def roles(self) -> list[str]:
+        return ["statistic"] * (self.table.shape[1] - 1) + ["count"]
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        keys = level_keys(self.sources, batch)
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return self.table[places] * (self.keys[places] == keys)[:, None]
+
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float]:
+        first, *second = (levels[source] for source in self.sources)
+        key = first << 32 | second[0] if second else first
+        place = min(int(self.keys.searchsorted(key)), len(self.keys) - 1)
+        found = self.table[place]
+        return (found if self.keys[place] == key else 0 * found).tolist()
+
+
+def level_keys(sources: tuple[int, ...], batch: Batch) -> np.ndarray:
+    first, *second = (batch.levels[source].astype(np.int64) for source in sources)
+    return first << 32 | second[0] if second else first

@@ -1,0 +1,129 @@
+"""KFCKernel: exact Gaussian processes in the clusters of a learned space."""
+
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from consensio._consensio_native import kfc_kernel as native
+from consensio._core.estimator import part
+from consensio._core.numerics import as_native
+from consensio._core.threads import thread_count
+from consensio._model.predictor import EncodedPredictor
+from consensio._model.scaling import to_ranks
+from consensio._model.table import PreparedTable
+from consensio._objective.objective import TargetScale
+
+_BLOCK_ROWS = 20_000
+
+# The ε of the ramp.
+_SOFTNESS = 3e-4
+
+
+@part("metric_inputs")
+class MetricInputs:
+    """Some encoded columns, each taken to [0, 1] by a blend of its rank and its clipped z-score."""
+
+    columns: np.ndarray
+    #: The table that `to_ranks` interpolates in.
+    knots: np.ndarray
+    levels: np.ndarray
+
+    def take(self, kept: np.ndarray) -> Self:
+        return type(self)(self.columns[kept], self.knots[kept], self.levels[kept])
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        inputs = to_ranks(values.take(self.columns, axis=1), (self.knots, self.levels))
+        return as_native(inputs, np.float32)
+
+
+@part("metric")
+class Metric:
+    """The learned space: each column is warped, and the columns are mixed linearly."""
+
+    inputs: MetricInputs
+    #: For each input, its warp's values at evenly spaced points from 0 to 1.
+    warps: np.ndarray
+    #: (inputs, dimensions of the learned space).
+    map: np.ndarray
+    #: The kernel's, from 0 (Laplace) to 1 (Matérn 3/2).
+    smoothness: float
+    #: The noise variance of a row of weight 1, as a multiple of the signal's.
+    ridge: float
+
+    def embed(self, values: np.ndarray) -> np.ndarray:
+        """The points of encoded rows."""
+        points = np.empty((len(values), self.map.shape[-1]), np.float32)
+        for start in range(0, len(values), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            inputs = self.inputs.transform(values[rows])
+            points[rows] = native.embed(inputs, self.warps, self.map, thread_count())
+        return points
+
+
+@part("gaussian_processes")
+class Processes:
+    """A tree of k-means centres, with a Gaussian process in each leaf."""
+
+    smoothness: float
+    #: The training rows in the learned space.
+    points: np.ndarray
+    #: A row for each node, the root first.
+    centers: np.ndarray
+    #: The children of node i are `children[i]` up to `children[i + 1]`.
+    children: np.ndarray
+    #: The rows of leaf i, with its halo, are `members[bounds[i]:bounds[i + 1]]`.
+    bounds: np.ndarray
+    members: np.ndarray
+    #: K⁻¹Y, of shape (members, outputs).
+    coefficients: np.ndarray
+
+    def predict(self, points: np.ndarray) -> np.ndarray:
+        return native.predict(self, points, thread_count())
+
+
+@part("indicator_calibration")
+class Calibration:
+    """A predicted indicator s gives its class the logit a s + b log(s + √(s² + ε)) + c.
+
+    The classes share the slopes a and b, and each has an intercept c.
+    """
+
+    #: Those of the classes. The processes predict each indicator less its class's frequency.
+    frequencies: np.ndarray
+    slopes: np.ndarray
+    intercepts: np.ndarray
+
+    def indicators(self, scores: np.ndarray) -> np.ndarray:
+        """A prediction for each class, though two classes have one output."""
+        return self.frequencies + (scores * [-1, 1] if scores.shape[1] == 1 else scores)
+
+    def to_values(self, scores: np.ndarray) -> np.ndarray:
+        """The probabilities."""
+        return special.softmax(self.logits(calibration_terms(self.indicators(scores))), axis=1)
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return self.slopes[0] * features[0] + self.slopes[1] * features[1] + self.intercepts
+
+
+def calibration_terms(indicators: np.ndarray) -> np.ndarray:
+    """s, and the log of its ramp less a constant."""
+    return np.stack([indicators, np.arcsinh(indicators / np.sqrt(_SOFTNESS))])
+
+
+@part("kfc_kernel")
+class KernelModel(EncodedPredictor):
+    """The mean of some sets of processes. Each set holds all the rows, in a metric of its own."""
+
+    metrics: list[Metric]
+    processes: list[Processes]
+    output: TargetScale | Calibration
+
+    def from_scores(self, scores: np.ndarray) -> np.ndarray:
+        values = self.output.to_values(scores)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_encoded(self, table: PreparedTable) -> np.ndarray:
+        pairs = zip(self.metrics, self.processes, strict=True)
+        answers = [processes.predict(metric.embed(table.values)) for metric, processes in pairs]
+        return self.from_scores(np.mean(answers, axis=0, dtype=float))

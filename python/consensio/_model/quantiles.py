@@ -1,0 +1,191 @@
+"""Conditional quantiles of the target. The manual's page on intervals gives the method."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from consensio._core.estimator import part
+from consensio._core.numerics import as_native
+from consensio._model.scaling import to_ranks
+
+_LOWER = np.array([0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
+LEVELS = np.concatenate([_LOWER, [0.5], 1 - _LOWER[::-1]])
+_LARGEST_LOG = 30.0
+# Leave-one-out predictions fall a little as the row's own target rises. Differences of prediction
+# under this share of a typical error are blurred, so that nothing can learn from that.
+BLUR = 0.4
+
+
+class Predicted(NamedTuple):
+    """What is known of some rows."""
+
+    prediction: np.ndarray
+    #: (rows, experts), which a single model lacks. Their spread says how sure an ensemble is.
+    experts: np.ndarray | None
+    #: The encoded columns, of which there may be none.
+    inputs: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Predicted":
+        experts = None if self.experts is None else self.experts[rows]
+        return Predicted(self.prediction[rows], experts, self.inputs[rows])
+
+
+def _ramps(ranks: np.ndarray, count: int = 4) -> np.ndarray:
+    """A basis of piecewise linear functions of each column, whose coefficients are their rises."""
+    return (count * ranks[:, :, None] - np.arange(count)).clip(0, 1).reshape(len(ranks), -1)
+
+
+@part("prediction_terms")
+class PredictionTerms:
+    """The terms of the error scale that come from the predictions."""
+
+    #: The median absolute error.
+    typical: float
+    #: Evenly spaced quantiles of the blurred predictions.
+    knots: np.ndarray
+    #: (2, 2): the least and greatest of the two logarithms among the terms.
+    bounds: np.ndarray
+
+    def ranks(self, prediction: np.ndarray) -> np.ndarray:
+        return np.interp(prediction, self.knots, np.linspace(0, 1, len(self.knots)))
+
+    def logs(self, prediction: np.ndarray, experts: np.ndarray | None) -> np.ndarray:
+        """Of the prediction's size, and of the experts' mean distance from it."""
+        distance = np.zeros(len(prediction))
+        if experts is not None:
+            distance = np.abs(as_native(experts) - prediction[:, None]).mean(axis=1)
+        sizes = np.column_stack([np.abs(prediction), distance]) + BLUR * self.typical
+        return np.log(sizes).clip(*self.bounds)
+
+    def terms(self, prediction: np.ndarray, experts: np.ndarray | None) -> np.ndarray:
+        logs = self.logs(prediction, experts) - self.bounds[0]
+        return np.hstack([_ramps(self.ranks(prediction)[:, None], 6), logs])
+
+
+@part("error_scale")
+class ErrorScale:
+    """A ridge gamma regression of √|error|, with the log link. The scale is its mean, squared.
+
+    It reads a `summary` of the prediction, and piecewise linear functions of some inputs' `ranks`.
+    """
+
+    #: The positions of those inputs.
+    columns: np.ndarray
+    #: (candidates, 1 + terms): a model for each pair of penalties.
+    coefficients: np.ndarray
+
+    def logs(self, summary: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """Half the log of each candidate's scale. `ranks` are those of `columns` alone."""
+        logs = np.einsum("ct,nt->cn", self.coefficients, error_design(summary, ranks))
+        return logs.clip(-_LARGEST_LOG, _LARGEST_LOG)
+
+
+def error_design(summary: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return np.hstack([np.ones((len(summary), 1)), summary, _ramps(ranks)])
+
+
+@part("shapes")
+class Shapes:
+    """Quantiles at `LEVELS`, from which come four estimates of a row's."""
+
+    #: Of the errors over their scales: overall, and as (knots, levels) by the prediction's rank.
+    errors: np.ndarray
+    local_errors: np.ndarray
+    #: Likewise of the targets, which keeps their ties and bounds.
+    targets: np.ndarray
+    local_targets: np.ndarray
+
+    def estimates(self, prediction: np.ndarray, scale: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """(4, rows, levels)."""
+        found = np.empty((4, len(ranks), len(LEVELS)))
+        found[0] = prediction[:, None] + scale[:, None] * self.errors
+        found[1] = prediction[:, None] + scale[:, None] * _at_ranks(self.local_errors, ranks)
+        found[2] = self.targets
+        found[3] = _at_ranks(self.local_targets, ranks)
+        return found
+
+
+def _at_ranks(table: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """(rows, `LEVELS`), from a table of quantiles at evenly spaced ranks."""
+    positions = ranks * (len(table) - 1)
+    below = np.minimum(positions.astype(np.intp), len(table) - 2)
+    return table[below] + (positions - below)[:, None] * np.diff(table, axis=0)[below]
+
+
+@part("support")
+class Support:
+    """The values that a target can take: its sign, its ends and its ties."""
+
+    bounds: np.ndarray
+    #: The values that many rows share, in rising order.
+    atoms: np.ndarray
+    #: (2, atoms): the range over which each is the nearest of all the targets.
+    reach: np.ndarray
+
+    def snap(self, quantiles: np.ndarray) -> np.ndarray:
+        """A bound that missed an atom by a hair would lose all of its mass."""
+        quantiles = quantiles.clip(*self.bounds)
+        if not len(self.atoms):
+            return quantiles
+        nearest = (np.searchsorted(self.reach[0], quantiles, side="right") - 1).clip(0)
+        near = (self.reach[0, nearest] <= quantiles) & (quantiles <= self.reach[1, nearest])
+        return np.where(near, self.atoms[nearest], quantiles)
+
+
+@part("quantiles")
+class Quantiles:
+    #: The held-out rows that it learned from.
+    n_rows: int
+    #: A power of two that divides predictions and targets, so that any magnitude is safe.
+    unit: float
+    prediction_terms: PredictionTerms
+    scale: ErrorScale
+    #: The `rank_table` of the inputs that `scale` reads.
+    input_knots: np.ndarray
+    input_ranks: np.ndarray
+    shapes: Shapes
+    #: (4, levels): the weights of the shapes' estimates.
+    mixture: np.ndarray
+    #: For each level, the multiple of the scale that calibration adds.
+    shifts: np.ndarray
+    support: Support
+
+    def at(self, levels: np.ndarray, rows: Predicted) -> np.ndarray:
+        """Of shape (rows, levels)."""
+        prediction, experts = in_unit(rows, self.unit)
+        ranks = rows.inputs[:, self.scale.columns]
+        if ranks.size:
+            ranks = to_ranks(ranks, (self.input_knots, self.input_ranks))
+        terms = self.prediction_terms
+        scale = terms.typical * np.exp(
+            2 * self.scale.logs(terms.terms(prediction, experts), ranks)[0]
+        )
+        estimates = self.shapes.estimates(prediction, scale, terms.ranks(prediction))
+        grid = mix_estimates(estimates, self.mixture, self.support) + scale[:, None] * self.shifts
+        # Sorting a quantile function never raises its error (Chernozhukov et al. 2010).
+        with np.errstate(over="ignore"):
+            return self.support.snap(at_levels(np.sort(grid, axis=1), levels)) * self.unit
+
+
+def in_unit(rows: Predicted, unit: float) -> tuple[np.ndarray, np.ndarray | None]:
+    def scaled(values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return (values / unit).clip(-1e300, 1e300)
+
+    return scaled(rows.prediction), None if rows.experts is None else scaled(rows.experts)
+
+
+def mix_estimates(estimates: np.ndarray, mixture: np.ndarray, support: Support) -> np.ndarray:
+    return (estimates.clip(*support.bounds) * mixture[:, None]).sum(axis=0)
+
+
+def at_levels(grid: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """From (rows, `LEVELS`) to (rows, `levels`), linearly in the logit: tails are exponential."""
+    known, wanted = special.logit(LEVELS), special.logit(levels)
+    below = (np.searchsorted(known, wanted, side="right") - 1).clip(0, len(known) - 2)
+    fractions = (wanted - known[below]) / np.diff(known)[below]
+    low, high = grid[:, below], grid[:, below + 1]
+    found = low + fractions * (high - low)
+    # Rounding must not carry a quantile past the next on the grid.
+    return np.where(fractions < 1, np.minimum(found, high), np.maximum(found, high))

@@ -1,0 +1,1 @@
+"""What a fit minimises: a loss, its link and the scale of its target."""

@@ -1,1 +1,0 @@
-from consensio.combiners._blend._combiner import Blend

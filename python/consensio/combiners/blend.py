@@ -1,0 +1,294 @@
+"""A weighted mean whose weights are chosen for the user's own metric."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize, special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from consensio._core.estimator import estimator
+from consensio._model.stacks import Stack
+from consensio.combiners.base import Sample, WeightedCombiner
+from consensio.combiners.linear import least_squares
+
+# The search scores this many rows in all, but never stops before it has tried so many blends.
+_SEARCHED_ROWS, _MIN_TRIALS = 6 * 10**7, 400
+_STEPS = np.repeat(0.5 ** np.arange(1, 8), 3)
+
+#: A blend's score. Higher is better.
+Score = Callable[[np.ndarray], float]
+
+# An expert whose errors are this many times the best one's gets no weight.
+_HOPELESS = 1e6
+_N_PAIRS = 300_000
+
+
+@estimator("combiners.Blend")
+class Blend(WeightedCombiner):
+    """A weighted mean of the experts, with the weights that do best on a metric of your choice.
+
+    The weights are non-negative and sum to 1. On the rows given to `fit`, the blend is never worse
+    than the best single expert.
+
+    Parameters
+    ----------
+    scoring : str or callable, optional
+        A scikit-learn scorer, or its name. By default, squared error or log loss. Those two, the
+        absolute error, the Brier score and two classes' AUC have solvers of their own when named.
+        For any other, a search moves weight to and from one expert at a time.
+    task : {"auto", "regression", "classification"}, default="auto"
+        "auto" goes by the number of axes of the predictions.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (experts,)
+
+    Examples
+    --------
+    >>> from consensio.combiners import Blend
+    >>> predictions = [[0, 4, 9], [4, 0, 9], [4, 4, 0], [8, 4, 9]]
+    >>> Blend(scoring="neg_mean_absolute_error").fit(predictions, [1, 3, 4, 7]).weights_.round(2)
+    array([0.75, 0.25, 0.  ])
+    """
+
+    _is_weighted_mean = True
+
+    scoring: str | Callable[..., float] | None = None
+    task: str = "auto"
+
+    def _fit(self, sample: Sample) -> None:
+        live = slice(None) if sample.weights.all() else sample.weights > 0
+        rows = sample.predictions[live], sample.y[live], sample.weights[live]
+        metric = known_metric(self.scoring, *rows)
+        exact = metric is not None
+        metric = metric or usual_metric(*rows)
+        experts = metric.experts if exact else rows[0].swapaxes(0, 1)
+        score = metric.score if exact else self._scorer(*rows[1:])
+        alone = np.array([score(expert) for expert in experts])
+        if np.isnan(alone).all():
+            raise ValueError(f"scoring={self.scoring!r} gives NaN for every expert. Use another.")
+        order = np.argsort(-alone, kind="stable")
+        starts = np.eye(len(experts))[order[0]], metric.solve()
+        weights = max(starts, key=lambda weights: score(np.tensordot(weights, experts, 1)))
+        self.weights_ = weights if exact else _search(weights, experts, score, order)
+
+    def _scorer(self, y: np.ndarray, weights: np.ndarray) -> Score:
+        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be a scorer or its name, not {self.scoring!r}.")
+        scorer, estimator = get_scorer(self.scoring), _Values()
+        if hasattr(self, "classes_"):
+            estimator, y = _Probabilities(self.classes_), self.classes_[y]
+        keywords = {"sample_weight": weights} if np.ptp(weights) else {}
+        return lambda blend: float(scorer(estimator, blend, y, **keywords))
+
+    def _combination(self) -> Stack:
+        return Stack(self.weights_)
+
+
+class _Values(RegressorMixin, BaseEstimator):
+    """What a scorer asks for predictions. Its input is the blend itself."""
+
+    def predict(self, blend: np.ndarray) -> np.ndarray:
+        return blend
+
+
+class _Probabilities(ClassifierMixin, BaseEstimator):
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes = self.classes_ = classes
+
+    def predict_proba(self, blend: np.ndarray) -> np.ndarray:
+        return blend.clip(0, 1)
+
+    def predict(self, blend: np.ndarray) -> np.ndarray:
+        return self.classes_[blend.argmax(axis=1)]
+
+
+def _search(
+    weights: np.ndarray, experts: np.ndarray, score: Score, order: np.ndarray
+) -> np.ndarray:
+    """Pattern search on the simplex, toward and away from each expert, with ever shorter steps."""
+    blend = np.tensordot(weights, experts, 1)
+    best, trials = score(blend), max(_SEARCHED_ROWS // len(blend), _MIN_TRIALS)
+    # With few trials, long steps would use them all: each length gets its share.
+    order, settled = order[: max(trials // 12, 1)], np.inf
+    for step in _STEPS:
+        if step >= settled or trials <= 0:
+            continue
+        before = best
+        for expert in order:
+            own = weights[expert]
+            away = [-min(step, own / (1 - own))] if 0 < own < 1 else []
+            for share in (step, *away):
+                trial, trials = (1 - share) * blend + share * experts[expert], trials - 1
+                if (found := score(trial)) > best:
+                    best, blend, weights = found, trial, (1 - share) * weights
+                    weights[expert] += share
+                    break
+        settled = step if best == before else settled
+    weights[weights < 1e-12] = 0
+    return weights / weights.sum()
+
+
+class _Metric(ABC):
+    """Takes predictions of shape (rows, experts[, classes]), the target and positive weights."""
+
+    #: (experts, values): what the metric needs of each expert. A blend is their weighted mean.
+    experts: np.ndarray
+
+    def __init__(self, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+        self._y, self._shares = y, weights / weights.sum()
+        self.experts = np.ascontiguousarray(self._reduce(predictions).T)
+
+    @abstractmethod
+    def _reduce(self, predictions: np.ndarray) -> np.ndarray:
+        """`experts`, transposed."""
+
+    @abstractmethod
+    def score(self, blend: np.ndarray) -> float: ...
+
+    @abstractmethod
+    def solve(self) -> np.ndarray:
+        """The weights."""
+
+
+def _minimize(
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    experts: np.ndarray,
+    start: np.ndarray,
+) -> np.ndarray:
+    """L-BFGS over weights v / Σv with v ≥ 0. `objective` gives a blend's loss and gradient."""
+
+    def of_weights(raw: np.ndarray) -> tuple[float, np.ndarray]:
+        total = raw.sum() or 1.0
+        loss, gradient = objective(raw / total @ experts)
+        slopes = experts @ gradient
+        return loss, (slopes - raw / total @ slopes) / total
+
+    bounds, options = [(0, None)] * len(start), {"maxfun": 80, "ftol": 1e-10, "gtol": 1e-8}
+    raw = optimize.minimize(of_weights, start, jac=True, bounds=bounds, options=options).x
+    return raw / raw.sum() if raw.any() else start
+
+
+class _MeanSquare(_Metric):
+    """For classes it is the Brier score."""
+
+    def _reduce(self, predictions: np.ndarray) -> np.ndarray:
+        """The errors, in units of the least of the experts' largest."""
+        if predictions.ndim == 2:
+            errors = predictions / 2 - self._y[:, None] / 2
+        else:
+            errors = predictions - np.eye(predictions.shape[2])[self._y][:, None]
+            errors = errors[:, :, int(predictions.shape[2] == 2) :].transpose(0, 2, 1)
+            self._shares = np.repeat(self._shares, errors.shape[1])
+            errors = errors.reshape(len(self._shares), -1)
+        sizes = np.abs(errors).max(axis=0)
+        unit = sizes[sizes > 0].min(initial=np.inf)
+        self._usable = sizes / _HOPELESS <= unit
+        return np.where(self._usable, errors / np.where(self._usable, unit, np.inf), _HOPELESS)
+
+    def score(self, blend: np.ndarray) -> float:
+        return -float(self._shares @ blend**2)
+
+    def solve(self) -> np.ndarray:
+        # The v ≥ 0 of least ‖Ev‖² + (1 - Σv)² is a multiple of the best convex weights.
+        design = np.vstack([self.experts[self._usable].T, np.ones(self._usable.sum())])
+        target, weights = np.append(np.zeros_like(self._shares), 1), np.zeros(len(self.experts))
+        weights[self._usable] = least_squares(
+            design, target, np.append(self._shares, 1), positive=True
+        )
+        return weights / weights.sum()
+
+
+class _MeanAbsolute(_MeanSquare):
+    def score(self, blend: np.ndarray) -> float:
+        return -float(self._shares @ np.abs(blend))
+
+    def solve(self) -> np.ndarray:
+        """Minimises √(error² + δ²), which rounds the corner at a twentieth of the mean error."""
+        weights = super().solve()
+        if typical := -self.score(weights @ self.experts):
+
+            def objective(errors: np.ndarray) -> tuple[float, np.ndarray]:
+                sizes = np.sqrt(errors**2 + (typical / 20) ** 2)
+                return self._shares @ sizes / typical, self._shares * errors / sizes / typical
+
+            usable = self._usable
+            weights[usable] = _minimize(objective, self.experts[usable], weights[usable])
+        return weights
+
+
+class _MeanLog(_Metric):
+    def _reduce(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[np.arange(len(self._y)), :, self._y]
+
+    def score(self, blend: np.ndarray) -> float:
+        return float(self._shares @ np.log(np.maximum(blend, np.finfo(float).eps)))
+
+    def solve(self) -> np.ndarray:
+        def objective(blend: np.ndarray) -> tuple[float, np.ndarray]:
+            return -self._shares @ np.log(blend + 1e-12), -self._shares / (blend + 1e-12)
+
+        return _minimize(objective, self.experts, np.full(len(self.experts), 1 / len(self.experts)))
+
+
+class _AreaUnderCurve(_Metric):
+    def _reduce(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, :, 1]
+
+    def score(self, blend: np.ndarray) -> float:
+        """In proportion to the AUC: the weight of the pairs in order, and half that of the ties."""
+        ranks = np.unique(blend, return_inverse=True)[1]
+        negative, positive = (np.bincount(ranks, self._shares * (self._y == k)) for k in (0, 1))
+        return float(positive @ (np.cumsum(negative) - negative / 2))
+
+    def solve(self) -> np.ndarray:
+        """Minimises a sigmoid of the gap in random pairs of a positive and a negative row."""
+        random, n_rows = np.random.default_rng(0), len(self._y)
+        masses = (self._shares * (self._y == k) for k in (0, 1))
+        low, high = (
+            random.choice(n_rows, min(_N_PAIRS, 50 * n_rows), p=m / m.sum()) for m in masses
+        )
+
+        def objective(blend: np.ndarray) -> tuple[float, np.ndarray]:
+            # In the blend's own spread, since the AUC does not depend on its scale.
+            centered = blend - self._shares @ blend
+            spread = np.sqrt(self._shares @ centered**2) + 1e-12
+            gaps = (blend[low] - blend[high]) / (0.15 * spread)
+            wrong = special.expit(gaps)
+            slopes = wrong * (1 - wrong) / len(gaps)
+            direct = np.bincount(low, slopes, n_rows) - np.bincount(high, slopes, n_rows)
+            through_spread = slopes @ gaps * self._shares * centered / spread**2
+            return wrong.mean(), direct / (0.15 * spread) - through_spread
+
+        return _minimize(objective, self.experts, np.full(len(self.experts), 1 / len(self.experts)))
+
+
+_OF_VALUES = {
+    "neg_mean_squared_error": _MeanSquare,
+    "neg_root_mean_squared_error": _MeanSquare,
+    "r2": _MeanSquare,
+    "neg_mean_absolute_error": _MeanAbsolute,
+}
+_OF_CLASSES = {"neg_log_loss": _MeanLog, "neg_brier_score": _MeanSquare}
+
+
+def usual_metric(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> _Metric:
+    return (_MeanSquare if predictions.ndim == 2 else _MeanLog)(predictions, y, weights)
+
+
+def known_metric(
+    scoring: object, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> _Metric | None:
+    """The metric that `scoring` names, if it has a solver."""
+    if scoring is None:
+        return usual_metric(predictions, y, weights)
+    kinds: dict[str, type[_Metric]] = dict(_OF_VALUES if predictions.ndim == 2 else _OF_CLASSES)
+    if predictions.shape[2:] == (2,) and np.ptp(y):
+        kinds["roc_auc"] = _AreaUnderCurve
+    return (
+        kinds[scoring](predictions, y, weights)
+        if isinstance(scoring, str) and scoring in kinds
+        else None
+    )

@@ -1,0 +1,1 @@
+"""Combiners that factorise the table of classifiers' probabilities."""

@@ -1,0 +1,220 @@
+"""FactorPool: factor analysis of log-probabilities, then a log pool of what it rebuilds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, special
+
+from consensio._core.checks import check_count, check_flag
+from consensio._core.estimator import estimator
+from consensio._core.extras import progress
+from consensio._core.inputs import Table
+from consensio._core.memory import Total, add_up, chunks, total_over
+from consensio._core.numerics import mix, rebuild
+from consensio.combiners.base import Sample
+from consensio.combiners.cf.base import FactorCombiner, Unlabeled, from_layers
+from consensio.combiners.predictions import with_class_axis
+from consensio.factorization.entries import Entries
+from consensio.factorization.factor_analysis import FactorModel, analyse_factors
+from consensio.factorization.logistic import (
+    Expansion,
+    Labels,
+    Penalty,
+    expand_mixing,
+    fit_mixing,
+    newton,
+    probabilities_of,
+)
+from consensio.factorization.start import choose_rank
+
+# Keeps the logarithm of an expert's exact 0 within reach of the others'.
+SMOOTHING = 0.01
+# The priors: weights near each other, their sum near 1, a small intercept, and the residuals'
+# weights near 0 under one of several strengths.
+_EQUALITY, _UNIT_SUM, _INTERCEPT = 10.0, 2.0, 4.0
+_RESIDUAL_PENALTIES = (256.0, 64.0, 16.0, 4.0)
+
+
+def score_entries(predictions: np.ndarray) -> Entries:
+    """Log-probabilities in the Helmert basis, without BLAS, whose rounding follows the batch."""
+    n_rows, n_experts = predictions.shape[:2]
+    n_layers = 1 if predictions.ndim == 2 else predictions.shape[2] - 1
+    scores = np.empty((n_rows, n_layers, n_experts))
+    for rows in chunks(n_rows, n_layers * n_experts):
+        logs = np.log(with_class_axis(predictions[rows]) + SMOOTHING)
+        earlier = np.zeros(logs.shape[:2])
+        for k in range(1, n_layers + 1):
+            earlier += logs[:, :, k - 1]
+            scores[rows, k - 1] = (earlier - k * logs[:, :, k]) / np.sqrt(k * (k + 1))
+    return Entries(scores, np.ones((1, n_experts)))
+
+
+def unsmoothed(scores: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The probabilities, of shape (rows, experts, classes), that scores in `basis` stand for."""
+    n_layers, n_classes = basis.shape
+    smoothed = probabilities_of(scores.swapaxes(1, 2).reshape(-1, n_layers), basis)
+    layers = smoothed.reshape(len(scores), -1, n_classes).swapaxes(1, 2)
+    return from_layers(layers * (1 + n_classes * SMOOTHING) - SMOOTHING)
+
+
+@dataclass(frozen=True)
+class LabeledEntries:
+    cells: Entries
+    labels: Labels
+
+    @classmethod
+    def of(cls, cells: Entries, y: np.ndarray, weights: np.ndarray) -> "LabeledEntries":
+        return cls(cells, Labels(y, weights, linalg.helmert(cells.values.shape[1] + 1)))
+
+    def expand(self, model: FactorModel, parameters: np.ndarray) -> tuple:
+        # The design is twice the size of the cells, so it is built anew, a chunk at a time.
+        return add_up(
+            self.labels[rows].expand(_design(model, self.cells[rows]), parameters)
+            for rows in chunks(len(self.cells.values), self.cells.values[:1].size)
+        )
+
+    def expand_mixing(self, model: FactorModel, pool: np.ndarray, parameters: np.ndarray) -> tuple:
+        return expand_mixing(_pooled_scores(model, pool, self.cells), self.labels, parameters)
+
+
+def _in_unit_weights(labeled: Total) -> Total:
+    """The same rows, whose positive weights average 1 over all blocks, since priors count rows."""
+    total, count = labeled(_weight_totals)
+    return lambda statistics, *arguments: labeled(_in_unit, total / count, statistics, *arguments)
+
+
+def _weight_totals(block: LabeledEntries) -> tuple:
+    return block.labels.weights.sum(), np.count_nonzero(block.labels.weights)
+
+
+def _in_unit(block: LabeledEntries, unit: float, statistics: Callable, *arguments: object) -> tuple:
+    labels = replace(block.labels, weights=block.labels.weights / unit)
+    return statistics(replace(block, labels=labels), *arguments)
+
+
+def _rebuilt_scores(model: FactorModel, cells: Entries) -> np.ndarray:
+    return model.offsets + rebuild(model.fold_in(cells), model.loadings)
+
+
+def _design(model: FactorModel, cells: Entries) -> np.ndarray:
+    """Each expert's rebuilt score, then what the factors left of the score that it gave."""
+    rebuilt = _rebuilt_scores(model, cells)
+    residuals = np.where(model.weigh(cells).observed()[:, None], cells.values - rebuilt, 0.0)
+    return np.concatenate([rebuilt, residuals], axis=2)
+
+
+def _pooled_scores(model: FactorModel, pool: np.ndarray, cells: Entries) -> np.ndarray:
+    coefficients, intercept = np.split(pool, [2 * len(model.loadings)])
+    parts = [rebuild(_design(model, part), coefficients[None]) for part in cells.parts()]
+    return np.concatenate(parts)[:, :, 0] + intercept
+
+
+def _fit_pool(labeled: Total, model: FactorModel, verbose: bool) -> np.ndarray:
+    """Coefficients for `_design` and intercepts, averaged over priors by Laplace's evidence."""
+    n_layers, n_experts = model.offsets.shape
+    centre = np.repeat([1 / n_experts, 0], [n_experts, n_experts + n_layers])
+    on_weights = _EQUALITY * (np.eye(n_experts) - 1 / n_experts) + _UNIT_SUM
+    at: np.ndarray | Expansion = centre
+    fits, log_evidence = [], []
+    for strength in progress(_RESIDUAL_PENALTIES, verbose=verbose, label="Log pool"):
+        on_rest = np.diag(np.repeat([strength, _INTERCEPT], [n_experts, n_layers]))
+        penalty = Penalty(linalg.block_diag(on_weights, on_rest), centre)
+        at = newton(lambda point: labeled(LabeledEntries.expand, model, point), at, penalty)
+        posterior = penalty.added_to(at)
+        narrowing = np.linalg.slogdet(posterior.hessian)[1] - np.linalg.slogdet(penalty.matrix)[1]
+        fits.append(at.parameters)
+        log_evidence.append(-posterior.loss - narrowing / 2)
+    return special.softmax(log_evidence) @ np.array(fits)
+
+
+@estimator("combiners.FactorPool")
+class FactorPool(FactorCombiner):
+    """A log pool of the experts, after factor analysis has cleaned their answers and filled in.
+
+    The factor model learns from every row, labelled or not, how the experts move together and how
+    noisy each is. The labels only set the pool's weights, which start from equal ones, so a few
+    labels are enough.
+
+    Parameters
+    ----------
+    n_components : int, default=3
+        The number of factors, at most one fewer than the experts, and at least 1.
+    max_iter : int, default=20
+        The number of EM sweeps.
+    verbose : bool, default=False
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (rank, experts)
+    confidence_ : ndarray of shape (experts,)
+        The inverse of the variance that the factors leave in each expert's log-probabilities.
+    weights_ : ndarray of shape (experts,)
+        Each expert's `trust` on a row that all of them answered.
+    loss_curve_ : ndarray of shape (max_iter,)
+        The factor model's negative log-likelihood at the start of each sweep.
+
+    Examples
+    --------
+    >>> from consensio.combiners import FactorPool
+    >>> nan = float("nan")
+    >>> unlabeled = [[0.1, 0.3, 0.2], [0.9, nan, 0.7], [0.2, 0.4, nan], [0.8, 0.6, 0.9]] * 10
+    >>> pool = FactorPool().fit(unlabeled[:4], ["no", "yes"] * 2, unlabeled=unlabeled)
+    >>> pool.predict([[nan, 0.6, 0.8], [0.2, 0.3, nan]]).tolist()
+    ['yes', 'no']
+    """
+
+    n_components: int = 3
+    max_iter: int = 20
+    verbose: bool = False
+
+    def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
+        cells = score_entries(sample.predictions)
+        labeled = LabeledEntries.of(cells, sample.y, sample.weights)
+        self._fit_totals(
+            total_over(cells, score_entries(unlabeled.predictions)), total_over(labeled)
+        )
+
+    def _fit_totals(self, every_row: Total, labeled: Total) -> None:
+        n_experts, labeled = self.n_features_in_, _in_unit_weights(labeled)
+        rank = choose_rank(check_count("n_components", self.n_components), max(n_experts - 1, 1))
+        n_sweeps = check_count("max_iter", self.max_iter)
+        verbose = check_flag("verbose", self.verbose)
+        sweeps = progress(range(n_sweeps), verbose=verbose, label="Factor analysis")
+        model, self.loss_curve_ = analyse_factors(every_row, rank, sweeps)
+        self.components_ = np.ascontiguousarray(model.loadings.T)
+        self._offsets, self.confidence_ = model.offsets, model.confidence
+        self._pool = pool = _fit_pool(labeled, model, verbose)
+        self._mixing = fit_mixing(
+            lambda point: labeled(LabeledEntries.expand_mixing, model, pool, point),
+            len(model.offsets),
+        )
+        self.weights_ = self._trust(Entries(model.offsets[None], model.confidence[None]))[0]
+
+    def _model(self) -> FactorModel:
+        return FactorModel(self.components_.T, self._offsets, self.confidence_)
+
+    def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
+        scores = _pooled_scores(self._model(), self._pool, score_entries(predictions))
+        return probabilities_of(mix(scores, self._mixing), linalg.helmert(len(self.classes_)))
+
+    def _reconstruct(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
+        scores = _rebuilt_scores(self._model(), score_entries(predictions))
+        return unsmoothed(scores, linalg.helmert(len(self.classes_)))
+
+    def trust(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
+        """The weight that each expert's answer carried, of shape (rows, experts).
+
+        A class's score is a constant, which depends on who answered, plus the sum of trust times
+        log(probability + 0.01). Trust is 0 where there was no answer, and negative for an expert
+        that serves to correct the others.
+        """
+        return self._trust(
+            self._model().weigh(score_entries(self._read_query(predictions, inputs)))
+        )
+
+    def _trust(self, cells: Entries) -> np.ndarray:
+        on_rebuilt, on_residuals = np.split(self._pool[: 2 * self.n_features_in_], 2)
+        direct = cells.observed() * on_residuals
+        directions = rebuild(on_rebuilt - direct, self.components_)
+        return direct + cells.influence(self.components_.T, 1.0, directions)

@@ -1,0 +1,185 @@
+"""Training rows as a reference set: each for itself, or summed over cells."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import gen_batches
+
+from consensio._consensio_native import cobra as native
+from consensio._core.numerics import as_native
+from consensio._core.threads import thread_count
+from consensio._model.kernel_sums import GAUSSIAN, Pairs, terms_over
+from consensio.cluster.fitting import fit_kmeans
+from consensio.cluster.points import Points
+
+#: Plain state: arrays with one entry for each reference point, or for each member.
+Arrays = dict[str, np.ndarray]
+
+# The rows that a cell remembers, to name neighbours and give quantiles.
+_MEMBERS_PER_CELL = 16
+# A wide payload for every row at once would not fit in memory.
+BATCH = 32_768
+
+# Cells need only be small, not optimal.
+_LLOYD_STEPS = 1
+# Points this close have squared distances that vanish.
+_NO_EXTENT = 1e-140
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """Rows of positive weight."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    #: What the given rows add to the sums, before their weights.
+    payload: Callable[[np.ndarray], np.ndarray]
+    #: Whether the points hold labels, whose mean would mean nothing.
+    discrete: bool = False
+    #: Once the rows are compressed: the cells' centres, and each row's cell.
+    centers: Any = None
+    cells: Any = None
+
+    def compressed(self, max_reference: int | None, random: np.random.Generator) -> Self:
+        if max_reference is None or len(self.points) <= max_reference:
+            return self
+        centers, cells = find_cells(self.points, self.weights, max_reference, self.discrete, random)
+        return replace(self, centers=centers, cells=cells)
+
+    def assigned(self, centers: np.ndarray) -> Self:
+        cells = nearest_centers(self.points, centers, self.discrete)
+        return replace(self, centers=centers, cells=cells)
+
+    def tally(self, rows: np.ndarray) -> np.ndarray:
+        """Each cell's weighted sums of 1, the weight, the offset from its centre and the payload.
+
+        Tallies of different rows add up.
+        """
+        totals: Any = 0.0
+        for batch in gen_batches(len(rows), BATCH):
+            part = rows[batch]
+            cells, weights = self.cells[part], self.weights[part]
+            offsets = self.points[part] - self.centers[cells]
+            values = np.column_stack([np.ones(len(part)), weights, offsets, self.payload(part)])
+            shape = len(self.centers), len(part)
+            totals += sparse.csc_array((weights, cells, np.arange(len(part) + 1)), shape) @ values
+        return totals
+
+    def reference(self, rows: np.ndarray) -> Arrays:
+        """`points`, and for each its summed `payload`, its `mass`, and `sizes`: effective rows."""
+        if self.cells is not None:
+            return self.reference_from(self.tally(rows))
+        weights = self.weights[rows]
+        payload = as_native(self.payload(rows) * weights[:, None])
+        return {
+            "points": self.points[rows],
+            "payload": payload,
+            "mass": weights,
+            "sizes": np.ones(len(rows)),
+        }
+
+    def reference_from(self, tally: np.ndarray) -> Arrays:
+        """As `reference`. Each cell that has rows stands at their mean, and is named in `cells`."""
+        cells = np.flatnonzero(tally[:, 0])
+        mass, squares, offsets, payload = np.hsplit(tally[cells], [1, 2, 2 + self.points.shape[1]])
+        return {
+            "points": self.centers[cells] + (0.0 if self.discrete else offsets / mass),
+            "payload": as_native(payload),
+            "mass": as_native(mass[:, 0]),
+            # A square can underflow.
+            "sizes": np.divide(mass**2, squares, out=np.ones_like(mass), where=squares > 0)[:, 0],
+            "cells": cells,
+        }
+
+
+def choose_members(
+    training: TrainingRows, reference: Arrays, targets: np.ndarray, random: np.random.Generator
+) -> Arrays:
+    """The training `rows` that stand for each point of the reference set.
+
+    Each has its point (`places`), its target, its own weight, and its share of the point's `mass`.
+    """
+    rows = places = np.arange(len(targets))
+    mass = training.weights.copy()
+    if training.cells is not None:
+        rows = np.flatnonzero(np.isin(training.cells, reference["cells"]))
+        places, mass = np.searchsorted(reference["cells"], training.cells[rows]), mass[rows]
+        shares = _thin(places, mass / np.bincount(places, mass)[places], targets[rows], random)
+        rows, places, mass = (a[shares > 0] for a in (rows, places, shares))
+        mass = mass * reference["mass"][places]
+    own = {"targets": targets[rows], "weights": training.weights[rows]}
+    return {"rows": rows, "places": places, "mass": mass, **own}
+
+
+def _thin(
+    places: np.ndarray, shares: np.ndarray, targets: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Hand each crowded place's shares to a few of its rows, spread evenly over its targets."""
+    crowded = np.flatnonzero(np.bincount(places)[places] > _MEMBERS_PER_CELL)
+    order = crowded[np.lexsort((targets[crowded], places[crowded]))]
+    _, starts, counts = np.unique(places[order], return_index=True, return_counts=True)
+    steps = (np.arange(_MEMBERS_PER_CELL) + random.random((len(starts), 1))) / _MEMBERS_PER_CELL
+    # The running share passes one whole number at each place.
+    picks = np.searchsorted(np.cumsum(shares[order]), np.arange(len(starts))[:, None] + steps)
+    picks = picks.clip(starts[:, None], (starts + counts - 1)[:, None])
+    shares[order] = 0.0
+    np.add.at(shares, order[picks], 1 / _MEMBERS_PER_CELL)
+    return shares
+
+
+def find_cells(
+    points: np.ndarray, weights: np.ndarray, most: int, discrete: bool, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """At most `most` centres, and each point's cell. `discrete` points hold labels."""
+    distinct, positions = _merge_equal(points)
+    if len(distinct) <= most:
+        return distinct, positions
+    mass = np.bincount(positions, weights / weights.max())
+    if discrete or np.ptp(distinct, axis=0).max() < _NO_EXTENT:
+        centers = distinct[_draw(mass, random)[:most]]
+        return centers, nearest_centers(distinct, centers, discrete)[positions]
+    seeds = _spread_seeds(distinct, mass, most, random)
+    weighted = Points(distinct, "euclidean", mass.clip(np.finfo(float).eps))
+    cells = fit_kmeans(weighted, most, seeds, 0, max_iter=_LLOYD_STEPS, prune=False)
+    return cells.centers, cells.labels[positions].astype(np.intp)
+
+
+def nearest_centers(points: np.ndarray, centers: np.ndarray, discrete: bool) -> np.ndarray:
+    if not discrete:
+        return Points(points, "euclidean").predict(np.median(centers, axis=0), centers)
+    distinct, positions = _merge_equal(points)
+    ones, terms = np.ones(len(centers)), terms_over([centers], "hamming")
+    pairs = Pairs(distinct, centers, ones[:, None], terms, GAUSSIAN, np.ones((1, 1)))
+    return native.heaviest(pairs, [1.0], ones, ones, 1, thread_count())[0][positions, 0]
+
+
+def _merge_equal(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct points in order of appearance, and each point's position among them."""
+    # Bytes sort many times faster than rows of numbers. Adding zero turns -0.0 into 0.0.
+    keys = (points + 0.0).view(f"V{points[0].nbytes}").ravel()
+    _, first, positions = np.unique(keys, return_index=True, return_inverse=True)
+    first, order = np.unique(first, return_inverse=True)
+    return points[first], order[positions]
+
+
+def _draw(masses: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The order of weighted draws without replacement, which is that of exponential clocks."""
+    with np.errstate(over="ignore", divide="ignore"):
+        return np.argsort(random.exponential(size=len(masses)) / masses)
+
+
+def _spread_seeds(
+    points: np.ndarray, mass: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """A few of the points at random, then the rest by squared distance from those.
+
+    Like k-means++ this gives the tails cells of their own, but in one pass and not in `count`.
+    """
+    first = points[_draw(mass, random)[: -(-count // 8)]]
+    gaps = first[nearest_centers(points, first, discrete=False)]
+    gaps -= points
+    rest = _draw(mass * np.einsum("nd,nd->n", gaps, gaps), random)[: count - len(first)]
+    return np.vstack([first, points[rest]])
