@@ -32,6 +32,7 @@ nav:
       - Limits: limits.md
   - Reference:
       - API: api.md
+      - The model file: format.md
       - Architecture: architecture.md
       - Changelog: changelog.md
 plugins:
@@ -43,6 +44,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: { warn_missing_types: false, warnings: false }
+            force_inspection: true
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true

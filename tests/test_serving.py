@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from examples import serve
-from tests.saving.models import SALES, SOLD
+from tests.io.models import SALES, SOLD
 
 TABLE = SALES[["shop", "item", "price"]][:150]
 ROW = {"price": None, "item": "item 3", "shop": "a new shop"}

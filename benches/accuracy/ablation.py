@@ -1,5 +1,7 @@
 """What each part of the default Consensus estimator adds, from one fit of its experts."""
 
+from unittest import mock
+
 import numpy as np
 
 from consensio import ConsensusClassifier, ConsensusRegressor, default_experts
@@ -19,34 +21,19 @@ STEPS = {
 }
 
 
-class Recorder(LocalStack):
-    """This is the default combiner, but it asks every expert and keeps their predictions."""
-
-    _shares_table = True
-
-    def fit(self, predictions, y, **keywords):
-        super().fit(predictions, y, **keywords).out_of_fold_ = predictions
-        return self
-
-    def _needed(self):
-        return np.arange(self.n_features_in_)
-
-    def _predict(self, predictions, inputs):
-        self.test_predictions_ = predictions
-        return super()._predict(predictions, inputs)
-
-
 class RecordedPool:
     """Fits the default model once, and then scores other combiners on its experts."""
 
     def fit_and_predict(self, data):
         kind = ConsensusRegressor if data.task == "regression" else ConsensusClassifier
-        model = kind(combiner=Recorder(), random_state=data.seed).fit(data.X, data.y)
-        self.recorder, self.rows = model.combiner_, model.held_out_rows_
+        with mock.patch.object(LocalStack, "fit", autospec=True, side_effect=LocalStack.fit) as fit:
+            model = kind(random_state=data.seed).fit(data.X, data.y)
+        self.out_of_fold, self.rows = fit.call_args_list[0].args[1], model.held_out_rows_
+        self.test = model._ensemble.experts.predict(model._model.read(data.X_test))
         return data.predict(model)
 
     def loss(self, data, combiner, experts=slice(None)):
-        out_of_fold, test = self.recorder.out_of_fold_, self.recorder.test_predictions_
+        out_of_fold, test = self.out_of_fold, self.test
         combiner.fit(out_of_fold[:, experts], data.y[self.rows], inputs=data.X[self.rows])
         method = combiner.predict if data.task == "regression" else combiner.predict_proba
         return data.loss(method(test[:, experts], inputs=data.X_test))

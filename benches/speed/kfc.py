@@ -14,7 +14,8 @@ from sklearn.model_selection import ShuffleSplit
 from benches.accuracy import tables
 from benches.speed.harness import OURS, Case
 from consensio import KFCBoostRegressor, KFCRegressor
-from consensio.kfc import _linear
+from consensio._core.memory import total_over
+from consensio.kfc import local_fits
 
 DIVERGENCES = ["euclidean", "gkl", "is", "logistic"]
 
@@ -113,10 +114,14 @@ def fits():
     for name, model in models.items():
         contenders = {OURS: fit_and_predict(model, X, y, X[:1000])}
         yield Case(f"{name}, 100,000 x 10", contenders, partial(rmse, y[:1000]))
-    state = KFCRegressor(combiner="mean", random_state=0).fit(X[:20_000], y[:20_000])._model
-    blocks = list(state.blocks(X, y, None))
-    total = _linear.total_over(blocks)
-    kernels = partial(_linear.fit_output, 0, blocks[0], total, logistic=False, leave_one_out=True)
+    state = (
+        KFCRegressor(combiner="mean", random_state=0).fit(X[:20_000], y[:20_000])._ensemble.experts
+    )
+    blocks = list(local_fits._design_rows(state, X, y, None))
+    total = total_over(*blocks)
+    kernels = partial(
+        local_fits._fit_output, 0, blocks[0], total, logistic=False, leave_one_out=True
+    )
     yield Case(
         "KFC's local models and leave-one-out alone, 100,000 x 10",
         {OURS: kernels},

@@ -7,7 +7,7 @@ from scipy import special
 from sklearn.metrics import log_loss
 
 from consensio.combiners import Ewa
-from tests.combiners.kernel import data
+from tests.combiners.cobra import data
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -35,5 +35,4 @@ def scheduler(request):
 @pytest.fixture
 def small_sample(monkeypatch):
     """The driver holds 400 rows, so that a small table is fitted as a large one is."""
-    for module in ("_table", "_table._prepared", "kfc._built_in"):
-        monkeypatch.setattr(f"consensio.{module}.SAMPLE_ROWS", 400)
+    monkeypatch.setattr("consensio._data.dataset.SAMPLE_ROWS", 400)

@@ -14,7 +14,8 @@ from sklearn.model_selection import KFold
 
 import consensio
 from consensio._parsing.column import Column
-from consensio.dask import KFCBoostClassifier, KFCBoostRegressor, _boost_rows
+from consensio.dask import KFCBoostClassifier, KFCBoostRegressor
+from consensio.dask import boost_rows as _boost_rows
 from consensio.dask.partitions import Partitions
 from consensio.dask.population import hash_rows
 from consensio.dask.resident import Resident

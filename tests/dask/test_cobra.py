@@ -7,7 +7,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from consensio.combiners._kernel._base import FEWEST_PILOT_ROWS
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import mean_squared_error
 from sklearn.model_selection import KFold
@@ -15,8 +14,9 @@ from sklearn.model_selection import KFold
 from consensio import combiners
 from consensio._core.checks import draw_seed
 from consensio._core.numerics import subsample
+from consensio.combiners.cobra.base import MIN_PILOT_ROWS
 from consensio.dask import Cobra
-from tests.combiners.kernel import data
+from tests.combiners.cobra import data
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -49,7 +49,7 @@ def test_weights_and_groups_match_one_machine():
 def test_a_class_that_the_sample_misses_is_kept():
     predictions, codes = data.classification(N_ROWS)
     labels = np.array(["a", "b", "c"])[np.minimum(codes, 1)]
-    drawn = subsample(N_ROWS, FEWEST_PILOT_ROWS, np.random.default_rng(draw_seed(0)))
+    drawn = subsample(N_ROWS, MIN_PILOT_ROWS, np.random.default_rng(draw_seed(0)))
     labels[np.setdiff1d(np.arange(N_ROWS), drawn)[-1]] = "c"
     model = Cobra(max_reference=64).fit(spread(predictions), spread(labels))
     assert model.classes_.tolist() == ["a", "b", "c"]

@@ -10,7 +10,8 @@ import pytest
 from scipy import sparse
 
 import consensio
-from consensio.dask import FactorPool, WeightedALS, _factorization
+from consensio.dask import FactorPool, WeightedALS
+from consensio.dask import factorization as _factorization
 from tests.simulated import classifier_pool
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -118,7 +119,7 @@ def test_a_failed_solve_and_a_wrong_target_are_named():
 
 def test_a_worker_killed_between_sweeps_changes_nothing(client, monkeypatch):
     victim, process = next(iter(client.run(os.getpid).items()))
-    alone, module = consensio.WeightedALS(**SETTINGS).fit(X), consensio.factorization._weighted_als
+    alone, module = consensio.WeightedALS(**SETTINGS).fit(X), consensio.factorization.weighted_als
     solve = module.best_loadings
 
     def kill_then_solve(*equations):

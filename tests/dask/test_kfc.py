@@ -18,9 +18,7 @@ SETTINGS = {"n_clusters": (2, 6), "n_draws": 1, "random_state": 0}
 
 @pytest.mark.parametrize("extra", [{}, {"softness": 0.2, "domain": None, "combiner": "cobra"}])
 def test_matches_one_machine_when_the_driver_holds_only_a_sample(extra, monkeypatch):
-    monkeypatch.setattr("consensio._table._prepared.SAMPLE_ROWS", 100)
-    monkeypatch.setattr("consensio.kfc._built_in.SAMPLE_ROWS", 100)
-    monkeypatch.setattr("consensio._table.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("consensio._data.dataset.SAMPLE_ROWS", 100)
     weights = WEIGHTS * (np.arange(400) >= 150)
     alone = consensio.KFCRegressor(**SETTINGS, **extra).fit(X, VALUES, weights)
     rows = da.from_array(X, chunks=((150, 0, 130, 120), (3, 1)))
@@ -47,9 +45,7 @@ def test_a_raw_frame_of_unknown_sizes():
 
 @pytest.mark.parametrize("fault", ["domain", "infinity", "target", "length"])
 def test_a_late_fault_gives_the_error_of_one_machine(fault, monkeypatch):
-    monkeypatch.setattr("consensio._table._prepared.SAMPLE_ROWS", 100)
-    monkeypatch.setattr("consensio.kfc._built_in.SAMPLE_ROWS", 100)
-    monkeypatch.setattr("consensio._table.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("consensio._data.dataset.SAMPLE_ROWS", 100)
     rows, y, messages = X.copy(), VALUES[: 399 if fault == "length" else 400].copy(), []
     rows[390, 1] = {"domain": -1, "infinity": np.inf}.get(fault, 0.5)
     y[390] = np.nan if fault == "target" else 0

@@ -72,9 +72,10 @@ def test_the_scheduler_outlasts_a_step_that_is_no_task(model, y, step, impatient
 OUTLIVING = """
 import threading
 import dask.array as da, dask.dataframe as dd, numpy as np, pandas as pd
-from consensio import _table, dask
+from consensio import dask
+from consensio._data import dataset
 
-_table.SAMPLE_ROWS = 400
+dataset.SAMPLE_ROWS = 400
 X = np.random.default_rng(0).uniform(0.1, 0.9, (1000, 2))
 rows, y = da.from_array(X, chunks=(500, 2)), X.sum(axis=1)
 frame = dd.from_pandas(pd.DataFrame(X, columns=["a", "b"]), npartitions=2)

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_html_repr
 
 import consensio
-from tests.saving.models import SALES, SOLD
+from tests.io.models import SALES, SOLD
 
 FAMILIES = [
     consensio.ConsensusRegressor(cv=2),
@@ -24,7 +24,9 @@ def test_a_model_with_a_pair_of_categories_has_importances(model):
 
 def test_display_and_dir_explain_nothing(monkeypatch):
     model = consensio.KFCKernelRegressor().fit(SALES, SOLD)
-    monkeypatch.setattr(type(model), "_explain", lambda *_: pytest.fail("It explained rows."))
+    monkeypatch.setattr(
+        "consensio._explain.reasons._split", lambda *_: pytest.fail("It explained rows.")
+    )
     assert {"feature_importances_", "columns_", "predict"} <= set(dir(model))
     for shown in model, make_pipeline(model):
         assert "KFCKernelRegressor" in estimator_html_repr(shown)

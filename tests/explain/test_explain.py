@@ -13,8 +13,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import consensio
 from consensio import ConsensusClassifier, ConsensusRegressor, default_experts
-from consensio._explain.reasons import _examples
-from tests.saving import models
+from consensio._fit import examples as _examples
+from tests.io import models
 
 pytestmark = pytest.mark.filterwarnings("ignore::consensio.TableWarning")
 
@@ -80,7 +80,7 @@ def test_a_stack_of_linear_and_tree_experts_is_exact():
     ]
     model = ConsensusRegressor(experts, combiner="mean", random_state=0)
     model.set_params(boosting__max_iter=20).fit(X, Y)
-    rows, background = X[:3] / 2, model._examples.background.values
+    rows, background = X[:3] / 2, model._model.examples.background.values
     expected = [brute_force(model.predict, row, background) for row in rows]
     np.testing.assert_allclose(model.explain(rows).contributions, expected, atol=1e-3)
 
@@ -91,7 +91,9 @@ def test_the_default_model_is_near_brute_force_and_finds_what_matters(classify):
     model.fit(X, Y > 0.5 if classify else Y)
     score, rows = log_odds(model) if classify else model.predict, X[:3] * 0.9
     found = model.explain(rows)
-    expected = np.array([brute_force(score, r, model._examples.background.values) for r in rows])
+    expected = np.array(
+        [brute_force(score, r, model._model.examples.background.values) for r in rows]
+    )
     assert np.linalg.norm(found.contributions - expected) < 0.06 * np.linalg.norm(expected)
     np.testing.assert_allclose(found.baseline + found.contributions.sum(axis=1), score(rows))
     np.testing.assert_array_equal(model.explain(rows[2:]).contributions, found.contributions[2:])
@@ -117,7 +119,7 @@ def test_a_pair_of_categories_is_looked_up_anew_for_each_mixture(monkeypatch):
     match = _examples._match_means
     monkeypatch.setattr(_examples, "_match_means", lambda *a: kept.append(match(*a)) or kept[0])
     model = dict(default_experts("regression"))["linear"].fit(table, models.SOLD)
-    assert np.ptp(model._encoder.sources, axis=1).any()
+    assert np.ptp(model._model.encoder.sources, axis=1).any()
     rows = _examples._systematic_sample(models.SOLD, np.ones(len(table)), 512)[kept[0]]
 
     def score(mixed):

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from consensio.factorization._cells import Cells
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
 from consensio.combiners.cf.base import as_layers, layer_basis
+from consensio.factorization.entries import Entries
 from consensio.factorization.logistic import Labels
 from consensio.factorization.start import balanced
 from consensio.factorization.supervised import BlockDescent, Problem, run_sweeps
@@ -25,7 +25,7 @@ class Case:
         self.confidence = random.uniform(0.2, 2, (20, 5))
         weights = random.uniform(0, 3, N_LABELED)
         self.labels = Labels(y[:N_LABELED], weights, layer_basis(n_classes), focal_gamma)
-        cells = Cells(self.layers, self.confidence)
+        cells = Entries(self.layers, self.confidence)
         self.problem = Problem(cells[0:N_LABELED], cells[N_LABELED:], self.labels, RIDGE, ALPHA)
 
     def objective(self, state, rho):
@@ -84,13 +84,13 @@ def test_finite_differences_vanish_at_the_als_solution(n_classes, focal_gamma):
 @pytest.mark.parametrize(("n_classes", "focal_gamma"), [(2, 0), (3, 2)])
 def test_autograd_vanishes_at_the_als_solution(n_classes, focal_gamma):
     torch = pytest.importorskip("torch")
-    from consensio._objective.objective import Objective
+    from consensio._torch import TorchObjective
 
     case = Case(n_classes, focal_gamma)
     solution = case.converge(BlockDescent(case.problem), 0.6, 600)
     state = case.state(solution, solution.loadings)
     parameters = [torch.tensor(part, requires_grad=True) for part in state]
-    reconstruction, supervision = Objective(case.problem, "cpu")(*parameters)
+    reconstruction, supervision = TorchObjective(case.problem, "cpu")(*parameters)
     total = 0.6 * reconstruction + 0.4 * supervision
     assert total.item() == pytest.approx(case.objective(state, 0.6), rel=1e-12)
     assert max(slope.abs().max() for slope in torch.autograd.grad(total, parameters)) < 1e-4

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from consensio.kfc import _linear
+from consensio._core.memory import total_over
+from consensio.kfc import local_fits
 from tests.kfc.problems import WEIGHTS, X, kfc, target
 from tests.reference.clusterwise import view_scores
 
@@ -13,14 +14,16 @@ N = 120
 
 @pytest.fixture(autouse=True)
 def one_global_penalty(monkeypatch):
-    monkeypatch.setattr(_linear, "_GLOBAL_PENALTIES", (2.0,))
+    monkeypatch.setattr(local_fits, "_GLOBAL_PENALTIES", (2.0,))
 
 
 def fit_with_twin(n_classes, **parameters):
     """A model, its left-out scores, and a function from weights to the twin's scores."""
     model = kfc(n_classes, divergences=["euclidean", "gkl"], combiner="mean", **parameters)
     model.fit(X[:N], target(n_classes)[:N], WEIGHTS[:N])
-    (block,) = model._model.blocks(X[:N], target(n_classes)[:N], WEIGHTS[:N])
+    (block,) = local_fits._design_rows(
+        model._ensemble.experts, X[:N], target(n_classes)[:N], WEIGHTS[:N]
+    )
     logistic, layout = n_classes > 0, block.layout
     penalties = (
         np.r_[1e-3, np.full(layout["design"].shape[1] - 1, 2.0)],
@@ -31,8 +34,8 @@ def fit_with_twin(n_classes, **parameters):
         y, weights = block.targets[:, 0], block.weights * kept
         return view_scores(layout, y, weights, penalties, logistic=logistic)
 
-    total = _linear.total_over([block])
-    *_, left_out = _linear.fit_output(0, block, total, logistic=logistic, leave_one_out=True)
+    total = total_over(block)
+    *_, left_out = local_fits._fit_output(0, block, total, logistic=logistic, leave_one_out=True)
     return model, left_out, twin
 
 
@@ -67,8 +70,7 @@ def test_leave_one_out_is_close_for_logistic_models():
 
 
 def test_rows_beyond_the_sample_reach_the_local_models(monkeypatch):
-    monkeypatch.setattr("consensio._table._prepared.SAMPLE_ROWS", 150)
-    monkeypatch.setattr("consensio.kfc._built_in.SAMPLE_ROWS", 150)
+    monkeypatch.setattr("consensio._data.dataset.SAMPLE_ROWS", 150)
     model = kfc(combiner="mean").fit(X, target(0))
     unsampled = np.setdiff1d(np.arange(len(X)), model.held_out_rows_)
     assert len(unsampled) == 250

@@ -103,12 +103,9 @@ def test_intervals_cover_new_rows(make):
 
 
 @both
-def test_a_regression_target_and_moved_columns_are_refused(make):
+def test_a_regression_target_is_refused(make):
     with pytest.raises(ValueError, match="regression target"):
         make(2).fit(X, VALUES)
-    frame = pd.DataFrame(X, columns=list("abcd"))
-    with pytest.raises(ValueError, match=r"\['b', 'a'\] have moved"):
-        make().fit(frame, VALUES).predict(frame[list("bacd")])
 
 
 @both

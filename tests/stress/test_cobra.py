@@ -16,7 +16,7 @@ from consensio._learn.intervals import fit_quantiles
 from consensio._model.kernel_sums import GAUSSIAN, Pairs
 from consensio._model.quantiles import Predicted
 from consensio.combiners import Cobra, Ewa, LocalStack, MixCobra
-from tests.combiners.kernel import data
+from tests.combiners.cobra import data
 from tests.reference import cobra as twin
 from tests.stress.refusals import clear_refusal, moderate, rows_with_weight
 from tests.stress.strategies import MAGNITUDES, row_weights, tables

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import consensio.dask
-from consensio import KFCKernelClassifier, KFCKernelRegressor, _table
+from consensio import KFCKernelClassifier, KFCKernelRegressor
 from consensio._consensio_native import kfc as clusterwise
 from consensio._consensio_native import kfc_boost as boosting
 from consensio._consensio_native import ranks
@@ -174,7 +174,7 @@ def sound_calls():
             model.fit(X[:50], target(3)[:50]).predict(X[:9])
             model.explain(X[:9])
         # Only a table beyond the driver's sample is boosted in partitions.
-        patch.setattr(_table, "SAMPLE_ROWS", 40)
+        patch.setattr("consensio._data.dataset.SAMPLE_ROWS", 40)
         remote = consensio.dask.KFCBoostClassifier(max_iter=3, random_state=0)
         local = dict(calls)
         remote.fit(da.from_array(X[:50]), target(3)[:50])

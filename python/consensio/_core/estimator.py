@@ -64,7 +64,7 @@ def _write_constructor(kind: Any) -> None:
     """The estimator must not itself be a dataclass, which Dask would hash by its fields alone."""
     annotations = inspect.get_annotations(kind)
     namespace = {name: value for name, value in vars(kind).items() if name in annotations}
-    bases = tuple(_PARAMETERS[base] for base in kind.__bases__ if base in _PARAMETERS)
+    bases = tuple(_PARAMETERS[base] for base in kind.__mro__ if base in _PARAMETERS)
     if annotations or bases:
         fields = type(kind.__name__, bases, namespace | {"__annotations__": annotations})
         _PARAMETERS[kind] = dataclass(fields, kw_only=KW_ONLY not in annotations.values())

@@ -183,7 +183,8 @@ class _Threads(Executor):
         """Drop the tasks that have not started, and end the threads."""
         with contextlib.suppress(queue.Empty):
             while True:
-                self._tasks.get_nowait()
+                if task := self._tasks.get_nowait():
+                    task[0].cancel()
         for _ in self._threads:
             self._tasks.put(None)
         if wait:

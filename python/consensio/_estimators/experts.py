@@ -11,7 +11,13 @@ from consensio._learn.linear import LinearLearner
 from consensio._learn.neighbors import NeighborsLearner
 from consensio._model.experts import BoostedTrees, Linear
 
-_LINEAR_DOC = """
+_SHARED_DOC = """columns : dict, optional
+        How to read the named columns.
+    random_state : int or RandomState, optional"""
+_MONOTONIC_DOC = f"""monotonic_cst : dict or array-like, optional
+        1 for a column in which predictions never fall, and -1 for one in which they never rise.
+    {_SHARED_DOC}"""
+_LINEAR_DOC = f"""
     It minimises Σ weight · loss + alpha / 2 · h · ‖slopes‖² on standardised features, where h is
     the loss's mean curvature. One model is fitted for each fold, and their mean is kept. Of more
     than 400 features, each keeps those most correlated with the target.
@@ -20,30 +26,24 @@ _LINEAR_DOC = """
     ----------
     alpha : float, optional
         By default the folds choose it, by least squares.
-    monotonic_cst : dict or array-like, optional
-        1 for a column in which predictions never fall, and -1 for one in which they never rise.
-    columns : dict, optional
-        How to read the named columns.
-    random_state : int or RandomState, optional
+    {_MONOTONIC_DOC}
 
     Attributes
     ----------
     alpha_ : float
 """
 
-_NEIGHBORS_DOC = """
+_NEIGHBORS_DOC = f"""
     Rows are near by the Manhattan distance between the ranks of their most relevant features. The
     bandwidth is chosen by leaving rows or groups out. At most 8,000 rows are kept.
 
     Parameters
     ----------
     max_features : int, default=12
-    columns : dict, optional
-        How to read the named columns.
-    random_state : int or RandomState, optional
+    {_SHARED_DOC}
 """
 
-_FOREST_DOC = """
+_FOREST_DOC = f"""
     Each tree leaves out a random quarter of the rows or groups, which gives the held-out
     predictions. Beyond 100,000 rows, the forest learns from a sample.
 
@@ -55,14 +55,10 @@ _FOREST_DOC = """
     max_features : float, optional
         The share of the features that each split chooses from. By default it is half of them, up
         to 32, and for classes the square root of their number.
-    monotonic_cst : dict or array-like, optional
-        1 for a column in which predictions never fall, and -1 for one in which they never rise.
-    columns : dict, optional
-        How to read the named columns.
-    random_state : int or RandomState, optional
+    {_MONOTONIC_DOC}
 """
 
-_BOOSTING_DOC = """
+_BOOSTING_DOC = f"""
     One model is boosted for each fold. Their held-out loss stops them, and their mean is kept.
 
     Parameters
@@ -81,11 +77,7 @@ _BOOSTING_DOC = """
     max_features : float, default=0.4
         The share of the features that each split chooses from.
     l2_regularization : float, default=1.0
-    monotonic_cst : dict or array-like, optional
-        1 for a column in which predictions never fall, and -1 for one in which they never rise.
-    columns : dict, optional
-        How to read the named columns.
-    random_state : int or RandomState, optional
+    {_MONOTONIC_DOC}
 
     Attributes
     ----------

@@ -148,7 +148,7 @@ class KFCKernelLearner(Learner):
 def fit_processes(
     sample: KernelRows, plan: ProcessPlan, report: Callable[[int], object] = lambda _: None
 ) -> tuple[Processes, np.ndarray]:
-    """The cells, and out-of-fold predictions: NaN where unwanted, or a group is most of its cell."""
+    """With out-of-fold scores, which are NaN where unwanted, or a group is most of its cell."""
     centers, *tree, flat, held_out = native.fit_cells(sample, plan, report, thread_count())
     centers = centers.reshape(-1, sample.points.shape[1])
     coefficients = flat.reshape(-1, held_out.shape[1])

@@ -240,9 +240,12 @@ class LocalStack(KernelCombiner):
         )
 
     def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
-        return self._combination().combine(
-            predictions, PreparedTable(inputs, None, self._encoded(inputs))
+        table = (
+            None
+            if (values := self._encoded(inputs)) is None
+            else PreparedTable(values, None, values)
         )
+        return self._combination().combine(predictions, table)
 
     def _suited_to(self, objective: Objective, monotonic: bool) -> Combiner:
         # The local correction aims at the conditional mean, and is not monotone.

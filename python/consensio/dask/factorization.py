@@ -129,7 +129,7 @@ class FactorPool(combiners.FactorPool):
     predict_proba = lazy(combiners.FactorPool.predict_proba)
 
     def reconstruct(self, predictions: Table, *, inputs: PerRow | None = None) -> Output:
-        """Every expert's probabilities as the factors explain them, with the missing ones filled in."""
+        """Every expert's probabilities as the factors explain them, missing ones included."""
         check_is_fitted(self, "components_")
         shape = (0, self.n_features_in_, len(self.classes_))[: np.ndim(predictions)]
         return lazily(super().reconstruct, fitted_columns(self, predictions), np.empty(shape))

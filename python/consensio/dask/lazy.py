@@ -169,10 +169,10 @@ def computed(method: Callable[..., Any]) -> Any:
     return on_driver
 
 
-def r_squared(model: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None) -> float:
+def r_squared(self: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None) -> float:
     """By the law of total variance, in units of the largest spread so that no square overflows."""
-    check_is_fitted(model)
-    parts = np.array(with_target(X, y, sample_weight).reduce(_spreads, model))
+    check_is_fitted(self)
+    parts = np.array(with_target(X, y, sample_weight).reduce(_spreads, self))
     shares, unit = parts[:, 0] / parts[:, 0].sum(), parts[:, 2:].max() or 1.0
     between = center_and_spread(parts[:, 1], shares)[1]
     within, errors = shares @ (parts[:, 2:] / unit) ** 2
@@ -190,9 +190,9 @@ def _spreads(block: RowBlock, model: BaseEstimator) -> list[tuple[float, ...]]:
     return [(weights.sum(), means[0], spreads[0], np.hypot(means[1], spreads[1]))]
 
 
-def share_right(model: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None) -> float:
-    check_is_fitted(model)
-    right, weight = with_target(X, y, sample_weight).reduce(_count_right, model)
+def share_right(self: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None) -> float:
+    check_is_fitted(self)
+    right, weight = with_target(X, y, sample_weight).reduce(_count_right, self)
     return float(right / weight)
 
 

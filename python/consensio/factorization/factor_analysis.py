@@ -1,4 +1,4 @@
-"""Factor analysis of incomplete rows by EM: ALS that also learns each column's offset and confidence."""
+"""Factor analysis by EM: ALS that also learns each column's offset and confidence."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -98,7 +98,7 @@ class FactorCombiner(Combiner):
             )
 
     def reconstruct(self, predictions: Table, *, inputs: Table = None) -> np.ndarray:
-        """Every expert's probabilities as the factors explain them, with the missing ones filled in.
+        """Every expert's probabilities as the factors explain them, missing ones included.
 
         The result has the shape of `predictions`.
         """

@@ -202,7 +202,7 @@ class PlanEncoder(Encoder):
 
 @part("format_2.encoded")
 class Encoded(Encoder):
-    """An expert of format 2 that a user saved apart takes the columns that are encoded already."""
+    """An expert of format 2 that a user saved apart takes encoded columns."""
 
     def transform(self, X: Table) -> np.ndarray:
         check_width((values := check_array(X)).shape[1], len(self.roles))
