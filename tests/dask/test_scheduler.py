@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
-import consensio
 from consensio import dask
 from consensio.dask.resident import Resident
+from consensio.kfc.learner import KFCLearner
 
 X = np.random.default_rng(0).uniform(0.1, 0.9, (1000, 2))
 Y = X.sum(axis=1)
@@ -54,7 +54,7 @@ def impatient(monkeypatch):
     [
         (dask.KFCBoostRegressor(max_iter=2), Y, (Resident, "reduce")),
         (dask.BregmanKMeans(2, max_iter=2), None, (Resident, "reduce")),
-        (dask.KFCRegressor(n_clusters=(2,), n_draws=1), Y, (consensio.KFCRegressor, "_learn")),
+        (dask.KFCRegressor(n_clusters=(2,), n_draws=1), Y, (KFCLearner, "fit")),
         (dask.Cobra(), Y, (dask.Cobra, "_fit")),
         (dask.WeightedALS(1, max_iter=2), None, (dask.WeightedALS, "_descend")),
         (dask.FactorPool(max_iter=1), Y > 1, (dask.FactorPool, "_fit_totals")),

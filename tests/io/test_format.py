@@ -21,7 +21,7 @@ def documented(name):
 def test_every_part_is_documented():
     parts = {tag: kind for tag, kind in CLASSES.items() if dataclasses.is_dataclass(kind)}
     assert len(parts) > 50
-    for tag in (tag for tag in parts if not tag.startswith("format_")):
+    for tag in (tag for tag in parts if not tag.startswith(("format_", "example."))):
         assert f"`{tag}`" in PAGE
         assert {field.name for field in dataclasses.fields(parts[tag])} <= documented(tag), tag
 

@@ -169,7 +169,9 @@ def computed(method: Callable[..., Any]) -> Any:
     return on_driver
 
 
-def r_squared(self: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None) -> float:
+def r_squared(
+    self: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None = None
+) -> float:
     """By the law of total variance, in units of the largest spread so that no square overflows."""
     check_is_fitted(self)
     parts = np.array(with_target(X, y, sample_weight).reduce(_spreads, self))
@@ -190,7 +192,9 @@ def _spreads(block: RowBlock, model: BaseEstimator) -> list[tuple[float, ...]]:
     return [(weights.sum(), means[0], spreads[0], np.hypot(means[1], spreads[1]))]
 
 
-def share_right(self: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None) -> float:
+def share_right(
+    self: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None = None
+) -> float:
     check_is_fitted(self)
     right, weight = with_target(X, y, sample_weight).reduce(_count_right, self)
     return float(right / weight)

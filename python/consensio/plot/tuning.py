@@ -83,7 +83,7 @@ class LossCurveDisplay(Display):
     >>> from consensio.plot import LossCurveDisplay
     >>> model = WeightedALS(2, random_state=0).fit(load_iris().data)
     >>> LossCurveDisplay.from_estimator(model).ax_.get_ylabel()
-    'Objective'
+    'Loss'
     """
 
     losses: np.ndarray

@@ -299,7 +299,7 @@ def _read_objects(values: np.ndarray) -> np.ndarray:
 
 
 def _as_text(values: np.ndarray) -> np.ndarray:
-    """Text for each value, alike for 1, 1.0 and "1", since a missing value turns integers into floats."""
+    """Text that is alike for 1, 1.0 and "1", since a missing value turns integers into floats."""
     objects = np.where(find_missing(values), _MISSING_TEXT, values.astype(object))
     texts = {
         value: str(int(value) if isinstance(value, float) and value.is_integer() else value)
