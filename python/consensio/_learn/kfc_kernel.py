@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
 from consensio._consensio_native import kfc_kernel as native
 from consensio._core.extras import progress
@@ -28,6 +27,7 @@ from consensio._model.kfc_kernel import (
 )
 from consensio._model.scaling import to_ranks
 from consensio._objective.objective import Objective, TargetScale
+from consensio.combiners.linear import fit_log_pool
 
 _CELL_SIZE, _LEAST_CELL_SIZE = 1200, 200
 
@@ -194,25 +194,11 @@ def _fit_calibration(
 ) -> Calibration:
     """Minimise the log loss of the out-of-fold `scores`."""
     indicators = Calibration(frequencies, np.empty(0), np.empty(0)).indicators(scores)
-    features, truth = calibration_terms(indicators), (np.arange(len(y)), y)
-    start = np.r_[_PRIOR_SLOPES, np.zeros(indicators.shape[1])]
-
-    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = special.log_softmax(
-            Calibration(frequencies, values[:2], values[2:]).logits(features), axis=1
-        )
-        residuals = np.exp(logs)
-        residuals[truth] -= 1
-        residuals *= weights[:, None]
-        gradient = np.r_[np.tensordot(features, residuals), residuals.sum(axis=0)]
-        pull = _PENALTY * (values - start)
-        return pull @ (values - start) - weights @ logs[truth], gradient + 2 * pull
-
-    # With no signal, a leave-one-out prediction falls as the row's own target rises. A negative
-    # slope would exploit that.
-    bounds = [(0, None)] * 2 + [(None, None)] * indicators.shape[1]
-    best = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-6).x
-    return Calibration(frequencies, best[:2], best[2:])
+    terms = calibration_terms(indicators).swapaxes(0, 1)
+    # With no signal, a leave-one-out prediction falls as the row's own target rises. The pool's
+    # slopes are never negative, so they cannot exploit that.
+    fitted = fit_log_pool(terms, y, weights, penalty=_PENALTY, prior=np.array(_PRIOR_SLOPES))
+    return Calibration(frequencies, *fitted)
 
 
 def _learn_metrics(

@@ -100,10 +100,9 @@ class Calibration:
 
     def to_values(self, scores: np.ndarray) -> np.ndarray:
         """The probabilities."""
-        return special.softmax(self.logits(calibration_terms(self.indicators(scores))), axis=1)
-
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return self.slopes[0] * features[0] + self.slopes[1] * features[1] + self.intercepts
+        linear, ramp = calibration_terms(self.indicators(scores))
+        logits = self.slopes[0] * linear + self.slopes[1] * ramp + self.intercepts
+        return special.softmax(logits, axis=1)
 
 
 def calibration_terms(indicators: np.ndarray) -> np.ndarray:
