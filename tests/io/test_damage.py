@@ -75,8 +75,8 @@ def doubling(depth):
 @pytest.mark.parametrize(
     ("document", "arrays", "fault"),
     [
-        ({"instance": ["os.system", {}]}, {}, "not one of consensio's"),
-        ({"instance": ["dask.Client", {}]}, {}, "not one of consensio's"),
+        ({"instance": ["os.system", {}]}, {}, "no imported class"),
+        ({"instance": ["dask.Client", {}]}, {}, "no imported class"),
         (holding(None, predict=1), {}, "replaces the method"),
         (holding(doubling(60)), {}, "too often"),
         (holding({"view": ["0", "|O"]}), {"0": np.ones(8, np.uint8)}, "malformed"),

@@ -6,7 +6,9 @@ import pickletools
 import re
 from pathlib import Path
 
-from consensio._core.estimator import CLASSES, tag_of
+import pytest
+
+from consensio._core.estimator import CLASSES, part, tag_of
 from tests.io import models
 
 PAGE = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
@@ -37,3 +39,8 @@ def test_neither_a_file_nor_a_pickle_names_a_module(cases):
         assert b"consensio." not in models.as_file(cases[name][0])
         words = (word for _, word, _ in pickletools.genops(pickle.dumps(cases[name][0])))
         assert not [word for word in words if str(word).startswith("consensio.")], name
+
+
+def test_a_tag_cannot_be_taken_twice():
+    with pytest.raises(ValueError, match="belongs to"):
+        part("linear")(type("Impostor", (), {}))

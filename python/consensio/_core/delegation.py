@@ -36,7 +36,7 @@ def check_libraries(estimator: BaseEstimator) -> None:
         return
     for inner in (estimator, *estimator.get_params().values()):
         if not isinstance(inner, FrozenEstimator | type) and hasattr(inner, "_learner"):
-            inner._learner().load_libraries()
+            inner._learner().check()
 
 
 def fit_accepts(estimator: BaseEstimator, keyword: str) -> bool:

@@ -66,12 +66,15 @@ def _write_constructor(kind: Any) -> None:
     namespace = {name: value for name, value in vars(kind).items() if name in annotations}
     bases = tuple(_PARAMETERS[base] for base in kind.__mro__ if base in _PARAMETERS)
     if annotations or bases:
-        fields = type(kind.__name__, bases, namespace | {"__annotations__": annotations})
+        namespace |= {"__annotations__": annotations, "__module__": kind.__module__}
+        fields = type(kind.__name__, bases, namespace)
         _PARAMETERS[kind] = dataclass(fields, kw_only=KW_ONLY not in annotations.values())
         kind.__init__ = vars(fields)["__init__"]
 
 
 def _register(kind: _Class, tag: str) -> _Class:
+    if tag in CLASSES and CLASSES[tag].__module__ != kind.__module__:
+        raise ValueError(f"The tag {tag!r} belongs to {CLASSES[tag]}. Choose another.")
     CLASSES[tag], _TAGS[kind] = kind, tag
     return kind
 
@@ -89,7 +92,7 @@ def class_of(tag: str) -> Any:
     if (package := tag.partition(".")[0]) in _OPTIONAL_PACKAGES:
         importlib.import_module(f"consensio.{package}")
     if tag not in CLASSES:
-        raise ValueError(f"it has the tag {tag!r:.100}, which is not one of consensio's")
+        raise ValueError(f"it has the tag {tag!r:.100}, which no imported class has")
     return CLASSES[tag]
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from consensio._core.checks import check_number
 
@@ -31,6 +31,14 @@ class Pace:
     #: The default combiner, with its cross-fitting and intervals, for one output.
     COMBINED_ROWS = 11_000
     COMBINED_COLUMNS = 1000
+
+
+class Paces(NamedTuple):
+    """How much of a table a learner can take in a second."""
+
+    characters: float = math.inf
+    raw_entries: float = math.inf
+    encoded_values: float = math.inf
 
 
 @dataclass(frozen=True, order=True)

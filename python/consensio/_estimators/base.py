@@ -29,6 +29,13 @@ from consensio._model.ensemble import Ensemble
 from consensio._model.model import Model, Summary
 from consensio.combiners.names import named_combiner
 
+#: The parameters that every table model has, for its docstring.
+TABLE_DOC = """columns : dict, optional
+        Kinds for some columns, by label or position: "number", "category", "text", "tags",
+        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
+    random_state : int or RandomState, optional
+        Seeds the splits, and every part that has no seed of its own."""
+
 
 def _is_ensemble(shell: "TableModel") -> bool:
     return shell._current_combiner() is not None
@@ -197,7 +204,7 @@ class TableModel(BaseEstimator, ABC):
 
     @property
     def held_out_loss_(self) -> float:
-        """An ensemble's loss on those rows, with the combiner cross-fitted too."""
+        """An ensemble's loss on those rows, or NaN if they are too few to cross-fit it."""
         return self._summary.loss
 
     @available_if(_is_ensemble)

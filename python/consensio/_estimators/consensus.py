@@ -22,6 +22,7 @@ from consensio._data.dataset import ClassWeight
 from consensio._data.encoding import Kinds
 from consensio._data.kinds import DROP
 from consensio._estimators.base import (
+    TABLE_DOC,
     TableClassifier,
     TableModel,
     TableRegressor,
@@ -38,7 +39,7 @@ from consensio._estimators.experts import (
     NeighborsClassifier,
     NeighborsRegressor,
 )
-from consensio._estimators.kfc_boost import KFCBoostClassifier, KFCBoostRegressor
+from consensio._estimators.kfc_boost import LOSS_DOC, KFCBoostClassifier, KFCBoostRegressor
 from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
 from consensio._fit.consensus import ConsensusLearner, NamedExperts
 from consensio._fit.members import learner_of
@@ -248,7 +249,7 @@ def _as_estimator(shell: BaseEstimator | None, model: Predictor) -> BaseEstimato
 
 @estimator("ConsensusRegressor")
 class ConsensusRegressor(_Consensus, TableRegressor):
-    """Regressors, joined by a combiner that learns from their out-of-fold predictions.
+    __doc__ = f"""Regressors, joined by a combiner that learns from their out-of-fold predictions.
 
     Parameters
     ----------
@@ -267,41 +268,17 @@ class ConsensusRegressor(_Consensus, TableRegressor):
         splits' models; with `cv=ShuffleSplit(1, test_size=0.5)` that is the papers' half split.
     n_jobs : int, optional
         How many experts joblib fits at a time.
-    random_state : int, RandomState or None
-        Seeds the splits, and every expert and combiner that has no seed of its own.
     verbose : bool, default=False
         Whether to show a progress bar.
     time_limit : float, optional
         Seconds of wall time for `fit`. Cheap experts go first, and each of ours stops with what it
         has; a table too large for the limit is sampled. A fit of your own expert is never
         interrupted. With a limit, results can vary by run.
-    columns : dict, optional
-        Kinds for some columns, by label or position: "number", "category", "text", "tags",
-        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
-    loss : str, default="squared_error"
-        Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". The combiner
-        minimises it, and so do this package's experts unless they are given another.
-    quantile : float, default=0.5
-        The level of `loss="quantile"`.
-    power : float, default=1.5
-        That of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma).
+    {TABLE_DOC}
+    {LOSS_DOC}
     monotonic_cst : dict or array-like, optional
         By name or position: 1 for a column in which predictions never fall, and -1 for one in
         which they never rise. Only the experts that can keep this take part.
-
-    Attributes
-    ----------
-    columns_ : Bunch
-        The `name` and `kind` of each input column, with a `note` on how it was read.
-    named_estimators_ : Bunch
-        The fitted experts. Without `refit` and with several splits, each is a list of models.
-    expert_names_ : list of str
-    combiner_ : combiner
-    held_out_rows_ : ndarray
-        The rows that the combiner learned from, in its order.
-    held_out_loss_ : float
-        The ensemble's loss on those rows, with the combiner cross-fitted too. NaN if they are too
-        few to fit the combiner to a part of them.
 
     Examples
     --------

@@ -3,7 +3,7 @@
 from typing import cast
 
 from consensio._core.estimator import estimator
-from consensio._estimators.base import TableClassifier, TableModel, TableRegressor
+from consensio._estimators.base import TABLE_DOC, TableClassifier, TableModel, TableRegressor
 from consensio._learn.boosting import BoostingLearner
 from consensio._learn.forest import ForestLearner
 from consensio._learn.learner import Constraints, Learner
@@ -11,12 +11,9 @@ from consensio._learn.linear import LinearLearner
 from consensio._learn.neighbors import NeighborsLearner
 from consensio._model.experts import BoostedTrees, Linear
 
-_SHARED_DOC = """columns : dict, optional
-        How to read the named columns.
-    random_state : int or RandomState, optional"""
 _MONOTONIC_DOC = f"""monotonic_cst : dict or array-like, optional
         1 for a column in which predictions never fall, and -1 for one in which they never rise.
-    {_SHARED_DOC}"""
+    {TABLE_DOC}"""
 _LINEAR_DOC = f"""
     It minimises Σ weight · loss + alpha / 2 · h · ‖slopes‖² on standardised features, where h is
     the loss's mean curvature. One model is fitted for each fold, and their mean is kept. Of more
@@ -27,10 +24,6 @@ _LINEAR_DOC = f"""
     alpha : float, optional
         By default the folds choose it, by least squares.
     {_MONOTONIC_DOC}
-
-    Attributes
-    ----------
-    alpha_ : float
 """
 
 _NEIGHBORS_DOC = f"""
@@ -40,7 +33,7 @@ _NEIGHBORS_DOC = f"""
     Parameters
     ----------
     max_features : int, default=12
-    {_SHARED_DOC}
+    {TABLE_DOC}
 """
 
 _FOREST_DOC = f"""
@@ -78,11 +71,6 @@ _BOOSTING_DOC = f"""
         The share of the features that each split chooses from.
     l2_regularization : float, default=1.0
     {_MONOTONIC_DOC}
-
-    Attributes
-    ----------
-    n_iter_ : int
-        The rounds kept.
 """
 
 
@@ -96,6 +84,7 @@ class _Linear(TableModel):
 
     @property
     def alpha_(self) -> float:
+        """The penalty that was used."""
         return cast(Linear, self._fitted.predictor).alpha
 
 
@@ -165,6 +154,7 @@ class _Boosting(TableModel):
 
     @property
     def n_iter_(self) -> int:
+        """The rounds kept."""
         return cast(BoostedTrees, self._fitted.predictor).n_rounds
 
 

@@ -12,6 +12,7 @@ from consensio._core.estimator import estimator
 from consensio._core.inputs import Table
 from consensio._data.dataset import ClassWeight
 from consensio._estimators.base import (
+    TABLE_DOC,
     TableClassifier,
     TableModel,
     TableRegressor,
@@ -24,7 +25,7 @@ from consensio.cluster.divergence import DIVERGENCES
 from consensio.kfc.learner import KFCLearner
 from consensio.kfc.models import LocalModels
 
-_SHARED_DOC = """
+_SHARED_DOC = f"""
     Each *view* is a clustering with a local model in every cluster, and is one expert. There are
     `n_draws` views for each divergence and each number of clusters. Raw data frames are welcome.
 
@@ -56,27 +57,11 @@ _SHARED_DOC = """
         By default, closed-form leave-one-out; with groups or your own local model, five folds.
     refit : bool, default=True
         Whether to fit the local models again on all rows, or to average those of the splits.
-    random_state : int or RandomState, optional
     verbose : bool, default=False
         Whether to show progress bars.
-    columns : dict, optional
-        Kinds for some columns, by label or position: "number", "category", "text", "tags",
-        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
+    {TABLE_DOC}
     class_weight : dict or "balanced", optional
         Only for the classifier: multiplies the weights of each class's rows.
-
-    Attributes
-    ----------
-    columns_ : Bunch
-        The `name` and `kind` of each input column, with a `note` on how it was read.
-    combiner_ : combiner
-    expert_names_ : list of str
-    held_out_rows_ : ndarray
-        The training rows that the combiner learned from.
-    held_out_loss_ : float
-        The RMSE or log loss on those rows, with the combiner cross-fitted too.
-    n_fallbacks_ : int
-        The clusters in which a global fit stands in for your own local model.
 """
 _DEFAULT_COMBINER = "anchored"
 

@@ -8,13 +8,13 @@ import numpy as np
 from consensio._core.estimator import estimator
 from consensio._core.inputs import Table
 from consensio._data.dataset import ClassWeight
-from consensio._estimators.base import TableClassifier, TableModel, TableRegressor
+from consensio._estimators.base import TABLE_DOC, TableClassifier, TableModel, TableRegressor
 from consensio._explain.shapley import as_scores
 from consensio._learn.kfc_boost import KFCBoostLearner
 from consensio._model.kfc_boost import Rounds
 from consensio.cluster.divergence import DIVERGENCES
 
-_SHARED_DOC = """
+_SHARED_DOC = f"""
     Each round clusters one to four drawn columns, and fits a small ridge model in every cluster to
     what the earlier rounds got wrong. One model is boosted for each fold, on shared clusterings;
     the held-out loss stops them, and their mean is kept. Raw data frames are welcome.
@@ -40,28 +40,16 @@ _SHARED_DOC = """
     cv : int or splitter, default=8
         The folds. A number keeps groups whole and classes balanced. Splits that use the rows
         unevenly, as `TimeSeriesSplit` does, only choose the rounds of a model of all the rows.
-    random_state : int or RandomState, optional
     verbose : bool, default=False
         Whether to show a progress bar.
     time_limit : float, optional
         Seconds of wall time for `fit`, which keeps the best rounds so far. Results can then vary.
-    columns : dict, optional
-        Kinds for some columns, by label or position: "number", "category", "text", "tags",
-        "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
-    {}
-
-    Attributes
-    ----------
-    columns_ : Bunch
-        The `name` and `kind` of each input column, with a `note` on how it was read.
-    n_iter_ : int
-        The rounds kept.
-    loss_curve_ : ndarray
-        The fold models' held-out loss at the start, and after each round tried. Squared error is
-        given as the RMSE.
+    {TABLE_DOC}
+    {{}}
 """
-_LOSS_DOC = """loss : str, default="squared_error"
-        Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
+LOSS_DOC = """loss : str, default="squared_error"
+        Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". Built-in experts
+        follow their ensemble's, unless they are given another.
     quantile : float, default=0.5
         The level of `loss="quantile"`.
     power : float, default=1.5
@@ -97,14 +85,14 @@ class BaseKFCBoost(TableModel):
 
     @property
     def loss_curve_(self) -> np.ndarray:
-        """The fold models' out-of-fold loss at the start, and after each round tried."""
+        """The fold models' loss at the start and after each round, with squared error as RMSE."""
         return self._rounds.loss_curve
 
 
 @estimator("KFCBoostRegressor")
 class KFCBoostRegressor(BaseKFCBoost, TableRegressor):
     __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for regression.
-    {_SHARED_DOC.format(_LOSS_DOC)}
+    {_SHARED_DOC.format(LOSS_DOC)}
     Examples
     --------
     >>> from sklearn.datasets import make_friedman1

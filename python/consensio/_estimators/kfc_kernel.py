@@ -2,20 +2,18 @@
 
 from consensio._core.estimator import estimator
 from consensio._data.dataset import ClassWeight
-from consensio._estimators.base import TableClassifier, TableModel, TableRegressor
+from consensio._estimators.base import TABLE_DOC, TableClassifier, TableModel, TableRegressor
 from consensio._learn.kfc_kernel import KFCKernelLearner
 from consensio._learn.learner import Learner
 
-_SHARED_DOC = """
+_SHARED_DOC = f"""
     It learns how to warp, scale and mix the columns, clusters the rows in that space, and solves an
     exact Gaussian process in each cluster. It is at its best on smooth signals, and has nothing to
     tune. Time and memory are linear in the rows. Raw data frames are welcome.
 
     Parameters
     ----------
-    columns : dict, optional
-        How to read some columns, by name or position. The others' kinds are inferred.
-    random_state : int or RandomState, optional
+    {TABLE_DOC}
     verbose : bool, default=False
         Whether to show a progress bar.
     class_weight : dict or "balanced", optional

@@ -19,7 +19,7 @@ from consensio._core.delegation import check_libraries, seeded_clone
 from consensio._core.estimator import is_built_in
 from consensio._core.extras import progress
 from consensio._core.folds import average_held_out, is_fold_count
-from consensio._data.budget import Budget, Pace
+from consensio._data.budget import Budget, Pace, Paces
 from consensio._data.dataset import Dataset, sample_size
 from consensio._data.validation import Validation
 from consensio._fit.members import Member, learner_of
@@ -40,10 +40,10 @@ class _Job(NamedTuple):
 
     member: Member
     #: None for all rows.
-    train: np.ndarray | None
+    train: np.ndarray | None = None
     #: The rows to predict. With None, an expert that shares the table holds rows out itself.
-    test: np.ndarray | None
-    keeps_model: bool
+    test: np.ndarray | None = None
+    keeps_model: bool = True
 
 
 class _Result(NamedTuple):
@@ -80,13 +80,13 @@ class ConsensusLearner(EnsembleLearner):
         )
 
     @property
-    def paces(self) -> tuple[float, float, float]:
+    def paces(self) -> Paces:
         # The user's own experts and splits are meant for all the rows, whatever the time limit.
         if all(self._learners) and is_fold_count(self.cv):
-            return Pace.TEXT_CHARACTERS, Pace.READ_ENTRIES, Pace.ENCODED_VALUES
-        return math.inf, math.inf, math.inf
+            return Paces(Pace.TEXT_CHARACTERS, Pace.READ_ENTRIES, Pace.ENCODED_VALUES)
+        return Paces()
 
-    def load_libraries(self) -> None:
+    def check(self) -> None:
         for _, expert in self.experts:
             check_libraries(expert)
 
@@ -150,13 +150,13 @@ class ConsensusLearner(EnsembleLearner):
         """An expert that shares the table is fitted once, unless `cv` or `refit` rules that out."""
         if isinstance(member.estimator, FrozenEstimator):
             tests = np.unique(np.concatenate([test for _, test in validation.splits]))
-            return [_Job(member, None, tests, True)]
+            return [_Job(member, test=tests)]
         if member.shares_table and self.refit and is_fold_count(self.cv):
-            return [_Job(member, None, None, True)]
+            return [_Job(member)]
         # Under a time limit the final fit may never come, and the splits' models then stand in.
-        keep = not self.refit or budget != Budget()
+        keep = not self.refit or budget.remaining < math.inf
         on_splits = [_Job(member, train, test, keep) for train, test in validation.splits]
-        return on_splits + [_Job(member, None, None, True)] * bool(self.refit)
+        return [*on_splits, _Job(member)] if self.refit else on_splits
 
 
 def _combining_pace(dataset: Dataset) -> float:

@@ -28,7 +28,7 @@ def fit_model(learner: Learner, dataset: Dataset, validation: Validation, budget
     """Read, validate, fit the experts, combine and calibrate."""
     # Dask brings a sample of its table, which it has read and split already.
     if dataset.prepared is None:
-        learner.load_libraries()
+        learner.check()
         if learner.reads_table:
             _check_classes(dataset)
         dataset, validation = sample_for_reading(learner, dataset, validation, budget)

@@ -104,9 +104,9 @@ def sample_for_reading(
     """As many rows as there is time to read, and to score the text of."""
     if budget.remaining == math.inf:
         return dataset, validation
-    text_pace, raw_pace, _ = learner.paces
+    text_pace = learner.paces.characters
     width = len(labels_of(dataset.X) or ()) or count_columns(dataset.X) or 1
-    dataset, validation = _sampled(dataset, validation, budget, raw_pace / width)
+    dataset, validation = _sampled(dataset, validation, budget, learner.paces.raw_entries / width)
     if text_pace == math.inf:
         return dataset, validation
     rows = np.arange(0, len(dataset), len(dataset) // _PROBE_ROWS + 1)
@@ -120,7 +120,7 @@ def sample_for_fitting(
 ) -> tuple[Dataset, Validation]:
     """Fewer rows, if encoding or many classes have made them wide."""
     width = max(dataset.table.values.shape[1], dataset.objective.n_outputs)
-    return _sampled(dataset, validation, budget, learner.paces[2] / width)
+    return _sampled(dataset, validation, budget, learner.paces.encoded_values / width)
 
 
 def _sampled(

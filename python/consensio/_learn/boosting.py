@@ -239,7 +239,7 @@ class BoostingLearner(Learner):
     max_features: float
     l2_regularization: float
 
-    def load_libraries(self) -> None:
+    def check(self) -> None:
         try:
             import lightgbm  # noqa: F401
         except OSError as error:

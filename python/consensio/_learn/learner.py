@@ -1,7 +1,6 @@
 """What every learner provides."""
 
 import dataclasses
-import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
@@ -14,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 from consensio._core.checks import Seed
 from consensio._core.folds import is_fold_count
-from consensio._data.budget import Budget, Pace
+from consensio._data.budget import Budget, Pace, Paces
 from consensio._data.dataset import ClassWeight, Dataset
 from consensio._data.encoding import Kinds
 from consensio._data.kinds import DROP, TAGS
@@ -105,11 +104,7 @@ class Learner(ABC):
         return validation.with_cv(self.n_folds if self.cv is None else self.cv, dataset.X)
 
     def check(self) -> None:
-        """Refuse bad parameters, before a long pass over a cluster's rows."""
-        return None
-
-    def load_libraries(self) -> None:
-        """Import what a fit needs, before any long work starts."""
+        """Refuse bad parameters and missing libraries, before any long work starts."""
         return None
 
     @property
@@ -128,12 +123,9 @@ class Learner(ABC):
         return False
 
     @property
-    def paces(self) -> tuple[float, float, float]:
-        """The characters of text, raw entries and encoded values that it can take in a second.
-
-        Under a time limit, a larger table is sampled. The user's splits are meant for all the rows.
-        """
-        return Pace.TEXT_CHARACTERS if is_fold_count(self.cv) else math.inf, math.inf, math.inf
+    def paces(self) -> Paces:
+        """Under a time limit a larger table is sampled, unless the user's splits need it whole."""
+        return Paces(Pace.TEXT_CHARACTERS) if is_fold_count(self.cv) else Paces()
 
     @property
     def given_combiner(self) -> BaseEstimator | None:

@@ -26,7 +26,7 @@ class Panel(Predictor):
     def take(self, experts: np.ndarray) -> Self:
         """The experts at these rising positions."""
 
-    def read_raw_rows(self, experts: np.ndarray) -> bool:
+    def any_reads_raw_rows(self, experts: np.ndarray) -> bool:
         """Whether any of these experts needs X as it came."""
         return False
 
@@ -71,7 +71,7 @@ class Pool(Panel):
     def take(self, experts: np.ndarray) -> Self:
         return type(self)([self.experts[expert] for expert in experts])
 
-    def read_raw_rows(self, experts: np.ndarray) -> bool:
+    def any_reads_raw_rows(self, experts: np.ndarray) -> bool:
         return any(self.experts[expert].models[0].reads_raw_rows for expert in experts)
 
     def weighted_tree_sums(self, experts: np.ndarray, weights: np.ndarray) -> list[TreeSum]:
@@ -129,7 +129,7 @@ class Ensemble(Predictor):
 
     @cached_property
     def reads_raw_rows(self) -> bool:
-        return self.experts.read_raw_rows(self.active) or self.combiner.reads_raw_rows
+        return self.experts.any_reads_raw_rows(self.active) or self.combiner.reads_raw_rows
 
     def break_down(self, table: PreparedTable) -> Breakdown | None:
         return self.linear_form and self.experts.break_down_sum(table, *self.linear_form)

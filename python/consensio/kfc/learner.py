@@ -46,9 +46,6 @@ class KFCLearner(EnsembleLearner):
     softness: float
     clip: bool
 
-    def load_libraries(self) -> None:
-        check_libraries(self.local_model)
-
     def validate(self, dataset: Dataset, validation: Validation) -> Validation:
         # Leave-one-out needs no folds, and anything else draws them when it asks.
         return validation if self.cv is None else super().validate(dataset, validation)
@@ -56,7 +53,8 @@ class KFCLearner(EnsembleLearner):
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Experts:
         return self._fit_views(dataset, validation, self.new_combiner(dataset, validation))
 
-    def _check_parameters(self) -> None:
+    def check(self) -> None:
+        check_libraries(self.local_model)
         check_flag("include_global", self.include_global)
         check_flag("clip", self.clip)
         check_number("softness", self.softness, 0, 100)
@@ -71,7 +69,7 @@ class KFCLearner(EnsembleLearner):
     def _fit_views(
         self, dataset: Dataset, validation: Validation, combiner: BaseEstimator
     ) -> Experts:
-        self._check_parameters()
+        self.check()
         start, dataset = time.perf_counter(), dataset.encoded()
         rows = _with_weight(dataset, np.arange(len(dataset)))
         wanted = list_views(self.divergences, self.n_clusters, self.n_draws, len(rows))

@@ -175,7 +175,7 @@ def _model(state: State) -> Model:
     if "combiner_" in state:
         predictor, summary = _ensemble(state)
         every = np.arange(len(predictor.names))
-        if predictor.experts.read_raw_rows(every) or predictor.combiner.reads_raw_rows:
+        if predictor.experts.any_reads_raw_rows(every) or predictor.combiner.reads_raw_rows:
             labels = state.get("feature_names_in_") if encoder is None else encoder.labels
             header = Header(
                 None if labels is None else list(labels), state.get("n_features_in_"), [], library
