@@ -6,7 +6,7 @@ from sklearn.base import is_classifier
 
 from consensio._data.budget import Budget
 from consensio._data.encoding import RawTable, fit_encoder
-from consensio._fit.reading import encode_columns, read_columns, read_rows
+from consensio._fit.reading import decide_kinds, encode_columns, read_columns, read_rows
 from consensio._learn.intervals import calibrate
 
 
@@ -15,7 +15,9 @@ def prepared(model, X, y, weights=None, groups=None):
     learner = model._learner()
     dataset, validation = read_rows(learner, X, y, weights, groups, classify=is_classifier(model))
     raw = read_columns(learner, dataset)
-    validation = learner.validate(dataset, validation.with_duplicates(raw.columns.values()))
+    validation = validation.with_duplicates(raw.columns.values())
+    raw = decide_kinds(learner, dataset, validation, raw)
+    validation = learner.validate(dataset, validation)
     return encode_columns(learner, dataset, validation, raw), validation
 
 

@@ -17,6 +17,7 @@ from consensio import (
 )
 from consensio._data.duplicates import equal_rows_are_duplicates
 from consensio._parsing.column import Column
+from tests.fitting import prepared
 
 random = np.random.default_rng(0)
 X = random.normal(size=(2200, 4))
@@ -45,8 +46,8 @@ def test_intervals_cover_when_every_row_comes_three_times(model):
 def test_copies_join_the_groups_that_they_are_in():
     groups = np.r_[np.arange(200) // 2, 100 + np.arange(20)]
     rows = np.r_[np.arange(200), np.arange(20)]
-    training = KFCBoostRegressor()._read_training(X[rows], Y[rows], None, groups)
-    for train, test in training.splits:
+    validation = prepared(KFCBoostRegressor(), X[rows], Y[rows], None, groups)[1]
+    for train, test in validation.splits:
         assert not set(rows[train]) & set(rows[test])
         assert not set(groups[train]) & set(groups[test])
 
@@ -62,8 +63,8 @@ def test_equal_rows_of_a_small_discrete_table_are_no_copies(kind, n_levels):
 def test_a_copy_may_differ_in_the_sign_of_a_zero():
     rows = np.tile(np.arange(100), 2)
     zeros = np.repeat([0.0, -0.0], 100)
-    training = KFCBoostRegressor()._read_training(np.c_[X[rows], zeros], Y[rows], None, None)
-    np.testing.assert_array_equal(training.groups[:100], training.groups[100:])
+    validation = prepared(KFCBoostRegressor(), np.c_[X[rows], zeros], Y[rows], None, None)[1]
+    np.testing.assert_array_equal(validation.groups[:100], validation.groups[100:])
 
 
 def choices(n_rows, n_days, seed=0):
@@ -77,14 +78,14 @@ def choices(n_rows, n_days, seed=0):
 
 def test_equal_rows_are_no_copies_where_equal_inputs_often_have_other_targets():
     prices, brands = choices(1000, 200)
-    assert KFCBoostClassifier()._read_training(prices, brands, None, None).groups is None
+    assert prepared(KFCBoostClassifier(), prices, brands, None, None)[1].groups is None
     columns = [Column.of_array(place, values) for place, values in enumerate(prices.T)]
     assert not equal_rows_are_duplicates(columns, brands, 1000)
 
 
 def test_an_equal_continuous_target_marks_a_copy_even_there():
     prices, twice = choices(500, 100)[0], np.tile(np.arange(500), 2)
-    groups = KFCBoostRegressor()._read_training(prices[twice], Y[twice], None, None).groups
+    groups = prepared(KFCBoostRegressor(), prices[twice], Y[twice], None, None)[1].groups
     np.testing.assert_array_equal(groups, twice)
     columns = [Column.of_array(place, values) for place, values in enumerate(prices[twice].T)]
     assert equal_rows_are_duplicates(columns, Y[twice], 1000)
@@ -93,7 +94,7 @@ def test_an_equal_continuous_target_marks_a_copy_even_there():
 def test_copies_of_classes_are_found_though_a_few_inputs_have_other_targets():
     prices, brands = choices(400, 4000)
     twice = np.tile(np.arange(400), 2)
-    groups = KFCBoostClassifier()._read_training(prices[twice], brands[twice], None, None).groups
+    groups = prepared(KFCBoostClassifier(), prices[twice], brands[twice], None, None)[1].groups
     np.testing.assert_array_equal(groups[:400], groups[400:])
 
 

@@ -25,6 +25,7 @@ from consensio._model.categories import (
     Levels,
     Order,
     as_number_text,
+    hash_name,
 )
 from consensio._model.unknown_levels import UnknownLevels
 from consensio._model.words import TagIndicators
@@ -50,15 +51,19 @@ def fit_numbers(source: int, batch: Batch, form: Format, expected: list[str] | N
 
 
 def fit_dates(
-    source: int, batch: Batch, form: DateFormat, expected: list[str] | None
+    source: int, batch: Batch, form: DateFormat, expected: list[str] | None, parts: Sequence[bool]
 ) -> FittedBlock:
+    """With those of the calendar's `parts` that vary."""
     column = batch.columns[source]
     form, parsed = with_zone_of(form, column)
-    present = parsed[~np.isnat(parsed)]
+    # The rows of a backtest may have no date at all.
+    present = np.zeros(1, "datetime64[s]") if np.isnat(parsed).all() else parsed[~np.isnat(parsed)]
     origin = int(present.max().astype("datetime64[s]").astype(np.int64))
     block = Dates((source,), np.empty(0), False, expected, form, origin, np.ones(4, bool))
     varies = np.ptp(block.expand(present), axis=0) > 0
-    block = replace(block, parts=np.append(True, varies[1:]))
+    block = replace(block, parts=np.append(True, varies[1:]) & parts)
+    if not block.parts.any():
+        return replace(block, fills=np.empty(0)), np.empty((len(column), 0))
     return _with_fills(block, column, parsed, batch.weights)
 
 
@@ -147,6 +152,19 @@ def only_levels(levels: Levels, kept: np.ndarray, dropped_share: float) -> Level
     # Without its name, a level such as "NA" would be taken for a missing value.
     chosen += [n for n in names if n.casefold() in MISSING_WORDS and n not in chosen]
     return levels_named(chosen, levels.spelled, max(levels.novelty, dropped_share))
+
+
+def with_hashed_names(levels: Levels) -> Levels:
+    """New levels are then expected, and so cause no warning."""
+    spellings = Counter(map(str.casefold, levels.numbers))
+    # A name is found in any letter case, unless another level differs from it in that alone.
+    numbers = {
+        hash_name(name if spellings[key] > 1 or key in MISSING_WORDS else key): number
+        for name, number in levels.numbers.items()
+        for key in [name.casefold()]
+    }
+    aliases = {hash_name(name): number for name, number in levels.aliases.items()}
+    return Levels(numbers, aliases, levels.spelled, 1.0, hashed=True)
 
 
 def level_names(column: Column) -> tuple[np.ndarray, np.ndarray]:

@@ -159,6 +159,11 @@ class Dataset:
         return len(self.y)
 
     @property
+    def numbers(self) -> np.ndarray:
+        """Each row's position in the X given to `fit`. They rise."""
+        return np.arange(len(self.y)) if self.positions is None else self.positions
+
+    @property
     def table(self) -> TrainingTable:
         assert self.prepared is not None
         return self.prepared

@@ -5,7 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from consensio._parsing.column import Column
+from consensio._data.kinds import are_distinct_integers
+from consensio._parsing.column import STRINGS, Column
 
 _MIN_DISTINCT_ROWS = 20
 # Equal rows are duplicates if fewer than this many such matches were to be expected by chance.
@@ -14,18 +15,25 @@ _CHANCE_MATCHES = 0.05
 _CONTINUOUS_CHANCE = 1e-3
 # Inputs recur by chance if this share of the rows with repeated inputs meet another target there.
 _CONTRADICTED_SHARE = 1 / 3
+# Jitter is at most this share of a column's spread, and must be in this share of the rows.
+_MAX_JITTER, _MIN_JITTERED_SHARE = 1e-3, 0.02
 
 
 def find_duplicates(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | None:
     """For each row, the first row that it duplicates, or itself. None if there are no duplicates.
 
-    Two rows are duplicates if all their inputs and targets are equal, and such a match is
-    unlikely by chance. In a small discrete table, equal rows are separate observations.
+    Two rows are duplicates if all their inputs and targets are equal, identifiers and rounding
+    aside, and such a match is unlikely by chance. In a small discrete table, equal rows are
+    separate observations.
     """
-    columns, target = list(columns), Column("y", y)
+    every = list(columns)
+    *columns, target = _without_jitter(
+        [*(c for c in every if not _is_identifier(c)), Column("y", y)]
+    )
     inputs = _hash_inputs(columns, len(y))
     rows = _mixed(inputs, target)
-    if np.diff(np.sort(rows)).all():
+    # Where only the identifier tells observations apart, as a date may, equal rows prove nothing.
+    if np.diff(np.sort(rows)).all() or (len(columns) < len(every) and _inputs_recur(inputs, rows)):
         return None
     _, firsts, distinct = np.unique(rows, return_index=True, return_inverse=True)
     if len(firsts) < _MIN_DISTINCT_ROWS:
@@ -39,6 +47,64 @@ def find_duplicates(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | No
     duplicated = np.broadcast_to(log_matches < np.log(_CHANCE_MATCHES), firsts.shape)
     originals = np.where(duplicated[distinct], firsts[distinct], np.arange(len(y)))
     return originals if (originals != np.arange(len(y))).any() else None
+
+
+def _is_identifier(column: Column) -> bool:
+    """Whether it differs in every row, and is no measurement."""
+    if column.codes is not None:
+        return len(column.values) == len(column) and STRINGS in column.holds
+    values = column.values
+    return are_distinct_integers(values.view(np.int64) if values.dtype.kind == "M" else values)
+
+
+def _without_jitter(columns: list[Column]) -> list[Column]:
+    """With rows made equal that are far closer to each other than neighbours usually are."""
+    real = [
+        place
+        for place, one in enumerate(columns)
+        if one.values.dtype.kind == "f"
+        and (np.nan_to_num(one.values[:500], posinf=0, neginf=0) % 1).any()
+    ]
+    if not real:
+        return columns
+    n_rows, random = len(columns[0]), np.random.default_rng(0)
+    exact = _hash_inputs((one for place, one in enumerate(columns) if place not in real), n_rows)
+    scales = [_spread(columns[place].values) for place in real]
+
+    def standard(number: int, rows: np.ndarray | slice) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.nan_to_num(columns[real[number]].values[rows] / scales[number]).clip(
+                -1e9, 1e9
+            )
+
+    # Close rows are close in any projection, so they are neighbours once sorted by one.
+    direction = random.uniform(1, 2, min(len(real), 4))
+    along = direction @ [standard(number, slice(None)) for number in range(len(direction))]
+    order = np.lexsort((along, exact))
+    tolerance, firsts = min(_MAX_JITTER, 0.01 * n_rows ** (-1 / len(real))), np.arange(n_rows)
+    for lag in (3, 2, 1):
+        pairs = np.array([order[:-lag], order[lag:]])
+        pairs = pairs[:, exact[pairs[0]] == exact[pairs[1]]]
+        for number in range(len(real)):
+            pairs = pairs[:, np.abs(np.diff(standard(number, pairs), axis=0)[0]) <= tolerance]
+        firsts[pairs[1]] = pairs[0]
+    while (firsts[firsts] != firsts).any():
+        firsts = firsts[firsts]
+    moved = np.flatnonzero(firsts != np.arange(n_rows))
+    before = _hash_inputs((columns[place].take(moved) for place in real), len(moved))
+    after = _hash_inputs((columns[place].take(firsts[moved]) for place in real), len(moved))
+    if np.count_nonzero(before != after) < _MIN_JITTERED_SHARE * n_rows:
+        return columns
+    return [one.take(firsts) if place in real else one for place, one in enumerate(columns)]
+
+
+def _spread(values: np.ndarray) -> float:
+    """Half the distance between the outer deciles of the distinct values."""
+    distinct = np.unique(values[:: len(values) // 2000 + 1].astype(float))
+    distinct = np.append(distinct[np.isfinite(distinct)], 0.0)[
+        : max(np.isfinite(distinct).sum(), 1)
+    ]
+    return float(distinct[-1 - len(distinct) // 10] / 2 - distinct[len(distinct) // 10] / 2) or 1.0
 
 
 def find_equal_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray | None:
@@ -81,7 +147,7 @@ def _hash_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray:
 
 def _mixed(hashes: np.ndarray, column: Column) -> np.ndarray:
     """The rows' hashes with one more column mixed in. A collision only joins two rows' folds."""
-    values = column.values if column.codes is None else column.codes
+    values = column.per_row_ids()
     bits = float_bits(values) if values.dtype.kind == "f" else values.astype(np.uint64, copy=False)
     return hash_step(hashes, bits)
 

@@ -21,6 +21,7 @@ from consensio._data.blocks import (
     fit_unknown_levels,
     fit_vectors,
     only_levels,
+    with_hashed_names,
 )
 from consensio._data.formats import MIN_NAMED_ROWS
 from consensio._data.kinds import (
@@ -40,7 +41,7 @@ from consensio._data.statistics import fit_statistics
 from consensio._data.target import Target
 from consensio._data.text import fit_text_score
 from consensio._model.blocks import Batch, Block
-from consensio._model.categories import Levels
+from consensio._model.categories import Levels, Order, hash_name
 from consensio._model.encoder import Encoder, read_or_blank, warn_of_column
 from consensio._model.table import PreparedTable
 from consensio._model.words import CHARACTERS, LETTERS, WORDS, Markers, TextLength, Units
@@ -72,6 +73,12 @@ class RawTable:
     columns: dict[int, Column]
     #: As for `Encoder`.
     lenient: bool
+    #: One for each of `names`, once `with_kinds` has decided them.
+    readings: Sequence[Reading] = ()
+    #: The position of a column whose levels may be kept only as hashes.
+    subject: int | None = None
+    #: Whether it has been warned of already.
+    quiet: bool = False
 
     @classmethod
     def read(cls, X: Table, kinds: Kinds | None = None, lenient: bool = False) -> Self:
@@ -92,27 +99,33 @@ class RawTable:
     def rows(self, rows: np.ndarray) -> dict[int, Column]:
         return {position: column.take(rows) for position, column in self.columns.items()}
 
+    def with_kinds(
+        self, counted: np.ndarray, target: Target | None, distinct: np.ndarray | None = None
+    ) -> Self:
+        """Decided on the `counted` rows, of which `distinct` says which are no duplicates."""
+        columns = self.columns if len(counted) == count_rows(self.X) else self.rows(counted)
+        return replace(self, readings=_choose_kinds(self, columns, target, distinct))
+
 
 @serial_blas
 def fit_encoder(
     raw: RawTable,
     weights: np.ndarray | None = None,
     target: Target | None = None,
-    distinct: np.ndarray | None = None,
 ) -> tuple[Encoder, np.ndarray]:
     """An encoder, and the encoded training rows. Rows of no weight are as if absent.
 
-    `target` has only the rows with weight, and `distinct` says which of those are no duplicates.
+    `target` has only the rows with weight.
     """
     n_rows = count_rows(raw.X)
     weights = np.ones(n_rows) if weights is None else weights
     counted, absent = np.flatnonzero(weights), np.flatnonzero(weights == 0)
     batch = Batch(
         raw.rows(counted) if len(absent) else dict(raw.columns),
-        None if raw.lenient else warn_of_column,
+        None if raw.lenient or raw.quiet else warn_of_column,
         weights[counted] if np.ptp(weights[counted]) else None,
     )
-    planner = Planner(_choose_kinds(raw, batch.columns, target, distinct), batch, target)
+    planner = Planner(list(raw.readings or raw.with_kinds(counted, target).readings), batch, target)
     fitted = planner.fit_blocks()
     needed = {source for block, _ in fitted for source in block.sources}
     encoder = Encoder(
@@ -127,7 +140,8 @@ def fit_encoder(
         [block for block, _ in fitted],
         None if target is None else fit_unknown_levels(fitted),
     )
-    if not raw.lenient:
+    encoder = encoder if raw.subject is None else _with_subject_hashed(encoder, raw.subject)
+    if batch.warn is not None:
         _warn_of_doubts(raw.names, planner.readings)
     if encoder.is_encoded(raw.X):
         return encoder, as_native(raw.X)
@@ -137,6 +151,24 @@ def fit_encoder(
         values[counted] = known
         values[absent] = encoder.encode(Batch(raw.rows(absent), None), len(absent))
     return encoder, values
+
+
+def _with_subject_hashed(encoder: Encoder, subject: int) -> Encoder:
+    """It gives the same values, and holds no subject's name."""
+    levels = {
+        s: with_hashed_names(one) if s == subject else one for s, one in encoder.levels.items()
+    }
+    blocks = [
+        replace(one, ranks={hash_name(name): rank for name, rank in one.ranks.items()}, hashed=True)
+        if isinstance(one, Order) and one.sources == (subject,)
+        else one
+        for one in encoder.blocks
+    ]
+    notes = list(encoder.notes)
+    notes[subject] = "; ".join(
+        filter(None, ["the subject", re.sub(r", as ['\"].*", "", notes[subject])])
+    )
+    return replace(encoder, levels=levels, blocks=blocks, notes=notes)
 
 
 def _choose_kinds(
@@ -292,7 +324,7 @@ class Planner:
         # In a column that is also a category, whatever is no number is still a level.
         expected = None if reading.kind == CATEGORY else list(reading.expected)
         if isinstance(form, DateFormat):
-            yield fit_dates(source, self._batch, form, expected)
+            yield fit_dates(source, self._batch, form, expected, reading.calendar)
         else:
             yield fit_numbers(source, self._batch, form, expected)
         if reading.markers:

@@ -49,6 +49,12 @@ NUMBER, CATEGORY, TEXT, DATE, TAGS, DROP = KINDS = (
 IDENTIFIER = "it differs in every row, like an identifier"
 #: A category with no more levels than this has an indicator for each, and so loses nothing.
 FEW_LEVELS = 8
+_MIN_IDENTIFIER_ROWS = 20
+_IDENTIFIER_NAME = re.compile(
+    r"\b(id|uid|key|no|nr|ticket|serial|identifier)$|^id\b|^(index|idx|row|unnamed 0|level 0)$"
+    r"|^(row|record|case|order|serial|ticket|invoice|account|customer|user|patient) ?"
+    r"(id|names?|number|num|index)$"
+)
 _VERSION = re.compile(r"\d+\.\d*[1-9]0*")
 _THREE_PART_VERSION = re.compile(r"(?:\d|1[0-2])(?:\.(?:0|[1-9]\d?)){2}")
 
@@ -71,6 +77,8 @@ class Reading:
     #: The length of its lists of numbers, or what stands between its tags.
     width: int = 0
     separator: str = ""
+    #: Which parts of a date may be used, in the order of `Dates`.
+    calendar: Sequence[bool] = (True,) * 4
 
     def noting(self, note: str, doubt: str = "") -> "Reading":
         joined = ("; ".join(filter(None, two)) for two in ((self.note, note), (self.doubt, doubt)))
@@ -126,8 +134,51 @@ def read_as_asked(column: Column, kind: str) -> Reading:
     return _with_markers(reading, column, parsed)
 
 
+def position_of(names: Sequence[Hashable], label: object, parameter: str) -> int:
+    """A label wins over a position."""
+    if isinstance(label, Hashable) and label in names:
+        return names.index(label)
+    if (
+        isinstance(label, numbers.Integral)
+        and not isinstance(label, bool)
+        and 0 <= int(label) < len(names)
+    ):
+        return int(label)
+    raise ValueError(f"{parameter} names {label!r:.100}, which X lacks. X has {list(names)[:30]}.")
+
+
+def words_of(label: Hashable) -> str:
+    """ "order id" for "orderID", "Order_Id" and "order.id"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(label))
+    return " ".join(re.findall(r"[^\W_]+", spaced)).casefold()
+
+
+def names_identifier(label: Hashable) -> bool:
+    return bool(_IDENTIFIER_NAME.search(words_of(label)))
+
+
+def are_distinct_integers(values: np.ndarray) -> bool:
+    if values.dtype.kind not in "iuf" or len(values) < _MIN_IDENTIFIER_ROWS:
+        return False
+    # Most columns fail on their first few values.
+    return all(
+        np.isfinite(some).all() and not (some % 1).any() and len(np.unique(some)) == len(some)
+        for some in (values[:500], values)
+    )
+
+
 def infer_kind(column: Column, outputs: np.ndarray | None) -> Reading:
     """`outputs` is the target as (rows, outputs), which helps to tell codes from amounts."""
+    reading = _infer_from_values(column, outputs)
+    if reading.kind == NUMBER and reading.format is not None and names_identifier(column.name):
+        parsed = column.per_row(reading.format.read(column))
+        if are_distinct_integers(column.values if column.values.dtype.kind in "iu" else parsed):
+            why = "it is named as an identifier, and is another whole number in every row"
+            return Reading(DROP, why, why)
+    return reading
+
+
+def _infer_from_values(column: Column, outputs: np.ndarray | None) -> Reading:
     holds = column.holds
     if not holds:
         return _EMPTY

@@ -40,7 +40,7 @@ class Target:
     def to_outputs(self) -> Callable[[np.ndarray], np.ndarray]:
         """Gives what is averaged, as (rows, outputs): standard scores or class indicators."""
         if not self.n_classes:
-            return partial(_standard_scores, *center_and_spread(self.y, self.weights))
+            return partial(standard_scores, *center_and_spread(self.y, self.weights))
         codes = np.eye(self.n_classes)[:, int(self.n_classes == 2) :]
         if self.n_classes > _MAX_OUTPUTS:
             # Error-correcting output codes: a few random halves of the classes tell them all apart.
@@ -90,7 +90,7 @@ class Target:
         return bool(gains.sum() > _SIGNIFICANT * np.sqrt(len(gains)) * gains.std())
 
 
-def _standard_scores(center: np.ndarray, spread: np.ndarray, y: np.ndarray) -> np.ndarray:
+def standard_scores(center: np.ndarray, spread: np.ndarray, y: np.ndarray) -> np.ndarray:
     # One wild target should not decide how every level is shrunk.
     return (y / (spread or 1.0) - center / (spread or 1.0)).clip(-6, 6)[:, None]
 

@@ -122,6 +122,25 @@ class Validation:
             return replace(grouped, input_groups=_joined(grouped.groups, among_all_rows(found)))
         return grouped
 
+    def with_groups(self, groups: np.ndarray) -> Self:
+        """With those groups, numbered from 0, held out whole too."""
+
+        def joined(own: np.ndarray | None) -> np.ndarray:
+            if own is None:
+                return groups
+            _, firsts, sets = np.unique(own, return_index=True, return_inverse=True)
+            return groups if (both := _joined(groups, firsts[sets])) is None else both
+
+        equal = None if self.input_groups is None else joined(self.input_groups)
+        given = joined(self.given_groups)
+        return replace(self, groups=joined(self.groups), given_groups=given, input_groups=equal)
+
+    @property
+    def runs_forward(self) -> bool:
+        """Whether the splits are fixed, and each learns only from rows before its test rows."""
+        splits = self.fixed_splits or []
+        return bool(splits) and all(len(a) and a.max() < b.min() for a, b in splits)
+
     def feature_folds(self) -> list[Split]:
         """Disjoint sets of the weighted rows, each with the rows that its features may learn from.
 

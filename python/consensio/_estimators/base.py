@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -16,23 +16,30 @@ from sklearn.utils.validation import check_is_fitted
 from consensio._core.checks import Seed, check_fraction
 from consensio._core.estimator import estimator
 from consensio._core.inputs import Table, check_input_features, check_same_order
+from consensio._core.results import ResultTable
 from consensio._core.targets import accuracy
 from consensio._data.budget import Budget
 from consensio._data.encoding import Kinds
 from consensio._explain.reasons import explain, importances
 from consensio._fit.pipeline import fit_model
-from consensio._fit.reading import read_rows
+from consensio._fit.reading import groups_by_name, read_rows
 from consensio._learn.ensemble import without_idle_experts
-from consensio._learn.learner import Learner
+from consensio._learn.learner import AUTO, Learner
 from consensio._model.adapted import AdaptedCombiner
+from consensio._model.cases import expectations, key_columns
 from consensio._model.ensemble import Ensemble
 from consensio._model.model import Model, Summary
 from consensio.combiners.names import named_combiner
 
+_NOT_VALIDATED = "it is an expert of an ensemble, or an earlier release saved it"
 #: The parameters that every table model has, for its docstring.
 TABLE_DOC = """columns : dict, optional
         Kinds for some columns, by label or position: "number", "category", "text", "tags",
         "date", "drop", a `strftime` format, "1,234.5" or "1.234,5". The others are inferred.
+    time, subject : column name, None or "auto", default="auto"
+        The date or number that orders the rows, and the column that says whose they are. Later
+        dates and new subjects then get answers and intervals that were validated on such rows.
+        "auto" finds those that matter, if `cv` is no splitter and every expert is built in.
     random_state : int or RandomState, optional
         Seeds the splits, and every part that has no seed of its own."""
 
@@ -50,6 +57,8 @@ class TableModel(BaseEstimator, ABC):
     """A subclass declares its parameters, and writes `_learner`."""
 
     columns: Kinds | None = None
+    time: Hashable = AUTO
+    subject: Hashable = AUTO
     random_state: Seed = None
 
     # Groups meant for an outer split must hold in the inner ones too.
@@ -64,7 +73,7 @@ class TableModel(BaseEstimator, ABC):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        groups: ArrayLike | None = None,
+        groups: ArrayLike | Hashable = None,
     ) -> Self:
         """Read the table, and fit the model.
 
@@ -74,8 +83,9 @@ class TableModel(BaseEstimator, ABC):
         y : array-like of shape (rows,)
         sample_weight : array-like of shape (rows,), optional
             Only their proportions matter, except to an estimator of your own, such as `Ridge`.
-        groups : array-like of shape (rows,), optional
-            Rows of one group are never on both sides of an inner split.
+        groups : array-like of shape (rows,), or a column's name, optional
+            Rows of one group are never on both sides of an inner split. A named column is then
+            no feature.
         """
         return self._fit(X, y, sample_weight, groups)
 
@@ -84,16 +94,25 @@ class TableModel(BaseEstimator, ABC):
         X: Table,
         y: ArrayLike,
         weights: ArrayLike | None,
-        groups: ArrayLike | None,
+        groups: ArrayLike | Hashable,
         unlabeled: Table = None,
     ) -> Self:
-        learner = self._learner()
+        groups, dropped = groups_by_name(X, groups)
+        learner = self._dropping(dropped)._learner()
         budget = Budget.after(learner.time_limit)
         dataset, validation = read_rows(
             learner, X, y, weights, groups, classify=is_classifier(self)
         )
         self._model = fit_model(learner, replace(dataset, unlabeled=unlabeled), validation, budget)
         return self
+
+    def _dropping(self, dropped: Kinds) -> Self:
+        """Itself, or a copy that drops those columns too."""
+        if not dropped:
+            return self
+        shell = object.__new__(type(self))
+        shell.__dict__.update(vars(self), columns={**(self.columns or {}), **dropped})
+        return shell
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
@@ -131,7 +150,54 @@ class TableModel(BaseEstimator, ABC):
     def columns_(self) -> Bunch:
         """How each input column was read: its `name`, `kind` and a `note`, for a data frame."""
         encoder = _present(self._fitted.encoder, "only its own experts read X")
-        return Bunch(name=encoder.column_names, kind=list(encoder.kinds), note=list(encoder.notes))
+        return ResultTable(
+            name=encoder.column_names, kind=list(encoder.kinds), note=list(encoder.notes)
+        )
+
+    @property
+    def time_(self) -> Hashable | None:
+        """The column that was used as the time, or None."""
+        return key_columns(self._fitted)[0]
+
+    @property
+    def subject_(self) -> Hashable | None:
+        """The column that was used as the subject, or None."""
+        return key_columns(self._fitted)[1]
+
+    @property
+    def validation_(self) -> Bunch:
+        """Each `case`'s `loss`, its `standard_error`, and the best constant's `baseline_loss`.
+
+        The cases are those that apply, of "shuffled", "duplicate", "new_subject" and "future".
+        Squared error is given as the RMSE.
+        """
+        losses = _present(self._fitted.validation or None, _NOT_VALIDATED)
+        return ResultTable(
+            case=[one.case for one in losses],
+            loss=np.array([one.loss for one in losses]),
+            standard_error=np.array([one.standard_error for one in losses]),
+            baseline_loss=np.array([one.baseline_loss for one in losses]),
+        ).with_remarks(expectations(self._model))
+
+    @property
+    def held_out_rows_(self) -> np.ndarray:
+        """The positions of the training rows on which the whole model was validated."""
+        return _present(self._fitted.held_out, _NOT_VALIDATED).rows
+
+    @property
+    def held_out_predictions_(self) -> np.ndarray:
+        """Their out-of-fold values or probabilities. An ensemble's combiner is cross-fitted."""
+        held_out = _present(self._fitted.held_out, _NOT_VALIDATED)
+        return _present(held_out.predictions, _NOT_VALIDATED)
+
+    @property
+    def held_out_loss_(self) -> float:
+        """Their loss, or NaN if they are too few to cross-fit a combiner.
+
+        It is that of later dates if `time` names a column, and otherwise that of new subjects if
+        `subject` does or `groups` were given.
+        """
+        return _present(self._fitted.held_out, _NOT_VALIDATED).loss
 
     def explain(self, X: Table) -> Bunch:
         """Each row's prediction, split among the input columns.
@@ -197,16 +263,6 @@ class TableModel(BaseEstimator, ABC):
         """The names of an ensemble's experts."""
         return list(self._ensemble.names)
 
-    @property
-    def held_out_rows_(self) -> np.ndarray:
-        """The rows that an ensemble's combiner learned from, in its order."""
-        return self._summary.rows
-
-    @property
-    def held_out_loss_(self) -> float:
-        """An ensemble's loss on those rows, or NaN if they are too few to cross-fit it."""
-        return self._summary.loss
-
     @available_if(_is_ensemble)
     def summary(self) -> Bunch:
         """Each expert's out-of-fold loss, weight and time, and last the plain mean's.
@@ -216,16 +272,16 @@ class TableModel(BaseEstimator, ABC):
         Bunch
             Columns for a data frame: `expert`, `loss` (the model's own, with squared error as the
             RMSE), `weight` (NaN if the combiner has no weight for each expert) and `seconds` of
-            fitting.
+            fitting. It prints as a table, with the loss to expect on each kind of row.
         """
         names, seconds = self._ensemble.names, self._summary.seconds
         seconds = np.full(len(names), np.nan) if seconds is None else seconds
-        return Bunch(
+        return ResultTable(
             expert=[*names, "plain mean"],
             loss=self._summary.expert_losses.copy(),
             weight=np.append(self._ensemble.weights, np.nan),
             seconds=np.append(seconds, seconds.sum()),
-        )
+        ).with_remarks(expectations(self._model))
 
     @available_if(combiner_has("neighbors"))
     def neighbors(self, X: Table, n_neighbors: int = 5) -> tuple[np.ndarray, np.ndarray]:
@@ -239,7 +295,7 @@ class TableModel(BaseEstimator, ABC):
             Each one's share of the kernel weight.
         """
         rows, weights = self._ask_combiner("neighbors", X, n_neighbors=n_neighbors)
-        return self.held_out_rows_[rows], weights
+        return self._summary.rows[rows], weights
 
     def _ask_combiner(self, method: str, X: Table, **options: object) -> Any:
         """The combiner's `method`, on the active experts' predictions for X."""

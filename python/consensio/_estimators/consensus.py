@@ -1,5 +1,6 @@
 """Named experts and a combiner, and the default pool."""
 
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, replace
 from typing import Any, Self, cast
 
@@ -46,8 +47,9 @@ from consensio._fit.members import learner_of
 from consensio._learn.ensemble import pruned
 from consensio._learn.learner import Constraints, Learner
 from consensio._model.adapted import Adapted
-from consensio._model.ensemble import Pool
-from consensio._model.model import OwnTable
+from consensio._model.cases import NewSubjects
+from consensio._model.ensemble import Ensemble, Pool
+from consensio._model.model import Model, OwnTable, Summary
 from consensio._model.predictor import Predictor
 from consensio.combiners.base import CLASSIFICATION, REGRESSION
 
@@ -131,8 +133,8 @@ class _Consensus(TransformerMixin, TableModel):
         It gives the same answers, and is smaller. `transform`, `summary` and `named_estimators_`
         then have only the experts that remain.
         """
-        ensemble, summary = pruned(self._ensemble, self._summary)
-        shell = self._holding(replace(self._model, predictor=ensemble, summary=summary))
+        shell = self._holding(_pruned(self._fitted))
+        ensemble = shell._ensemble
         if self.estimators is not None:
             shell.estimators = [
                 (n, e if n in ensemble.names else "drop") for n, e in self.estimators
@@ -215,6 +217,15 @@ class _Consensus(TransformerMixin, TableModel):
             tags.input_tags.allow_nan = all(inputs.allow_nan for inputs in accepted)
             tags.input_tags.sparse = all(inputs.sparse for inputs in accepted)
         return tags
+
+
+def _pruned(model: Model) -> Model:
+    ensemble, summary = pruned(cast(Ensemble, model.predictor), cast(Summary, model.summary))
+    cases = [
+        replace(case, model=_pruned(case.model)) if isinstance(case, NewSubjects) else case
+        for case in model.cases
+    ]
+    return replace(model, predictor=ensemble, summary=summary, cases=cases)
 
 
 def _is_dropped(expert: object) -> bool:
@@ -331,7 +342,7 @@ class ConsensusClassifier(_Consensus, TableClassifier):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        groups: ArrayLike | None = None,
+        groups: ArrayLike | Hashable = None,
         X_unlabeled: Table | None = None,
     ) -> Self:
         """Fit the experts, then the combiner on predictions for rows that they had not seen.
@@ -341,7 +352,7 @@ class ConsensusClassifier(_Consensus, TableClassifier):
         X : array or data frame of shape (rows, columns)
         y : array-like of shape (rows,)
         sample_weight : array-like of shape (rows,), optional
-        groups : array-like of shape (rows,), optional
+        groups : array-like of shape (rows,), or a column's name, optional
             Rows of one group are never on both sides of an inner split.
         X_unlabeled : array or data frame, optional
             Further rows, from which `CFEnsemble` and `FactorPool` learn how the experts covary.

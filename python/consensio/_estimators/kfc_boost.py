@@ -128,7 +128,9 @@ class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
         table = self._fitted.read(X)
         scores = table.in_batches(self._rounds.scores)
-        if table.scenarios is not None:
-            rows = np.unique(table.scenarios.rows)
+        # These rows' probabilities are not those of one sum of rounds.
+        special = [np.flatnonzero(case.find(table)[0]) for case in self._model.cases]
+        special += [] if table.scenarios is None else [table.scenarios.rows]
+        if len(rows := np.unique(np.concatenate([np.arange(0), *special]))):
             scores[rows] = as_scores(self._model.predict(table.take(rows)))
         return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -1,7 +1,9 @@
 """`explain` and the importances, as functions of a model."""
 
 import weakref
-from typing import Any
+from dataclasses import replace
+from functools import singledispatch
+from typing import Any, cast
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -9,19 +11,23 @@ from sklearn.utils import Bunch
 
 from consensio._core.inputs import Table
 from consensio._explain.shapley import as_scores, shapley_values
+from consensio._model.cases import Future, NewSubjects
+from consensio._model.encoder import Encoder
 from consensio._model.examples import Examples
-from consensio._model.model import Model
+from consensio._model.model import Case, Model
 from consensio._model.table import PreparedTable
 
 # Importances take as long as explaining 100 rows, so they are computed on first use.
 _IMPORTANCES: weakref.WeakKeyDictionary[Model, np.ndarray] = weakref.WeakKeyDictionary()
 
 
+#: The baseline (outputs,), the contributions (rows, columns, outputs), and any clusters.
+_Split = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]
+
+
 def explain(model: Model, table: PreparedTable) -> Bunch:
     """As `TableModel.explain` describes it."""
-    baseline, contributions, extra = _split(model, table)
-    if model.encoder is not None and table.scenarios is not None:
-        _credit_unknown_levels(model, table, baseline, contributions)
+    baseline, contributions, extra = _split_by_case(model, table)
     return Bunch(
         **extra,
         baseline=float(baseline[0]) if len(baseline) == 1 else baseline.copy(),
@@ -34,17 +40,82 @@ def importances(model: Model) -> np.ndarray:
     """Each input column's share of the mean absolute contribution, over the model's examples."""
     if model not in _IMPORTANCES:
         table = _as_table(model, _examples(model).sample.for_model())
-        sizes = np.abs(_split(model, table)[1]).mean(axis=(0, 2))
+        sizes = np.abs(_split(replace(model, cases=()), table)[1]).mean(axis=(0, 2))
         # A constant model treats its columns alike.
         sizes = sizes if sizes.any() else np.ones(len(sizes))
         _IMPORTANCES[model] = sizes / sizes.sum()
     return _IMPORTANCES[model].copy()
 
 
-def _split(
-    model: Model, table: PreparedTable
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """The baseline (outputs,), the contributions (rows, columns, outputs), and any clusters."""
+def _split_by_case(model: Model, table: PreparedTable) -> _Split:
+    """Every case's reasons start from the ordinary baseline."""
+    if not model.cases:
+        baseline, contributions, extra = _split(model, table)
+        if model.encoder is not None and table.scenarios is not None:
+            _credit_unknown_levels(model, table, baseline, contributions)
+        return baseline, contributions, extra
+    ordinary, first = replace(model, cases=()), table.take(np.arange(1))
+    baseline, _, extra = _split(ordinary, table if ordinary.predictor.break_down(first) else first)
+
+    def special(case: Case, rest: Model, rows: PreparedTable, keys: np.ndarray) -> np.ndarray:
+        contributions, shares = _reasons_in(case, rest, rows, keys)
+        left = _unexplained(case.predict(rest, rows, keys), baseline, contributions)
+        return contributions + shares[:, :, None] * left[:, None]
+
+    return baseline, model.by_case(table, lambda *both: _split_by_case(*both)[1], special), extra
+
+
+def _unexplained(
+    predicted: np.ndarray, baseline: np.ndarray, contributions: np.ndarray
+) -> np.ndarray:
+    left = as_scores(predicted) - baseline - contributions.sum(axis=1)
+    return left - left.mean(axis=1, keepdims=True) * (left.shape[1] > 1)
+
+
+@singledispatch
+def _reasons_in(
+    case: Case, rest: Model, table: PreparedTable, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The contributions of the case's models, and each column's share of what they leave.
+
+    A row is a duplicate by all of its columns, which share that equally.
+    """
+    contributions, encoder = _split_by_case(rest, table)[1], cast(Encoder, rest.encoder)
+    used = np.isin(np.arange(contributions.shape[1]), encoder.sources)
+    return contributions, used[None] / used.sum()
+
+
+@_reasons_in.register
+def _(
+    case: NewSubjects, rest: Model, table: PreparedTable, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    contributions = _split_by_case(case.model, table.under(case.model.encoder))[1]
+    return contributions, np.arange(contributions.shape[1])[None] == case.column
+
+
+@_reasons_in.register
+def _(
+    case: Future, rest: Model, table: PreparedTable, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A series' columns get its level beside the mean series', and the time gets the growth."""
+    forecast, series = case.forecast, keys[:, 1].astype(np.intp)
+    contributions = _split_by_case(rest, table)[1]
+    if case.shape is not None:
+        usual, own, _ = _split_by_case(case.shape, table.under(case.shape.encoder))
+        if rest.classes is None:
+            every = np.arange(len(case.series))
+            level, levels = (forecast.moves(one, 0.0 * one)[1] for one in (series, every))
+            above = level - levels.mean()
+            if forecast.multiplies:
+                own, above = own * level[:, None], above * usual
+            for column in case.reader.levels:
+                own[:, column] += above / len(case.reader.levels)
+        contributions += forecast.shares(series)[:, None, None] * (own - contributions)
+    return contributions, np.arange(contributions.shape[1])[None] == case.column
+
+
+def _split(model: Model, table: PreparedTable) -> _Split:
+    """For a model with no cases."""
     if model.encoder is None or (found := model.predictor.break_down(table)) is None:
         background: Any = _examples(model).background
 
@@ -68,8 +139,7 @@ def _credit_unknown_levels(
     assert encoder is not None and encoder.unknown_levels is not None
     unknown = encoder.unknown_levels.find(table.values)
     rows = np.flatnonzero(unknown.any(axis=1))
-    rest = as_scores(model.predict(table.take(rows))) - baseline - contributions[rows].sum(axis=1)
-    rest -= rest.mean(axis=1, keepdims=True) * (rest.shape[1] > 1)
+    rest = _unexplained(model.predict(table.take(rows)), baseline, contributions[rows])
     shares = unknown[rows] / unknown[rows].sum(axis=1, keepdims=True)
     columns = encoder.sources[encoder.unknown_levels.starts, 0]
     contributions[np.ix_(rows, columns)] += shares[:, :, None] * rest[:, None]

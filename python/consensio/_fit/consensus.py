@@ -70,6 +70,16 @@ class ConsensusLearner(EnsembleLearner):
         return False
 
     @property
+    def is_automatic(self) -> bool:
+        return super().is_automatic and all(self._learners)
+
+    @property
+    def resembles_kfc_boost(self) -> bool:
+        return all(self._learners) and any(
+            one and one.resembles_kfc_boost for one in self._learners
+        )
+
+    @property
     def reads_table(self) -> bool:
         return any(self._learners)
 
@@ -82,7 +92,7 @@ class ConsensusLearner(EnsembleLearner):
     @property
     def paces(self) -> Paces:
         # The user's own experts and splits are meant for all the rows, whatever the time limit.
-        if all(self._learners) and is_fold_count(self.cv):
+        if self.is_automatic:
             return Paces(Pace.TEXT_CHARACTERS, Pace.READ_ENTRIES, Pace.ENCODED_VALUES)
         return Paces()
 

@@ -82,6 +82,8 @@ class _Reading(Member):
         self, dataset: Dataset, validation: Validation, budget: Budget
     ) -> tuple[Predictor, None]:
         learner = clone(self.estimator)._learner()
+        # Whether to search for a time and a subject is the ensemble's affair.
+        learner = replace(learner, **{"time": None, "subject": None} | learner.named_keys)
         unread: Any = dict.fromkeys(["positions", "unlabeled", "header", "prepared"])
         rows = learner.configure(replace(dataset, classes=self.classes, **unread))
         validation = Validation.of(rows, validation.given_groups, learner.random_state)

@@ -1,23 +1,25 @@
 """From training rows to a model."""
 
+import sys
 import warnings
+from dataclasses import replace
 
 from consensio._core.memory import check_room
+from consensio._core.results import printable
 from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset
+from consensio._data.leaks import warn_of_leaks
 from consensio._data.validation import Validation
-from consensio._fit.examples import with_examples
-from consensio._fit.reading import (
-    encode_columns,
-    read_columns,
-    sample_for_fitting,
-    sample_for_reading,
-)
-from consensio._learn.intervals import calibrate
+from consensio._fit.cases import fit_cases
+from consensio._fit.reading import decide_kinds, read_columns, sample_for_reading, target_for
+from consensio._fit.rows import Fitted, Rows
+from consensio._fit.search import Structure, find_structure
 from consensio._learn.learner import Learner
-from consensio._model.model import Model
+from consensio._model.cases import FUTURE, NEW_SUBJECT, SHUFFLED, expectations
+from consensio._model.model import HeldOut, Model
 
 MAX_CLASSES = 1000
+_NAMED_CASES = {"time": FUTURE, "subject": NEW_SUBJECT}
 # About how many numbers a fit holds for each row and class.
 _VALUES_PER_CLASS = 24
 # The share of its time limit by which a fit may be late without a warning.
@@ -25,25 +27,60 @@ _TOLERATED_OVERRUN = 0.15
 
 
 def fit_model(learner: Learner, dataset: Dataset, validation: Validation, budget: Budget) -> Model:
-    """Read, validate, fit the experts, combine and calibrate."""
+    """Read, search for a time and a subject, fit the ordinary model, and then each other case."""
     # Dask brings a sample of its table, which it has read and split already.
+    rows, structure = Rows(None, dataset, validation), Structure()
     if dataset.prepared is None:
-        learner.check()
-        if learner.reads_table:
-            _check_classes(dataset)
-        dataset, validation = sample_for_reading(learner, dataset, validation, budget)
-        raw = read_columns(learner, dataset)
-        validation = validation.with_duplicates(raw.columns.values()) if raw else validation
-        validation = learner.validate(dataset, validation)
-        dataset = encode_columns(learner, dataset, validation, raw)
-        dataset, validation = sample_for_fitting(learner, dataset, validation, budget)
+        rows = _read(learner, dataset, validation, budget)
+        structure = find_structure(learner, rows, budget)
+        rows = _checked(rows, structure)
 
-    learned = learner.fit(dataset, validation, budget)
-    combined = learner.combine(learned, dataset, validation)
-    intervals = calibrate(combined, in_ensemble=False)
-    model = with_examples(combined.model(intervals), dataset)
+    fitted = rows.fit(learner, budget.share(structure.ordinary_share))
+    model, judged = fitted.model(), [fitted.judged(_ordinary_case(fitted))]
+    found = fit_cases(learner, rows, structure, fitted, judged[0], budget)
+    judged += [own for _, own in found]
+
+    # A column that the user named says which rows the model is for.
+    named = [_NAMED_CASES[name] for name in learner.named_keys]
+    main = next((one for one in reversed(judged) if one.case in named), judged[0])
+    objective = fitted.combined.dataset.objective
+    model = replace(
+        model,
+        cases=[case for case, _ in found],
+        validation=list({one.case: one.score(objective) for one in judged}.values()),
+        held_out=HeldOut(main.positions, main.predictions, main.loss(objective)),
+    )
+    if learner.verbose:
+        print(*map(printable, expectations(model)), sep="\n", file=sys.stderr)
     _warn_if_late(learner.time_limit, budget)
     return model
+
+
+def _read(learner: Learner, dataset: Dataset, validation: Validation, budget: Budget) -> Rows:
+    learner.check()
+    if learner.reads_table:
+        _check_classes(dataset)
+    dataset, validation = sample_for_reading(learner, dataset, validation, budget)
+    if (raw := read_columns(learner, dataset)) is None:
+        return Rows(None, dataset, validation)
+    validation = validation.with_duplicates(raw.columns.values())
+    return Rows(decide_kinds(learner, dataset, validation, raw), dataset, validation)
+
+
+def _checked(rows: Rows, structure: Structure) -> Rows:
+    """Warn of columns that give the target away, and keep the subjects' names out of the model."""
+    if (raw := rows.raw) is None:
+        return rows
+    if (target := target_for(raw, rows.dataset, rows.validation)) is not None:
+        warn_of_leaks(raw, target, rows.validation.weighted_rows, structure.columns)
+    return replace(rows, raw=replace(raw, subject=structure.subject))
+
+
+def _ordinary_case(fitted: Fitted) -> str:
+    """The kind of row that the ordinary model's splits stand for."""
+    if fitted.validation.given_groups is not None:
+        return NEW_SUBJECT
+    return FUTURE if fitted.validation.runs_forward else SHUFFLED
 
 
 def _check_classes(dataset: Dataset) -> None:

@@ -20,14 +20,16 @@ from consensio._core.inputs import (
 )
 from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset
-from consensio._data.encoding import RawTable, fit_encoder
+from consensio._data.encoding import Kinds, RawTable, fit_encoder
+from consensio._data.keys import level_codes
+from consensio._data.kinds import DROP, position_of
 from consensio._data.target import Target
 from consensio._data.text import text_characters
 from consensio._data.totals import rows_to_learn_from
 from consensio._data.validation import Validation
 from consensio._learn.learner import Learner
 from consensio._model.table import Header, PreparedTable
-from consensio._parsing.containers import count_columns, labels_of
+from consensio._parsing.containers import count_columns, labels_of, native_columns, read_column
 
 _PROBE_ROWS = 200
 
@@ -55,6 +57,15 @@ def read_rows(
     return dataset, Validation.of(dataset, groups, learner.random_state)
 
 
+def groups_by_name(X: Table, groups: Any) -> tuple[Any, Kinds]:
+    """The groups and, if they were given as a column's name, the `columns` that drop it."""
+    if not isinstance(groups, str | numbers.Integral):
+        return groups, {}
+    natives = native_columns(as_rows(X))
+    label = list(natives)[position_of(list(natives), groups, "groups")]
+    return level_codes(read_column(label, natives[label])), {label: DROP}
+
+
 def _take(name: str, values: Any, rows: np.ndarray, n_rows: int) -> Any:
     if values is None or isinstance(values, numbers.Real):
         return values
@@ -72,30 +83,50 @@ def read_columns(learner: Learner, dataset: Dataset) -> RawTable | None:
         return None
 
 
+def decide_kinds(
+    learner: Learner, dataset: Dataset, validation: Validation, raw: RawTable
+) -> RawTable:
+    if not _needs_encoder(learner, dataset):
+        return raw
+    counted, distinct = validation.weighted_rows, None
+    if validation.originals is not None:
+        distinct = np.flatnonzero(validation.originals[counted] == counted)
+    return raw.with_kinds(counted, target_for(raw, dataset, validation), distinct)
+
+
+def _needs_encoder(learner: Learner, dataset: Dataset) -> bool:
+    """Beside users' experts alone, only intervals and a few parameters use the encoded columns."""
+    asked = learner.columns is not None or learner.monotonic_cst is not None
+    return learner.reads_table or dataset.classes is None or asked or bool(learner.named_keys)
+
+
+def target_for(raw: RawTable, dataset: Dataset, validation: Validation) -> Target | None:
+    """None for a lenient encoder, which learns nothing from the target."""
+    if raw.lenient:
+        return None
+    rows, n_classes = validation.weighted_rows, dataset.objective.n_classes
+    groups = None if validation.groups is None else validation.groups[rows]
+    return Target(
+        dataset.y[rows], n_classes, dataset.unit_weights[rows], groups, validation.feature_folds
+    )
+
+
 def encode_columns(
     learner: Learner, dataset: Dataset, validation: Validation, raw: RawTable | None
 ) -> Dataset:
     """With the prepared table. Features that use the target follow the validation's splits."""
-    X = dataset.X
     if learner.passes_raw_rows:
-        frame, labels = nw.from_native(X, eager_only=True, pass_through=True), labels_of(X)
-        library = None if frame is X else frame.implementation.value
-        n_columns = count_columns(X) if labels is None else len(labels)
-        dataset = replace(dataset, header=Header(labels, n_columns, [], library))
-    # Beside users' experts alone, only intervals and these two parameters use the encoded columns.
-    asked = learner.columns is not None or learner.monotonic_cst is not None
-    if raw is None or not (learner.reads_table or dataset.classes is None or asked):
-        return dataset.with_table(PreparedTable(X, None))
-    counted, weights, target, distinct = validation.weighted_rows, dataset.unit_weights, None, None
-    if validation.originals is not None:
-        distinct = np.flatnonzero(validation.originals[counted] == counted)
-    if not raw.lenient:
-        groups = None if validation.groups is None else validation.groups[counted]
-        n_classes = dataset.objective.n_classes
-        target = Target(
-            dataset.y[counted], n_classes, weights[counted], groups, validation.feature_folds
-        )
-    return dataset.with_table(PreparedTable(X, *fit_encoder(raw, weights, target, distinct)))
+        dataset = replace(dataset, header=_header_of(dataset.X))
+    if raw is None or not _needs_encoder(learner, dataset):
+        return dataset.with_table(PreparedTable(dataset.X, None))
+    encoded = fit_encoder(raw, dataset.unit_weights, target_for(raw, dataset, validation))
+    return dataset.with_table(PreparedTable(dataset.X, *encoded))
+
+
+def _header_of(X: Table) -> Header:
+    frame, labels = nw.from_native(X, eager_only=True, pass_through=True), labels_of(X)
+    library = None if frame is X else frame.implementation.value
+    return Header(labels, count_columns(X) if labels is None else len(labels), [], library)
 
 
 def sample_for_reading(
@@ -132,5 +163,4 @@ def _sampled(
         or (kept := dataset.draw_among(rows, budget.affords(pace), validation.random)) is None
     ):
         return dataset, validation
-    numbered = replace(dataset, positions=rows if dataset.positions is None else dataset.positions)
-    return numbered.take(kept), validation.take(kept)
+    return replace(dataset, positions=dataset.numbers).take(kept), validation.take(kept)

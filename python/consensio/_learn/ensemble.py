@@ -22,6 +22,7 @@ from consensio._model.model import Summary
 from consensio._model.quantiles import Predicted
 from consensio._model.stacks import Combination, Stack
 from consensio._model.table import PreparedTable
+from consensio._objective.objective import Objective
 from consensio.combiners.base import CLASSIFICATION, REGRESSION, Combiner
 from consensio.combiners.loss_stack import LossStack
 from consensio.combiners.names import BY_NAME
@@ -91,11 +92,12 @@ class EnsembleLearner(Learner):
 
     def combine(self, learned: Learned, dataset: Dataset, validation: Validation) -> Combined:
         assert isinstance(learned, Experts)
-        experts, n_rows, positions = learned, len(dataset), dataset.positions
+        experts, n_rows = learned, len(dataset)
         check_answers(
             experts.out_of_fold, experts.names, _trait(experts.combiner, "_allows_missing", True)
         )
         if len(experts.rows) < n_rows:
+            dataset = replace(dataset, positions=dataset.numbers)
             dataset, validation = dataset.take(experts.rows), validation.take(experts.rows)
         # If the user chose every expert and the combiner, weights count rows as in scikit-learn.
         as_chosen = isinstance(experts.combiner, type(self.combiner))
@@ -123,9 +125,8 @@ class EnsembleLearner(Learner):
                 combined[order], with_answers(active, combined)[order], judged.inputs
             )
 
-        rows = experts.rows if positions is None else positions[experts.rows]
-        loss, losses = loss_where_answered(cross_fitted, dataset), _expert_losses(experts, dataset)
-        summary = Summary(rows, loss, losses, combiner, experts.seconds)
+        losses = _expert_losses(experts, dataset)
+        summary = Summary(dataset.numbers, losses, combiner, experts.seconds)
         out_of_fold = average_held_out(n_rows, [(experts.rows, cross_fitted)])
         return Combined(ensemble, out_of_fold, dataset, validation, judged, summary)
 
@@ -289,15 +290,15 @@ def _recalibrate(combined: np.ndarray, dataset: Dataset) -> Stack:
     return stack._combination()
 
 
-def loss_where_answered(predictions: np.ndarray, dataset: Dataset) -> float:
+def loss_where_answered(
+    predictions: np.ndarray, y: np.ndarray, weights: np.ndarray, objective: Objective
+) -> float:
     """The loss over the rows that have weight and a prediction, or NaN if there are none."""
     answered = ~np.isnan(predictions.reshape(len(predictions), -1)).any(axis=1)
-    answered &= dataset.unit_weights > 0
+    answered &= weights > 0
     if not answered.any():
         return np.nan
-    return dataset.objective.summary(
-        dataset.y[answered], predictions[answered], dataset.unit_weights[answered]
-    )
+    return objective.summary(y[answered], predictions[answered], weights[answered])
 
 
 def _expert_losses(experts: Experts, dataset: Dataset) -> np.ndarray:
@@ -308,7 +309,10 @@ def _expert_losses(experts: Experts, dataset: Dataset) -> np.ndarray:
         predictions = np.where(predictions <= 0, least, predictions)
     mean = np.ma.masked_invalid(predictions).mean(axis=1).filled(np.nan)
     return np.array(
-        [loss_where_answered(one, dataset) for one in (*predictions.swapaxes(0, 1), mean)]
+        [
+            loss_where_answered(one, dataset.y, dataset.unit_weights, objective)
+            for one in (*predictions.swapaxes(0, 1), mean)
+        ]
     )
 
 

@@ -73,10 +73,14 @@ class KFCBoostLearner(Learner):
     learning_rate: float | None
     max_iter: int
     n_iter_no_change: int
-    max_clusters: int
-    divergences: Sequence[str]
-    regularization: float
-    clip: bool
+    max_clusters: int = 256
+    divergences: Sequence[str] = DIVERGENCES
+    regularization: float = 2.0
+    clip: bool = True
+
+    @property
+    def resembles_kfc_boost(self) -> bool:
+        return self.clip
 
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
         weighted, whole, n_rows = dataset.unit_weights > 0, dataset.whole, len(dataset)

@@ -77,6 +77,10 @@ class ProcessPlan:
 class KFCKernelLearner(Learner):
     n_folds = 2
 
+    @property
+    def resembles_kfc_boost(self) -> bool:
+        return True
+
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
         rows, n_rows = (
             dataset.draw_rows(budget.affords(Pace.KERNEL_ROWS), validation.random),

@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from consensio._model.predictor import Predictor
 from consensio._model.quantiles import Predicted, Quantiles
 from consensio._objective.losses import regression_loss
 
+AUTO = "auto"
 Constraints = Mapping[Hashable, int] | ArrayLike | None
 
 
@@ -64,6 +65,8 @@ class Learner(ABC):
     n_folds: ClassVar[int] = 5
 
     columns: Kinds | None = None
+    time: Hashable = AUTO
+    subject: Hashable = AUTO
     cv: object = None
     time_limit: float | None = None
     loss: str = "squared_error"
@@ -89,6 +92,11 @@ class Learner(ABC):
     def combine(self, learned: Learned, dataset: Dataset, validation: Validation) -> Combined:
         """An ensemble fits its combiner here. A single model has nothing to combine."""
         judged = Predicted(learned.out_of_fold, None, dataset.table.values)
+        if (objective := dataset.objective).is_robust and not objective.has_corner:
+            scaled = objective.scaled_to_best(
+                judged.prediction[:, None], dataset.y, dataset.unit_weights
+            )
+            dataset = replace(dataset, objective=scaled)
         return Combined(learned.predictor, learned.out_of_fold, dataset, validation, judged)
 
     def configure(self, dataset: Dataset) -> Dataset:
@@ -110,7 +118,27 @@ class Learner(ABC):
     @property
     def can_share_table(self) -> bool:
         """Whether an ensemble may give this learner its own table and folds."""
-        return self.columns is None and is_fold_count(self.cv)
+        return self.columns is None and is_fold_count(self.cv) and not self.named_keys
+
+    @property
+    def named_keys(self) -> dict[str, Hashable]:
+        """Those of `time` and `subject` that name a column."""
+        given = {"time": self.time, "subject": self.subject}
+        return {name: one for name, one in given.items() if not (one is None or is_auto(one))}
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the user has left the splits and the models to us."""
+        return is_fold_count(self.cv)
+
+    @property
+    def looks_up_duplicates(self) -> bool:
+        return self.is_automatic and self.monotonic_cst is None
+
+    @property
+    def resembles_kfc_boost(self) -> bool:
+        """Whether a quick KFCBoost, which holds its last level, may stand in during backtests."""
+        return False
 
     @property
     def reads_table(self) -> bool:
@@ -161,6 +189,10 @@ class Learner(ABC):
                     "it, or give its kind as 'number' in columns=."
                 )
         return np.where(encoder.roles == "number", signs[encoder.sources[:, 0]], 0).astype(np.int8)
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == AUTO
 
 
 def read_signs(given: Constraints, n_columns: int, names: list[Hashable]) -> np.ndarray:

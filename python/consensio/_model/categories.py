@@ -16,6 +16,7 @@ from consensio._parsing.spelling import MISSING_WORDS, tidy
 #: The name of the level that missing values make. An empty string is itself missing.
 MISSING_LEVEL = ""
 AMBIGUOUS = -1
+_HASH_FACTOR = 0x9E3779B97F4A7C15
 _PLAIN_NUMBERS = NumberFormat()
 # A batch is suspect if it has this many rows, and this share of them have new levels.
 _SIZEABLE_BATCH, _NEARLY_ALL = 20, 0.8
@@ -30,6 +31,23 @@ def as_number_text(text: str) -> str:
     return text if math.isnan(number := _PLAIN_NUMBERS.parse(text)) else as_text(number)
 
 
+def hash_name(name: str) -> str:
+    """A polynomial hash of 64 bits. Words for a missing value give nothing away, and stay."""
+    if not name or name.casefold() in MISSING_WORDS:
+        return name
+    total = 0
+    for byte in reversed(name.encode(errors="surrogatepass")):
+        total = (total + byte + 1) * _HASH_FACTOR % 2**64
+    return f"#{total:016x}"
+
+
+def _find(numbers: Mapping[str, int], name: str, hashed: bool) -> int | None:
+    """Under its own spelling, or else under the case-folded one."""
+    key = hash_name if hashed else str
+    found = numbers.get(key(name))
+    return numbers.get(key(name.casefold())) if found is None else found
+
+
 @part("levels")
 class Levels:
     #: Each level's number, commonest first.
@@ -40,6 +58,8 @@ class Levels:
     spelled: bool
     #: The share of new rows that should have new levels (the Good-Turing estimate).
     novelty: float
+    #: Whether the names are kept only as `hash_name` gives them, as those of subjects are.
+    hashed: bool = False
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -95,9 +115,34 @@ class Levels:
 
     def _number(self, value: object) -> int:
         text = MISSING_LEVEL if value is None else as_text(value)
-        if not isinstance(value, str) and text in self.aliases:
-            return self.aliases[text]
-        return self.numbers.get(text if self.spelled else as_number_text(text), len(self))
+        if not isinstance(value, str) and (alias := self._key(text)) in self.aliases:
+            return self.aliases[alias]
+        text = text if self.spelled else as_number_text(text)
+        found = _find(self.numbers, text, True) if self.hashed else self.numbers.get(text)
+        return len(self) if found is None else found
+
+    def _key(self, name: str) -> str:
+        return hash_name(name) if self.hashed else name
+
+
+@part("level_number")
+class LevelNumber(Block):
+    """Gives -1 for a new level, and for the one that missing values make."""
+
+    n_levels: int
+    missing: int
+
+    @property
+    def roles(self) -> list[str]:
+        return ["level"]
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        levels = batch.levels[self.sources[0]][:, None]
+        return np.where((levels == self.n_levels) | (levels == self.missing), -1, levels)
+
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float]:
+        level = levels[self.sources[0]]
+        return [-1 if level in (self.n_levels, self.missing) else level]
 
 
 @part("indicators")
@@ -137,6 +182,8 @@ class Order(Block):
     fill: float
     #: If the levels are bins, their middles, between which a new bin finds its place.
     middles: np.ndarray | None
+    #: As for `Levels`.
+    hashed: bool = False
 
     @property
     def roles(self) -> list[str]:
@@ -144,7 +191,7 @@ class Order(Block):
 
     def _rank(self, value: object) -> float:
         name = "" if value is None else tidy(as_text(value))
-        if (rank := self.ranks.get(name, self.ranks.get(name.casefold()))) is not None:
+        if (rank := _find(self.ranks, name, self.hashed)) is not None:
             return rank
         if self.middles is None or math.isnan(middle := bin_middle(name, INTERVAL, RANGE)):
             return self.fill

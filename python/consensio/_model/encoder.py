@@ -106,13 +106,14 @@ class Encoder:
             return False
         return self._keeps_numbers and X.dtype.kind in "biuf" and bool(np.isfinite(X).all())
 
-    def transform(self, X: Table) -> np.ndarray:
+    def transform(self, X: Table, *, quiet: bool = False) -> np.ndarray:
         """A finite float64 matrix in C order, which may be `X` itself."""
         if self.is_encoded(X) and not self._has_string_labels:
             return as_native(X)
         if (few := self.encode_few_rows(X)) is not None:
             return few
-        return self.encode(self._batch(X, None if self.lenient else warn_of_column), count_rows(X))
+        warn = None if quiet or self.lenient else warn_of_column
+        return self.encode(self._batch(X, warn), count_rows(X))
 
     def transform_with_levels(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
         """`transform` with no warnings, and the categories' level numbers by input column."""

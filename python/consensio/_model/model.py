@@ -1,21 +1,23 @@
 """The whole of a fitted table model."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import field, replace
+from functools import cached_property
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import gen_batches
 
 from consensio._core.estimator import part
 from consensio._core.inputs import Table
 from consensio._model.encoder import Encoder
 from consensio._model.examples import Examples
 from consensio._model.predictor import Predictor, TreeSum
-from consensio._model.quantiles import Predicted, Quantiles
+from consensio._model.quantiles import Predicted, Quantiles, quantiles_in_batches
 from consensio._model.table import Header, PreparedTable
 
-_QUANTILE_ROWS = 20_000
+_Case = TypeVar("_Case", bound="Case")
 
 
 @part("summary")
@@ -24,7 +26,6 @@ class Summary:
 
     #: Their positions in the X given to `fit`.
     rows: np.ndarray
-    loss: float
     #: Each expert's out-of-fold loss, and last that of their plain mean.
     expert_losses: np.ndarray
     #: The fitted combiner as users see it, which takes every expert's predictions.
@@ -33,9 +34,52 @@ class Summary:
     seconds: np.ndarray | None = field(default=None, compare=False)
 
 
+@part("case_loss")
+class CaseLoss:
+    """What to expect on one kind of row."""
+
+    case: str
+    loss: float
+    standard_error: float
+    #: That of the best constant.
+    baseline_loss: float
+
+
+@part("held_out")
+class HeldOut:
+    """The whole model's predictions for training rows that it had not seen, and their loss."""
+
+    #: Their positions in the X given to `fit`.
+    rows: np.ndarray
+    #: None if an earlier format did not keep them.
+    predictions: np.ndarray | None
+    loss: float
+
+
+class Case(ABC):
+    """A kind of row that has an answer of its own. `rest` is the model without this case."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows are of this kind, and for every row the `keys` that its answer needs."""
+
+    @abstractmethod
+    def predict(self, rest: "Model", table: PreparedTable, keys: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def predict_quantiles(
+        self, rest: "Model", table: PreparedTable, keys: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray: ...
+
+
 @part("model")
 class Model(Predictor):
-    """raw table → `encoder` → `predictor` → values or probabilities → `intervals`."""
+    """raw table → `encoder` → `predictor` → values or probabilities → `intervals`.
+
+    That is the ordinary answer. A row of any of the `cases` gets that of the last which applies.
+    """
 
     #: None if only users' experts read X.
     encoder: Encoder | None
@@ -50,21 +94,64 @@ class Model(Predictor):
     summary: Summary | None
     #: None if no training rows were kept.
     examples: Examples | None = None
+    cases: Sequence[Case] = ()
+    #: An expert in an ensemble has neither.
+    validation: Sequence[CaseLoss] = ()
+    held_out: HeldOut | None = None
 
     def read(self, X: Table) -> PreparedTable:
         return PreparedTable.read(X, self.header, self.encoder)
 
+    @cached_property
+    def rest(self) -> "Model":
+        """Without the last of its cases."""
+        return replace(self, cases=self.cases[:-1])
+
+    def case(self, kind: type[_Case]) -> _Case | None:
+        return next((one for one in self.cases if isinstance(one, kind)), None)
+
+    def by_case(
+        self,
+        table: PreparedTable,
+        usual: Callable[["Model", PreparedTable], np.ndarray],
+        special: Callable[[Case, "Model", PreparedTable, np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """`special` for the rows of each case, and `usual` for the ordinary ones."""
+        if not self.cases:
+            return usual(self, table)
+        found, keys = self.cases[-1].find(table)
+        if not found.any():
+            return self.rest.by_case(table, usual, special)
+        if found.all():
+            return special(self.cases[-1], self.rest, table, keys)
+        own, others = np.flatnonzero(found), np.flatnonzero(~found)
+        answers = [
+            special(self.cases[-1], self.rest, table.take(own), keys[own]),
+            self.rest.by_case(table.take(others), usual, special),
+        ]
+        return np.concatenate(answers)[np.argsort(np.append(own, others))]
+
     def predict(self, table: PreparedTable) -> np.ndarray:
-        return self._in_batches(self.predictor.predict, table)
+        return self.by_case(
+            table,
+            lambda model, rows: model._in_batches(model.predictor.predict, rows),
+            lambda case, rest, rows, keys: case.predict(rest, rows, keys),
+        )
 
     def predict_labels(self, table: PreparedTable) -> np.ndarray:
+        classes = self.classes
+        assert classes is not None
+
         def labels(batch: PreparedTable) -> np.ndarray:
-            assert self.classes is not None
             if (chosen := self.predictor.predict_labels(batch)) is not None:
                 return chosen
-            return self.classes[self.predictor.predict(batch).argmax(axis=1)]
+            return classes[self.predictor.predict(batch).argmax(axis=1)]
 
-        return self._in_batches(labels, table)
+        return self.by_case(
+            table,
+            lambda model, rows: model._in_batches(labels, rows),
+            lambda case, rest, rows, keys: classes[case.predict(rest, rows, keys).argmax(axis=1)],
+        )
 
     def predict_quantiles(self, table: PreparedTable, levels: np.ndarray) -> np.ndarray:
         """Of shape (rows, levels)."""
@@ -72,10 +159,13 @@ class Model(Predictor):
         def quantiles(batch: PreparedTable) -> np.ndarray:
             assert self.intervals is not None
             rows = Predicted(*self.predictor.predict_with_experts(batch), batch.values)
-            parts = gen_batches(len(batch), _QUANTILE_ROWS)
-            return np.concatenate([self.intervals.at(levels, rows.take(some)) for some in parts])
+            return quantiles_in_batches(self.intervals, levels, rows)
 
-        return self._in_batches(quantiles, table)
+        return self.by_case(
+            table,
+            lambda model, rows: model._in_batches(quantiles, rows),
+            lambda case, rest, rows, keys: case.predict_quantiles(rest, rows, keys, levels),
+        )
 
     def _in_batches(
         self, answer: Callable[[PreparedTable], np.ndarray], table: PreparedTable

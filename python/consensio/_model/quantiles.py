@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from sklearn.utils import gen_batches
 
 from consensio._core.estimator import part
 from consensio._core.numerics import as_native
@@ -11,7 +12,7 @@ from consensio._model.scaling import to_ranks
 
 _LOWER = np.array([0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
 LEVELS = np.concatenate([_LOWER, [0.5], 1 - _LOWER[::-1]])
-_LARGEST_LOG = 30.0
+_LARGEST_LOG, _BATCH_ROWS = 30.0, 20_000
 # Leave-one-out predictions fall a little as the row's own target rises. Differences of prediction
 # under this share of a typical error are blurred, so that nothing can learn from that.
 BLUR = 0.4
@@ -166,6 +167,11 @@ class Quantiles:
         # Sorting a quantile function never raises its error (Chernozhukov et al. 2010).
         with np.errstate(over="ignore"):
             return self.support.snap(at_levels(np.sort(grid, axis=1), levels)) * self.unit
+
+
+def quantiles_in_batches(intervals: Quantiles, levels: np.ndarray, rows: Predicted) -> np.ndarray:
+    parts = gen_batches(len(rows.prediction), _BATCH_ROWS)
+    return np.concatenate([intervals.at(levels, rows.take(some)) for some in parts])
 
 
 def in_unit(rows: Predicted, unit: float) -> tuple[np.ndarray, np.ndarray | None]:

@@ -66,6 +66,11 @@ class PreparedTable:
         # A lenient encoder refuses nothing, so it can wait until its columns are asked for.
         return cls(X, encoder, None if encoder is None or encoder.lenient else encoder.transform(X))
 
+    def under(self, encoder: Encoder | None) -> "PreparedTable":
+        """The same rows for another part of the model. They have been warned of already."""
+        values = None if encoder is None else encoder.transform(self.X, quiet=True)
+        return PreparedTable(self.X, encoder, values)
+
     def __len__(self) -> int:
         return count_rows(self.X)
 

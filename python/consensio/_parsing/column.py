@@ -84,6 +84,10 @@ class Column:
     def per_row(self, per_value: np.ndarray) -> np.ndarray:
         return per_value if self.codes is None else per_value[self.codes]
 
+    def per_row_ids(self) -> np.ndarray:
+        """Numbers or dates that are equal where the rows' values are."""
+        return self.values if self.codes is None else self.codes
+
     def take(self, rows: np.ndarray | slice) -> Self:
         if self.codes is None:
             offsets = None if self.offsets is None else self.offsets[rows]

@@ -13,7 +13,7 @@ from consensio._core.checks import check_fraction
 from consensio._core.estimator import estimator
 from consensio._core.inputs import Table
 from consensio._data.budget import Budget
-from consensio._data.dataset import ClassWeight, sample_size
+from consensio._data.dataset import SAMPLE_ROWS, ClassWeight, sample_size
 from consensio._estimators.base import TableClassifier, TableModel, TableRegressor, combiner_has
 from consensio._estimators.kfc import BaseKFC
 from consensio._estimators.kfc_boost import BaseKFCBoost
@@ -43,6 +43,12 @@ def _fit(
         y, groups = every.row_arrays["y"], every.row_arrays.get("groups")
         return TableModel.fit(self, every.X, y, every.weights, groups=groups)
     learner.check()
+    for parameter, label in learner.named_keys.items():
+        raise ValueError(
+            f"{parameter} names {label!r}, but beyond {SAMPLE_ROWS:,} rows Dask cannot validate "
+            "for it. Compute the rows or a sample, and use the estimator in consensio itself. "
+            "For subjects, KFCBoost on Dask also takes groups= in fit."
+        )
     self._model = fit_model(
         learner, *read_partitions(learner, partitions, is_classifier(self)), budget
     )

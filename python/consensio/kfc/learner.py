@@ -46,6 +46,19 @@ class KFCLearner(EnsembleLearner):
     softness: float
     clip: bool
 
+    @property
+    def is_automatic(self) -> bool:
+        return super().is_automatic and self.local_model is None
+
+    @property
+    def looks_up_duplicates(self) -> bool:
+        # The published procedure has no such step.
+        return False
+
+    @property
+    def resembles_kfc_boost(self) -> bool:
+        return self.clip and self.local_model is None
+
     def validate(self, dataset: Dataset, validation: Validation) -> Validation:
         # Leave-one-out needs no folds, and anything else draws them when it asks.
         return validation if self.cv is None else super().validate(dataset, validation)

@@ -19,7 +19,7 @@ from consensio._model.experts import BoostedTrees, Forest, Linear, Neighbors, Ou
 from consensio._model.kfc_boost import Rounds
 from consensio._model.kfc_kernel import Calibration, KernelModel
 from consensio._model.local_stack import StackBase
-from consensio._model.model import Model, Summary
+from consensio._model.model import HeldOut, Model, Summary
 from consensio._model.predictor import Predictor
 from consensio._model.stacks import Stack
 from consensio._model.table import Header
@@ -170,10 +170,12 @@ def _encoder(state: State) -> Encoder:
 def _model(state: State) -> Model:
     """It takes what it uses out of `state`."""
     encoder, header, summary = state.pop("_encoder"), None, None
+    held_out = None
     library = state.pop("_frame_library", None)
     predictor: Predictor
     if "combiner_" in state:
         predictor, summary = _ensemble(state)
+        held_out = HeldOut(summary.rows, None, state.pop("held_out_loss_"))
         every = np.arange(len(predictor.names))
         if predictor.experts.any_reads_raw_rows(every) or predictor.combiner.reads_raw_rows:
             labels = state.get("feature_names_in_") if encoder is None else encoder.labels
@@ -185,7 +187,9 @@ def _model(state: State) -> Model:
     classes, intervals, examples = (
         state.pop(name, None) for name in ("classes_", "_intervals", "_examples")
     )
-    return Model(encoder, header, predictor, classes, intervals, summary, examples)
+    return Model(
+        encoder, header, predictor, classes, intervals, summary, examples, held_out=held_out
+    )
 
 
 def _single_predictor(state: State) -> Predictor:
@@ -224,9 +228,7 @@ def _ensemble(state: State) -> tuple[Ensemble, Summary]:
     if recalibration is not None:
         ensemble = replace(ensemble, recalibration=recalibration._combination())
     old = pop("_summary")
-    return ensemble, Summary(
-        pop("held_out_rows_"), pop("held_out_loss_"), old.losses, combiner, old.seconds
-    )
+    return ensemble, Summary(pop("held_out_rows_"), old.losses, combiner, old.seconds)
 
 
 def _expert(old: Any) -> Expert:

@@ -192,7 +192,7 @@ class PlanEncoder(Encoder):
     def roles(self) -> np.ndarray:
         return np.full(len(self.origins), "number")
 
-    def transform(self, X: Table) -> np.ndarray:
+    def transform(self, X: Table, *, quiet: bool = False) -> np.ndarray:
         natives = self.select(X, range(len(self.plans))).values()
         columns = zip(self.names, natives, self.plans, strict=True)
         return as_native(
@@ -204,7 +204,7 @@ class PlanEncoder(Encoder):
 class Encoded(Encoder):
     """An expert of format 2 that a user saved apart takes encoded columns."""
 
-    def transform(self, X: Table) -> np.ndarray:
+    def transform(self, X: Table, *, quiet: bool = False) -> np.ndarray:
         check_width((values := check_array(X)).shape[1], len(self.roles))
         return as_native(values)
 

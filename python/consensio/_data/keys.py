@@ -1,0 +1,238 @@
+"""The columns that say when a row is from and whose it is, and those that might."""
+
+import itertools
+import re
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from consensio._core.inputs import count_rows
+from consensio._core.numerics import subsample
+from consensio._data.blocks import fit_dates, fit_levels, fit_numbers, with_hashed_names
+from consensio._data.encoding import RawTable
+from consensio._data.kinds import CATEGORY, DROP, NUMBER, names_identifier, words_of
+from consensio._model.blocks import Batch, Block, Dates, Filled
+from consensio._model.cases import hash_series
+from consensio._model.categories import MISSING_LEVEL, LevelNumber, Levels
+from consensio._model.encoder import Encoder
+from consensio._parsing.column import Column, as_text
+from consensio._parsing.containers import labels_of
+from consensio._parsing.dates import DateFormat
+from consensio._parsing.numbers import NumberFormat
+from consensio._parsing.spelling import tidy_value
+
+_YEARS = 1500, 2200
+_MIN_TIMES = 4
+# A row of shuffled data lands past the last date by this many usual gaps once in 150 tables.
+_MARGIN_GAPS = 5
+_YEAR_NAMES = {"year", "yr", "period", "wave"}
+# Such dates describe a person or a thing, and do not order the rows.
+_TRAIT_DATES = re.compile(r"birth|\bborn\b|\bdob\b|\bbuil[td]|\bfounded\b|\bexpir")
+_SUBJECT_NAMES = re.compile(
+    r"\b(subject|patient|person|participant|customer|client|user|account|household|student|pupil"
+    r"|child|employee|firm|company|store|shop|site|device|machine|unit|item|product|sku)\b"
+)
+_MEASURES = re.compile(r"\b(age|year|quarter|month|week|weekday|day|hour|hr|minute|time)s?\b")
+# The fewest levels of a subject: where something else suggests one, and where nothing does.
+_MIN_SUBJECTS, _MIN_PLAIN_SUBJECTS = 6, 30
+# The greatest share of the rows that may be alone in their level, likewise.
+_MAX_ALONE, _MAX_PLAIN_ALONE = 0.4, 0.01
+_MAX_EXAMINED, _PAIRS = 12, 400
+_MAX_SERIES_COLUMNS = 3
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A time column."""
+
+    column: int
+    block: Filled
+    #: Each row's. It is NaN if it is missing, or is a placeholder far from all the others.
+    times: np.ndarray
+
+    @classmethod
+    def of(cls, raw: RawTable, position: int) -> Self | None:
+        """None if the column holds neither dates nor numbers."""
+        column, form = raw.columns[position], raw.readings[position].format or NumberFormat()
+        try:
+            parsed = form.read(column)
+        except ValueError:
+            return None
+        if 2 * np.count_nonzero(column.per_row(np.isfinite(parsed))) < np.sum(column.counts) or (
+            not np.isfinite(parsed).any()
+        ):
+            return None
+        batch, days_alone = Batch({position: column}, None), (True, False, False, False)
+        if isinstance(form, DateFormat):
+            block = fit_dates(position, batch, form, None, days_alone)[0]
+        else:
+            block = fit_numbers(position, batch, form, None)[0]
+        assert isinstance(block, Filled)
+        times = column.per_row(block.expand(parsed))[:, 0].astype(float)
+        distinct = np.unique(times[np.isfinite(times)])
+        low, high = distinct[[len(distinct) // 10, -1 - len(distinct) // 10]]
+        with np.errstate(over="ignore", invalid="ignore"):
+            usual = (low - 3 * (high - low) <= times) & (times <= high + 3 * (high - low))
+        return cls(position, replace(block, flags_missing=False), np.where(usual, times, np.nan))
+
+    @property
+    def is_date(self) -> bool:
+        return isinstance(self.block, Dates)
+
+    @property
+    def distinct(self) -> np.ndarray:
+        return np.unique(self.times[np.isfinite(self.times)])
+
+    @property
+    def margin(self) -> float:
+        """How far past the last time a row may be by chance: 0, if each time has many rows."""
+        last = self.distinct[-11:]
+        if np.count_nonzero(self.times >= last[0]) >= 3 * len(last):
+            return 0.0
+        gaps = np.diff(last)
+        # Months differ in length, and a weekend is no gap in a series of working days.
+        regular = np.median(gaps) < 1.2 * np.diff(self.distinct).min()
+        return 0.0 if regular and gaps.mean() < 1.5 * gaps.min() else _MARGIN_GAPS * gaps.mean()
+
+
+def likely_clocks(raw: RawTable, positions: Collection[int]) -> list[Clock]:
+    """The dates and years among those columns, finest first."""
+    clocks = []
+    for position in positions:
+        reading, name = raw.readings[position], words_of(raw.names[position])
+        dated = isinstance(reading.format, DateFormat) or _are_years(raw.columns[position], name)
+        if dated and reading.kind != DROP and not _TRAIT_DATES.search(name):
+            clocks.append(Clock.of(raw, position))
+    usable = [one for one in clocks if one is not None and len(one.distinct) >= _MIN_TIMES]
+    return sorted(usable, key=lambda clock: (not clock.is_date, -len(clock.distinct)))
+
+
+def _are_years(column: Column, name: str) -> bool:
+    values = column.values[:: len(column.values) // 64 + 1]
+    if values.dtype.kind == "O":
+        values = np.array([NumberFormat().parse(as_text(one)) for one in values if one is not None])
+    if values.dtype.kind not in "iuf" or not len(values := values[np.isfinite(values)]):
+        return False
+    whole, (low, high) = (values % 1 == 0).all(), np.quantile(values, [0.1, 0.9])
+    if _YEARS[0] <= low and high <= _YEARS[1]:
+        return bool(re.search(r"year|\byr\b|date|time", name)) or (whole and 1900 <= low <= high)
+    return bool(whole) and name in _YEAR_NAMES
+
+
+def level_codes(column: Column) -> np.ndarray:
+    """Each row's level, numbered from 0. A row with none is a level of its own."""
+    if column.codes is None:
+        codes, missing = np.unique(column.values, return_inverse=True)[1], column.missing
+    else:
+        column = column.respelled(lambda value: _folded(tidy_value(value)))
+        codes, missing = np.asarray(column.codes), column.per_row(column.missing)
+    if not missing.any():
+        return codes
+    return np.unique(np.where(missing, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
+
+
+def _folded(value: object) -> object:
+    return value.casefold() if isinstance(value, str) else value
+
+
+def _may_be_key(raw: RawTable, position: int) -> bool:
+    """Whether it is a category or whole numbers, and no part of a date."""
+    kind, values = raw.readings[position].kind, raw.columns[position].values
+    if kind != CATEGORY and (kind != NUMBER or raw.readings[position].width):
+        return False
+    if kind == NUMBER and values.dtype.kind == "O":
+        return all(as_text(one).strip().isdecimal() for one in values[:64] if one is not None)
+    whole = kind == CATEGORY or (values.dtype.kind in "iuf" and not (values[:256] % 1 > 0).any())
+    return whole and not _MEASURES.search(words_of(raw.names[position]))
+
+
+def _names_subject(label: Hashable) -> bool:
+    return names_identifier(label) or bool(_SUBJECT_NAMES.search(words_of(label)))
+
+
+def likely_subjects(raw: RawTable, positions: Collection[int], clock: Clock | None) -> list[int]:
+    """The columns with many levels of several rows each, most likely first."""
+    repeated = []
+    for position in (one for one in positions if _may_be_key(raw, one)):
+        if len(np.unique(raw.columns[position].per_row_ids()[:2000])) < 2:
+            continue
+        sizes = np.bincount(level_codes(column := raw.columns[position]))
+        n_missing = np.count_nonzero(column.per_row(column.missing))
+        alone, n_levels = np.sum(sizes == 1) / len(column), len(sizes) - n_missing
+        if n_levels >= _MIN_SUBJECTS and alone <= _MAX_ALONE and sizes.max() < 0.3 * len(column):
+            repeated.append((_names_subject(raw.names[position]), n_levels, alone, position))
+    ranked = []
+    for named, n_levels, alone, position in sorted(repeated, reverse=True)[:_MAX_EXAMINED]:
+        codes = level_codes(raw.columns[position])
+        evidence = 3 * named + _trait_information(raw, position, codes)
+        # A panel has a row for each subject and time, and a file often lists subjects in turn.
+        evidence += 2 * (clock is not None and _fills_panel(codes, clock.times))
+        evidence += n_levels >= _MIN_PLAIN_SUBJECTS and np.sum(np.diff(codes) != 0) < 1.1 * n_levels
+        many = n_levels >= _MIN_PLAIN_SUBJECTS
+        plain = many and raw.readings[position].kind == CATEGORY and alone <= _MAX_PLAIN_ALONE
+        if plain or evidence >= (0.5 if many else 2):
+            ranked.append((-evidence, -n_levels, position))
+    return [position for *_, position in sorted(ranked)]
+
+
+def _trait_information(raw: RawTable, position: int, codes: np.ndarray) -> float:
+    """How surely the columns that are constant within a level tell two levels apart, in nats."""
+    random = np.random.default_rng(0)
+    order = np.lexsort((random.random(len(codes)), codes))
+    pairs = np.flatnonzero(np.diff(codes[order]) == 0)
+    pairs = pairs[subsample(len(pairs), _PAIRS, random)]
+    rows = np.array([order[pairs], order[pairs + 1], random.integers(len(codes), size=len(pairs))])
+    information = 0.0
+    for other, column in raw.columns.items():
+        values = column.per_row_ids()[rows]
+        same, by_chance = ((values[0] == values[1:]) | (values[0] != values[0])).mean(axis=1)
+        if other != position and 1 - same <= 0.03 * (1 - by_chance):
+            information -= np.log(by_chance + 1 / len(pairs))
+    return information
+
+
+def _fills_panel(codes: np.ndarray, times: np.ndarray) -> bool:
+    cells = (codes.max() + 1) * len(np.unique(times))
+    return len(codes) >= 0.3 * cells and _identifies(codes, times)
+
+
+def _identifies(codes: np.ndarray, times: np.ndarray) -> bool:
+    moments = np.unique(times, return_inverse=True)[1]
+    return len(np.unique(codes * (moments.max() + 1) + moments)) >= 0.95 * len(codes)
+
+
+def series_columns(raw: RawTable, positions: Collection[int], times: np.ndarray) -> Sequence[int]:
+    """The fewest categories that, with the time, identify a row. Maybe none do."""
+    keys = [
+        position
+        for position in positions
+        if _may_be_key(raw, position)
+        and (raw.readings[position].kind == CATEGORY or _names_subject(raw.names[position]))
+    ]
+    codes = {position: level_codes(raw.columns[position]) for position in keys}
+    keys = [key for key in keys if 3 * codes[key].max() < len(times)]
+    keys = sorted(keys, key=lambda key: -codes[key].max())[:6]
+    for size in range(_MAX_SERIES_COLUMNS + 1):
+        for chosen in itertools.combinations(keys, size):
+            numbers = np.array([codes[key] for key in chosen]).reshape(size, len(times)).T
+            series = np.unique(hash_series(numbers), return_inverse=True)[1]
+            if 3 * series.max() < len(times) and _identifies(series, times):
+                return chosen
+    return ()
+
+
+def fit_key_reader(
+    raw: RawTable, clock: Clock | None, categories: Sequence[int]
+) -> tuple[Encoder, np.ndarray]:
+    """An encoder of the time and of the categories' level numbers, and those of the rows."""
+    levels: dict[int, Levels] = {}
+    blocks: list[Block] = [] if clock is None else [clock.block]
+    for source in categories:
+        found = fit_levels(raw.columns[source].respelled(tidy_value), None, set())
+        levels[source] = with_hashed_names(found)
+        blocks.append(LevelNumber((source,), len(found), found.numbers.get(MISSING_LEVEL, -1)))
+    labelled = labels_of(raw.X) is not None
+    reader = Encoder(raw.names, labelled, [], [], {}, False, [*categories], levels, blocks, None)
+    return reader, reader.encode(Batch(dict(raw.columns), None), count_rows(raw.X))

@@ -1,0 +1,168 @@
+"""Fitting for the rows that shuffled folds do not speak for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from consensio._core.folds import is_fold_count
+from consensio._core.memory import chunks
+from consensio._core.numerics import power_of_two_near
+from consensio._data.budget import Budget
+from consensio._data.keys import fit_key_reader, level_codes
+from consensio._data.kinds import DROP
+from consensio._fit.future import fit_future
+from consensio._fit.rows import Fitted, Judged, Rows
+from consensio._fit.search import Structure
+from consensio._learn.intervals import fit_quantiles
+from consensio._learn.learner import Learner
+from consensio._model.cases import (
+    DUPLICATE,
+    NEW_SUBJECT,
+    Duplicates,
+    NewSubjects,
+    hash_rows,
+    shrunk,
+)
+from consensio._model.model import Case
+from consensio._model.quantiles import Predicted
+
+_PRIOR_WEIGHTS = 2.0 ** np.arange(-5, 6)
+_MIN_MATCHED_ROWS, _MAX_STORED_VALUES = 20, 2e7
+# Encoded values are rounded to about this share of their spread.
+_PRECISION = 2.0**-20
+
+
+def fit_cases(
+    learner: Learner,
+    rows: Rows,
+    structure: Structure,
+    ordinary: Fitted,
+    shuffled: Judged,
+    budget: Budget,
+) -> list[tuple[Case, Judged]]:
+    """Those that apply, each with its validation. A later one overrules an earlier."""
+    if np.isnan(shuffled.predictions).all() and shuffled.predictions.ndim == 2:
+        if learner.named_keys:
+            raise ValueError(
+                "time and subject need out-of-fold probabilities, which this combiner does not "
+                "give. Use more rows or another combiner, or leave them out."
+            )
+        return []
+    found: list[tuple[Case, Judged] | None] = []
+    if learner.looks_up_duplicates and _may_recur(rows):
+        found.append(_fit_duplicates(ordinary, shuffled))
+    # The user's splits were meant for all the rows, shuffled.
+    learner, subjects = learner if is_fold_count(learner.cv) else replace(learner, cv=None), None
+    if structure.subject is not None:
+        own = budget.share(1.0 if structure.clock is None else 0.55)
+        case, judged = _fit_new_subjects(learner, rows.aside(), structure, own)
+        found.append((case, judged))
+        subjects = case.subjects
+    if structure.clock is not None:
+        found.append(fit_future(learner, rows.aside(), structure, subjects, budget))
+        if found[-1] is None and "time" in learner.named_keys:
+            raise ValueError(
+                f"time names {learner.time!r}, but a backtest needs three different times, and "
+                "four rows before the last. Use more rows, or leave time out."
+            )
+    return [one for one in found if one is not None]
+
+
+def _may_recur(rows: Rows) -> bool:
+    """Under the user's groups, a new row is not expected to have a match."""
+    if rows.raw is None or (validation := rows.validation).given_groups is not None:
+        return False
+    equal = validation.input_groups is not None or validation.originals is not None
+    return equal or any(rows.raw.readings[one].kind == DROP for one in rows.raw.columns)
+
+
+def _fit_duplicates(fitted: Fitted, shuffled: Judged) -> tuple[Duplicates, Judged] | None:
+    """None unless a row's matches clearly improve its prediction, when it is left out itself."""
+    dataset, objective = fitted.dataset, fitted.dataset.objective
+    if objective.is_robust or len(dataset) * objective.n_outputs > _MAX_STORED_VALUES:
+        return None
+    table, weights = dataset.table, dataset.unit_weights
+    assert table.encoder is not None
+    # The training rows' target statistics are cross-fitted, and differ from a new row's.
+    cross_fitted = not np.isin(table.encoder.roles, ["number", "missing", "indicator"]).all()
+    values = table.encoder.transform(table.X, quiet=True) if cross_fitted else table.values
+    steps = _steps(values[table.sample])
+    factors = np.random.default_rng(0).integers(2**63, size=len(steps)) | 1
+    every = np.concatenate(
+        [hash_rows(values[some], steps, factors) for some in chunks(*values.shape)]
+    )
+    hashes, sets = np.unique(every, return_inverse=True)
+    counts, unit = (
+        np.bincount(sets, weights),
+        1 if objective.n_classes else power_of_two_near(dataset.y),
+    )
+    targets = objective.targets(dataset.y) / unit
+    sums = np.column_stack([np.bincount(sets, weights * one) for one in targets.T])
+
+    rows = np.searchsorted(dataset.numbers, shuffled.positions)
+    others = counts[sets[rows]] - weights[rows]
+    matched = (others > 1e-6 * weights[rows]) & (weights[rows] > 0)
+    matched &= np.isfinite(shuffled.predictions.reshape(len(rows), -1)[:, 0])
+    if matched.sum() < _MIN_MATCHED_ROWS:
+        return None
+    rows, others, own = rows[matched], others[matched], shuffled.predictions[matched] / unit
+    means = (sums[sets[rows]] - weights[rows, None] * targets[rows]) / others[:, None]
+    y = dataset.y[rows] if objective.n_classes else dataset.y[rows] / unit
+    trials = [
+        shrunk(own, others, means.clip(targets.min(), targets.max()), m) for m in _PRIOR_WEIGHTS
+    ]
+    before = objective.row_losses(y, own)
+    gains = weights[rows] * (before - [objective.row_losses(y, one) for one in trials])
+    best = int(gains.sum(axis=1).argmax())
+    by_set = np.bincount(np.unique(sets[rows], return_inverse=True)[1], gains[best])
+    if not by_set.sum() > max(
+        2 * np.sqrt(len(by_set)) * by_set.std(), 0.01 * weights[rows] @ before
+    ):
+        return None
+
+    judged = Judged(
+        DUPLICATE,
+        dataset.numbers[rows],
+        trials[best] * unit,
+        dataset.y[rows],
+        weights[rows],
+        sets[rows],
+    )
+    intervals = None
+    if not objective.n_classes:
+        left_out = Predicted(judged.predictions, None, values[rows])
+        intervals = fit_quantiles(left_out, judged.y, judged.weights, judged.blocks, None, 6144, 0)
+    kept = counts > 0
+    means = sums[kept] / counts[kept, None] * unit
+    prior_weight = float(_PRIOR_WEIGHTS[best])
+    return Duplicates(
+        steps, factors, hashes[kept], counts[kept], means, prior_weight, intervals
+    ), judged
+
+
+def _steps(values: np.ndarray) -> np.ndarray:
+    """Powers of two, by which a division is exact."""
+    low, high = np.quantile(values, [0.1, 0.9], axis=0, method="lower") / 2
+    spreads = np.where(low < high, high - low, values.max(axis=0) / 2 - values.min(axis=0) / 2)
+    return np.maximum(_PRECISION * power_of_two_near(spreads[None]), np.finfo(float).tiny)
+
+
+def _fit_new_subjects(
+    learner: Learner, rows: Rows, structure: Structure, budget: Budget
+) -> tuple[NewSubjects, Judged]:
+    """A second model, whose folds hold out whole subjects."""
+    position = structure.subject
+    assert position is not None
+    reader = fit_key_reader(rows.table, None, [position])[0]
+    codes = level_codes(rows.table.columns[position])
+    if not codes.any():
+        raise ValueError(
+            f"subject names {rows.table.names[position]!r}, which has only one value. Holding "
+            "subjects out needs two or more."
+        )
+    rows = rows.grouped_by(codes)
+    fitted = (rows if structure.subject_is_feature else rows.without([position])).fit(
+        learner, budget
+    )
+    judged = fitted.judged(NEW_SUBJECT)
+    return NewSubjects(position, reader, fitted.model()), judged

@@ -1,0 +1,278 @@
+"""Rows that shuffled folds do not speak for: duplicates, new subjects and later dates."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from consensio._core.estimator import part
+from consensio._core.results import figure
+from consensio._model.encoder import Encoder
+from consensio._model.model import Case, Model
+from consensio._model.quantiles import Predicted, Quantiles, at_levels, quantiles_in_batches
+from consensio._model.stacks import softmax
+from consensio._model.table import PreparedTable
+
+SHUFFLED, DUPLICATE, NEW_SUBJECT, FUTURE = "shuffled", "duplicate", "new_subject", "future"
+#: The horizons, in spans of the training dates, at which a forecast's paths are tabulated.
+HORIZONS = np.array([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.7, 1, 2])
+_LARGEST_STEPS = 2.0**52
+_LEAST_PROBABILITY = 1e-12
+
+
+@part("duplicates")
+class Duplicates(Case):
+    """If training rows of weight c and target sum S match, the answer is (S + m p) / (c + m)."""
+
+    name = DUPLICATE
+
+    #: For each encoded column, the step to which it is rounded and its factor in the hash.
+    steps: np.ndarray
+    factors: np.ndarray
+    #: The rising hashes of the training rows, each one's c, and S / c as (hashes, outputs).
+    hashes: np.ndarray
+    counts: np.ndarray
+    means: np.ndarray
+    #: m, the weight of the model's own prediction p.
+    prior_weight: float
+    intervals: Quantiles | None
+
+    def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
+        return _look_up(self.hashes, hash_rows(table.values, self.steps, self.factors))
+
+    def predict(self, rest: Model, table: PreparedTable, keys: np.ndarray) -> np.ndarray:
+        return shrunk(rest.predict(table), self.counts[keys], self.means[keys], self.prior_weight)
+
+    def predict_quantiles(
+        self, rest: Model, table: PreparedTable, keys: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray:
+        assert self.intervals is not None
+        rows = Predicted(self.predict(rest, table, keys), None, table.values)
+        return quantiles_in_batches(self.intervals, levels, rows)
+
+
+def hash_rows(values: np.ndarray, steps: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Alike for rows that are equal in single precision. The sum wraps around in 64 bits."""
+    with np.errstate(over="ignore"):
+        rounded = (values / steps).clip(-_LARGEST_STEPS, _LARGEST_STEPS).astype(np.float32)
+    return (np.rint(rounded).astype(np.int64) * factors).sum(axis=1)
+
+
+def shrunk(
+    predictions: np.ndarray, counts: np.ndarray, means: np.ndarray, prior_weight: float
+) -> np.ndarray:
+    """The `means` of (rows, outputs), moved toward the predictions."""
+    shares = counts / (counts + prior_weight)
+    if predictions.ndim == 1:
+        return shares * means[:, 0] + (1 - shares) * predictions
+    means = np.hstack([1 - means, means]) if means.shape[1] == 1 else means
+    return shares[:, None] * means + (1 - shares[:, None]) * predictions
+
+
+def _look_up(known: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each key is among the rising `known` ones, and where."""
+    places = np.searchsorted(known, keys).clip(max=len(known) - 1)
+    return known[places] == keys, places
+
+
+@part("new_subjects")
+class NewSubjects(Case):
+    """A row whose subject is missing, or was not in `fit`, is answered by a `model` of its own."""
+
+    name = NEW_SUBJECT
+
+    #: The position of the subject's column.
+    column: int
+    #: It gives one column: the subject's level number, or -1.
+    subjects: Encoder
+    model: Model
+
+    def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
+        numbers = self.subjects.transform(table.X, quiet=True)
+        return numbers[:, 0] < 0, numbers
+
+    def predict(self, rest: Model, table: PreparedTable, keys: np.ndarray) -> np.ndarray:
+        return self.model.predict(table.under(self.model.encoder))
+
+    def predict_quantiles(
+        self, rest: Model, table: PreparedTable, keys: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray:
+        return self.model.predict_quantiles(table.under(self.model.encoder), levels)
+
+
+@part("forecast_errors")
+class ForecastErrors:
+    """The backtests' errors, over a scale that grows with the prediction and the horizon h."""
+
+    n_rows: int
+    #: The scale is (|prediction| / unit + `SMALL`)^power √(1 + diffusion h + (drift h)²).
+    unit: float
+    power: float
+    diffusion: float
+    drift: float
+    #: The quantiles at `LEVELS` of the errors, in units of `unit` times the scale.
+    errors: np.ndarray
+    #: The least and greatest value that the target can take.
+    bounds: np.ndarray
+
+    SMALL = 0.05
+
+    def scale(self, prediction: np.ndarray, horizon: np.ndarray) -> np.ndarray:
+        size = (np.abs(prediction / self.unit) + self.SMALL) ** self.power
+        return size * np.hypot(np.sqrt(1 + self.diffusion * horizon), self.drift * horizon)
+
+    def at(self, levels: np.ndarray, prediction: np.ndarray, horizon: np.ndarray) -> np.ndarray:
+        """Of shape (rows, levels)."""
+        errors = at_levels(self.errors[None], levels)
+        return self.unit * self.scale(prediction, horizon)[:, None] * errors
+
+
+@part("forecast")
+class Forecast:
+    """The ordinary prediction and a `shape` with no trend, each moved along a path and then mixed.
+
+    A *series* is a level of the categories that identify a row, given its date.
+    """
+
+    #: Whether paths are logarithms of factors. Otherwise they are added.
+    multiplies: bool
+    #: (2, series + 1, `HORIZONS`, outputs), for the two predictions. Any other series is last.
+    paths: np.ndarray
+    #: The shape's share for a known series.
+    share: float
+
+    def moves(self, series: np.ndarray, horizon: np.ndarray) -> np.ndarray:
+        """(2, rows, outputs): the factors, or the terms."""
+        place = np.interp(horizon, HORIZONS, np.arange(len(HORIZONS)))
+        before = np.minimum(place.astype(np.intp), len(HORIZONS) - 2)
+        low, high = self.paths[:, series, before], self.paths[:, series, before + 1]
+        moves = low + (place - before)[:, None] * (high - low)
+        return np.exp(moves) if self.multiplies else moves
+
+    def shares(self, series: np.ndarray) -> np.ndarray:
+        return np.where(series < self.paths.shape[1] - 1, self.share, 0.0)
+
+    def predict(
+        self, ordinary: np.ndarray, shape: np.ndarray, series: np.ndarray, horizon: np.ndarray
+    ) -> np.ndarray:
+        both, moves = np.stack([ordinary, shape]), self.moves(series, horizon)
+        moves, shares = moves.reshape(both.shape), self.shares(series)
+        both = both * moves if self.multiplies else both + moves
+        if both.ndim == 3:
+            both, shares = both / both.sum(axis=2, keepdims=True), shares[:, None]
+        return (1 - shares) * both[0] + shares * both[1]
+
+
+@part("tempering")
+class Tempering:
+    """Probabilities in proportion to p^sharpness frequencies^(1 - sharpness)."""
+
+    sharpness: float
+    frequencies: np.ndarray
+
+    def apply(self, probabilities: np.ndarray) -> np.ndarray:
+        logs = np.log(np.maximum(probabilities, _LEAST_PROBABILITY) / self.frequencies)
+        return softmax(self.sharpness * logs + np.log(self.frequencies))
+
+
+@part("future")
+class Future(Case):
+    """Rows that are dated after the training rows. Its keys are their horizon and their series."""
+
+    name = FUTURE
+
+    #: The position of the time's column.
+    column: int
+    #: It gives the time, and then the level numbers of the series' categories.
+    reader: Encoder
+    #: The last training time, and the span up to it. A row is later if it is past `end + margin`.
+    end: float
+    span: float
+    margin: float
+    #: The rising hashes of the training series.
+    series: np.ndarray
+    #: As for `NewSubjects`, if there are any. A new one has no series.
+    subjects: Encoder | None
+    #: None if it has no share.
+    shape: Model | None
+    forecast: Forecast
+    #: One of these two is None.
+    tempering: Tempering | None
+    errors: ForecastErrors | None
+
+    def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
+        values = self.reader.transform(table.X, quiet=True)
+        if not (later := values[:, 0] > self.end + self.margin).any():
+            return later, values
+        known, places = _look_up(self.series, hash_series(values[:, 1:]))
+        if self.subjects is not None:
+            known &= self.subjects.transform(table.X, quiet=True)[:, 0] >= 0
+        with np.errstate(over="ignore"):
+            horizon = np.minimum((values[:, 0] - self.end) / self.span, 1e6)
+        return later, np.column_stack([horizon, np.where(known, places, len(self.series))])
+
+    def predict(self, rest: Model, table: PreparedTable, keys: np.ndarray) -> np.ndarray:
+        shape = ordinary = rest.predict(table)
+        if self.shape is not None:
+            shape = self.shape.predict(table.under(self.shape.encoder))
+        mixed = self.forecast.predict(ordinary, shape, keys[:, 1].astype(np.intp), keys[:, 0])
+        if self.tempering is not None:
+            return self.tempering.apply(mixed)
+        assert self.errors is not None
+        return mixed.clip(*self.errors.bounds)
+
+    def predict_quantiles(
+        self, rest: Model, table: PreparedTable, keys: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray:
+        assert self.errors is not None
+        prediction = self.predict(rest, table, keys)
+        errors = self.errors.at(levels, prediction, keys[:, 0])
+        if len(rows := np.flatnonzero(keys[:, 1] == len(self.series))):
+            # A row of no known series has the error of a new one besides, as if independent.
+            new, series = table.take(rows), np.full(len(rows), len(self.series))
+            own = rest.predict_quantiles(new, levels) - rest.predict(new)[:, None]
+            own *= self.forecast.moves(series, keys[rows, 0])[0] if self.forecast.multiplies else 1
+            errors[rows] = _add_in_quadrature(own, errors[rows])
+        return (prediction[:, None] + errors).clip(*self.errors.bounds)
+
+
+def hash_series(level_numbers: np.ndarray) -> np.ndarray:
+    """One integer for each row of up to three level numbers."""
+    return (level_numbers.astype(np.int64) + 1) @ (1 << 21 * np.arange(level_numbers.shape[1]))
+
+
+def _add_in_quadrature(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """It rises with both, so quantiles do not cross."""
+    above = np.hypot(first.clip(0), second.clip(0))
+    return above - np.hypot(first.clip(None, 0), second.clip(None, 0))
+
+
+def key_columns(model: Model) -> tuple[Hashable | None, Hashable | None]:
+    """The names of the time and of the subject."""
+    future, subjects = model.case(Future), model.case(NewSubjects)
+    return (
+        None if future is None else future.reader.names[future.column],
+        None if subjects is None else subjects.subjects.names[subjects.column],
+    )
+
+
+def expectations(model: Model) -> list[str]:
+    """What loss to expect on each kind of row, in plain words."""
+    time, subject = key_columns(model)
+    rows = {
+        SHUFFLED: "rows drawn like the training rows",
+        DUPLICATE: "rows whose inputs repeat a training row's",
+        NEW_SUBJECT: "new groups"
+        if subject is None
+        else f"new subjects (a {subject!r} that fit never saw)",
+        FUTURE: "later rows"
+        if time is None
+        else f"later dates (a {time!r} after the training rows')",
+    }
+    return [
+        f"On {rows[one.case]}, expect a loss of {figure(one.loss)}"
+        + f" ± {figure(one.standard_error)}" * math.isfinite(one.standard_error)
+        + f". The best constant has {figure(one.baseline_loss)}."
+        for one in model.validation
+        if math.isfinite(one.loss)
+    ]
