@@ -22,7 +22,7 @@ from consensio._objective.objective import Objective, TargetScale
 
 #: Whatever only needs an estimate (quantiles, clusterings, a combiner) looks at this many rows.
 SAMPLE_ROWS = 20_000
-_MIN_DRAWN_ROWS = 500
+_MIN_DRAWN_ROWS, _MIN_WIDE_COLUMNS = 500, 30
 
 ClassWeight = dict[object, float] | str | None
 
@@ -167,6 +167,12 @@ class Dataset:
     def table(self) -> TrainingTable:
         assert self.prepared is not None
         return self.prepared
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the columns are so many that the best of them would seem useful by chance."""
+        n_columns = self.table.values.shape[1]
+        return n_columns > max(np.count_nonzero(self.unit_weights) / 4, _MIN_WIDE_COLUMNS)
 
     @cached_property
     def unit_weights(self) -> np.ndarray:

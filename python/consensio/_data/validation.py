@@ -141,6 +141,15 @@ class Validation:
         splits = self.fixed_splits or []
         return bool(splits) and all(len(a) and a.max() < b.min() for a, b in splits)
 
+    def by_window(self) -> Self:
+        """If the splits run forward, with each one's test rows as a group: they err together."""
+        if not self.runs_forward or len(self.splits) < 2 or self.given_groups is not None:
+            return self
+        windows = np.zeros(len(self.y), np.intp)
+        for number, (_, test) in enumerate(self.splits, 1):
+            windows[test] = number
+        return replace(self, groups=windows, input_groups=None)
+
     def feature_folds(self) -> list[Split]:
         """Disjoint sets of the weighted rows, each with the rows that its features may learn from.
 
@@ -156,8 +165,12 @@ class Validation:
             waiting[test] = False
         if waiting.any():
             learned = np.unique(np.concatenate([train for train, _ in splits]))
-            for test in _five_parts(np.flatnonzero(waiting), units, in_time):
-                train = learned[learned < test[0]] if in_time else learned
+            first_tested = min(test.min(initial=len(rows)) for _, test in splits)
+            for test in _five_parts(
+                np.flatnonzero(waiting), units, in_time and waiting[first_tested:].any()
+            ):
+                # Rows before the first test row may learn from each other, as a final model's do.
+                train = learned[learned < max(test[0], first_tested)] if in_time else learned
                 folds.append((train[~np.isin(units[train], units[test])], test))
         return [(train, test) for train, test in folds if len(train) and len(test)]
 

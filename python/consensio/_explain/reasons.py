@@ -90,6 +90,8 @@ def _(
     case: NewSubjects, rest: Model, table: PreparedTable, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     contributions = _split_by_case(case.model, table.under(case.model.encoder))[1]
+    if case.ordinary_share:
+        contributions += case.ordinary_share * (_split_by_case(rest, table)[1] - contributions)
     return contributions, np.arange(contributions.shape[1])[None] == case.column
 
 

@@ -1,6 +1,7 @@
 """Fitting for the rows that shuffled folds do not speak for."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from consensio._model.cases import (
 )
 from consensio._model.model import Case
 from consensio._model.quantiles import Predicted
+from consensio._objective.objective import Objective
 
 _PRIOR_WEIGHTS = 2.0 ** np.arange(-5, 6)
 _MIN_MATCHED_ROWS, _MAX_STORED_VALUES = 20, 2e7
@@ -55,7 +57,7 @@ def fit_cases(
     learner, subjects = learner if is_fold_count(learner.cv) else replace(learner, cv=None), None
     if structure.subject is not None:
         own = budget.share(1.0 if structure.clock is None else 0.55)
-        case, judged = _fit_new_subjects(learner, rows.aside(), structure, own)
+        case, judged = _fit_new_subjects(learner, rows.aside(), structure, shuffled, own)
         found.append((case, judged))
         subjects = case.subjects
     if structure.clock is not None:
@@ -148,7 +150,7 @@ def _steps(values: np.ndarray) -> np.ndarray:
 
 
 def _fit_new_subjects(
-    learner: Learner, rows: Rows, structure: Structure, budget: Budget
+    learner: Learner, rows: Rows, structure: Structure, shuffled: Judged, budget: Budget
 ) -> tuple[NewSubjects, Judged]:
     """A second model, whose folds hold out whole subjects."""
     position = structure.subject
@@ -165,4 +167,22 @@ def _fit_new_subjects(
         learner, budget
     )
     judged = fitted.judged(NEW_SUBJECT)
-    return NewSubjects(position, reader, fitted.model()), judged
+    alone = rows.dataset.numbers[np.bincount(codes)[codes] == 1]
+    share = _ordinary_share(shuffled, judged, alone, fitted.combined.dataset.objective)
+    return NewSubjects(position, reader, fitted.model(), share), judged
+
+
+def _ordinary_share(
+    shuffled: Judged, by_subject: Judged, alone: np.ndarray, objective: Objective
+) -> float:
+    """The subject of a row that is `alone` was new to both models, so such rows can compare them."""
+    both = reduce(np.intersect1d, [alone, shuffled.positions, by_subject.positions])
+    first, second = (np.searchsorted(one.positions, both) for one in (shuffled, by_subject))
+    unit = 1 if objective.n_classes else power_of_two_near(shuffled.y)
+    y = shuffled.y[first] if unit == 1 else shuffled.y[first] / unit
+    ordinary, own = shuffled.predictions[first] / unit, by_subject.predictions[second] / unit
+    if len(both) < _MIN_MATCHED_ROWS or not np.isfinite(ordinary + own).all():
+        return 0.0
+    shares = [0.0, 0.5, 0.9]
+    losses = [objective.row_losses(y, own + share * (ordinary - own)) for share in shares]
+    return shares[np.argmin(losses @ shuffled.weights[first])]

@@ -31,9 +31,13 @@ _WINDOW, _ORIGINS, _CLAIMED_ORIGINS = 0.1, 4, 3
 _MAX_BACKTEST_ROWS, _MIN_PAST_ROWS = 12_000, 4
 _YEAR = 365.25
 # A candidate's weight falls as this power of its loss, in each resample of the backtests.
-_SHARPNESS, _RESAMPLES = 6.0, 64
+_SHARPNESS, _RESAMPLES = 3.5, 64
+# The prior odds of no trend, and how much less each earlier block of time counts.
+_FLAT_ODDS, _FORGETTING = 2.0, 0.85
 _BLOCKS_A_WINDOW = 2
 _BACKTEST_SHARE = 0.7
+# By this share an interval widens if whole windows err together, since windows are few.
+_SHARED_DOUBT = 0.25
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,7 @@ def _plan(timeline: _Timeline, structure: Structure, span: float, *, constrained
     step = float(np.median(np.diff(np.unique(timeline.times))))
     # With under two years, the season cannot be told from the trend.
     seasonal = clock.is_date and span >= 1.8 * _YEAR
+    year = _YEAR / span * seasonal
     timeless = {
         other.column: Reading(DROP)
         for other in likely_clocks(raw, raw.columns)
@@ -171,15 +176,15 @@ def _plan(timeline: _Timeline, structure: Structure, span: float, *, constrained
     multiplies = dataset.classes is not None or bool(dataset.y.min() >= 0 < dataset.y.max())
     trends = [
         Trend(width, own, compounds)
-        for width in (max(0.04, 1.5 * step), max(0.12, 3 * step), max(0.5, 6 * step))
+        for width in np.maximum([0.06, 0.15, 0.5], np.array([1, 2, 4]) * max(1.5 * step, year))
         for own in (False, True)[: 1 + (timeline.n_series > 1)]
         for compounds in (True, False)[: 1 + multiplies]
     ]
     widths = np.geomspace(max(0.005, step / 2), max(0.2, 2 * step), 4)
-    by_trend = np.r_[1, np.full(len(trends), 1 / len(trends))]
+    by_trend = np.r_[_FLAT_ODDS, np.full(len(trends), 1 / len(trends))]
     # The shape cannot keep a monotonic constraint.
     by_level = np.r_[1, np.full(len(widths), (not constrained) / len(widths))]
-    past_width = max(0.06, 1.5 * step, 0.45 * _YEAR / span * seasonal)
+    past_width = max(0.06, 1.5 * step, 0.45 * year)
     return _Plan(multiplies, past_width, widths, trends, timeless, np.outer(by_trend, by_level))
 
 
@@ -293,6 +298,7 @@ def _weigh(losses: np.ndarray, plan: _Plan, left_out: np.ndarray) -> np.ndarray:
     A free stack would overfit so few windows.
     """
     draws = np.random.default_rng(0).exponential(size=(losses.shape[1], _RESAMPLES))
+    draws *= _FORGETTING ** np.arange(len(draws))[:, None]
     draws[left_out] = 0
     with np.errstate(divide="ignore"):
         logs = np.log(plan.prior.reshape(-1, 1)) - _SHARPNESS * np.log(losses @ draws + 1e-300)
@@ -377,10 +383,9 @@ def _fit_errors(
         [best(scores[origins == one], weights[origins == one])[0] for one in range(len(backtests))]
     )
     mirrored = np.concatenate([scores, scores - 2 * biases[origins]])
-    # Windows are few, so the part of the error that a whole window shares is poorly known.
     shared = np.mean(biases**2) / (shares @ scores**2 or 1)
     quantiles = conformal_quantiles(mirrored, np.tile(weights, 2), len(y), LEVELS)
-    return replace(model, errors=quantiles * (1.05 + 0.5 * min(shared, 1)))
+    return replace(model, errors=quantiles * (1 + _SHARED_DOUBT * min(shared, 1)))
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

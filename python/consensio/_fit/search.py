@@ -20,7 +20,7 @@ from consensio._objective.losses import SquaredError
 from consensio._parsing.containers import labels_of
 
 _PROBE = KFCBoostLearner(learning_rate=0.3, max_iter=80, n_iter_no_change=8, max_clusters=32)
-_PROBE_ROWS, _MIN_ROWS = 2000, 12
+_PROBE_ROWS, _MIN_ROWS, _PERIOD_ROWS = 2000, 12, 8
 _MAX_CLOCKS, _MAX_SUBJECTS = 2, 3
 # A column matters if it changes the squared error by this share, and by so many standard errors.
 _MATERIAL, _SIGNIFICANT = 0.06, 3.0
@@ -131,7 +131,8 @@ def _time_matters(rows: Rows, clock: Clock, budget: Budget) -> bool:
     sides = np.flatnonzero(clock.times <= cut), np.flatnonzero(clock.times > cut)
     if budget.passed or len(sides[0]) < _MIN_ROWS / 2:
         return False
-    past, later = (rows.take(one[subsample(len(one), _PROBE_ROWS, random)]) for one in sides)
+    chosen = [subsample(len(one), _PROBE_ROWS, random) for one in sides]
+    past, later = (rows.take(one[some]) for one, some in zip(sides, chosen, strict=True))
     try:
         fitted = past.fit(_PROBE, Budget())
     except TooFewRowsError:
@@ -142,8 +143,12 @@ def _time_matters(rows: Rows, clock: Clock, budget: Budget) -> bool:
     excess, least = losses.mean() - shuffled.mean(), 1e-4 + _MATERIAL * shuffled.mean()
     noise = np.sqrt(losses.var() / len(losses) + shuffled.var() / len(shuffled))
     worse = excess > least + min(2 * noise, (_EVIDENT_RATIO - 1) * shuffled.mean())
-    bias = (residuals.mean(axis=0) ** 2).sum()
-    return bool(worse or bias > 1e-4 + losses.mean() * max(0.02, _SIGNIFICANT**2 / len(losses)))
+    # Errors that neighbours in time share are those that shuffled folds hide.
+    times = np.sort(own := clock.times[sides[1]][chosen[1]])
+    periods = np.searchsorted(times, own) // _PERIOD_ROWS
+    return bool(
+        worse or (losses.mean() > 1e-4 and _shared_share(residuals, periods) > _MATERIAL / 2)
+    )
 
 
 def _by_subject(rows: Rows, position: int) -> tuple[Rows, np.ndarray]:
@@ -172,7 +177,11 @@ def _subject_gain(rows: Rows, position: int, budget: Budget) -> float:
         residuals = _residuals(rows, rows.fit(_PROBE, Budget()).combined.out_of_fold)
     except TooFewRowsError:
         return 0.0
-    residuals -= residuals.mean(axis=0)
+    return _shared_share(residuals - residuals.mean(axis=0), codes)
+
+
+def _shared_share(residuals: np.ndarray, codes: np.ndarray) -> float:
+    """The share of their squares that the other rows of a level predict; 0 if it may be chance."""
 
     def of_others(values: np.ndarray) -> np.ndarray:
         return np.column_stack([np.bincount(codes, one)[codes] - one for one in values.T])

@@ -92,7 +92,7 @@ class EnsembleLearner(Learner):
 
     def combine(self, learned: Learned, dataset: Dataset, validation: Validation) -> Combined:
         assert isinstance(learned, Experts)
-        experts, n_rows = learned, len(dataset)
+        experts, n_rows, validation = learned, len(dataset), validation.by_window()
         check_answers(
             experts.out_of_fold, experts.names, _trait(experts.combiner, "_allows_missing", True)
         )

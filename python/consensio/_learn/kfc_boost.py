@@ -9,7 +9,7 @@ import numpy as np
 from consensio._consensio_native import kfc_boost as native
 from consensio._core.checks import check_count, check_flag, check_number
 from consensio._core.extras import progress
-from consensio._core.folds import Split, average_held_out
+from consensio._core.folds import Split, TooFewRowsError, average_held_out, is_fold_count
 from consensio._core.numerics import as_native, typical_error, weighted_quantile
 from consensio._core.threads import thread_count
 from consensio._data.budget import Budget
@@ -25,6 +25,7 @@ from consensio.cluster.divergence import DIVERGENCES, read_divergences
 # Flattens the prior on columns, since relevance is additive and misses interactions.
 _RELEVANCE_POWER = 0.25
 _MAX_FOLDS = 256
+_OUTER_FOLDS = 4
 # The rest of a time limit is kept for the out-of-fold predictions and the intervals.
 _BOOSTING_SHARE = 0.95
 
@@ -83,6 +84,22 @@ class KFCBoostLearner(Learner):
         return self.clip
 
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
+        if not (dataset.is_wide and is_fold_count(self.cv)) or dataset.whole:
+            return self._boost(dataset, validation, budget)
+        # All the folds choose a round's columns together, which flatters them where chance has
+        # many columns to choose from. Each outer fold is therefore boosted on its own.
+        learned = self._boost(dataset, validation, budget.share(0.4))
+        quiet, encoded, parts = replace(self, verbose=False), dataset.encoded(), []
+        try:
+            for number, (train, test) in enumerate(validation.folds(_OUTER_FOLDS)):
+                own = budget.share(1 / (_OUTER_FOLDS - number))
+                model = quiet._boost(encoded.take(train), validation.take(train), own).predictor
+                parts.append((test, model.predict(encoded.table.take(test))))
+        except TooFewRowsError:
+            return learned
+        return replace(learned, out_of_fold=average_held_out(len(dataset), parts))
+
+    def _boost(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
         weighted, whole, n_rows = dataset.unit_weights > 0, dataset.whole, len(dataset)
         masks, rows = _fold_masks(validation.splits, weighted), np.flatnonzero(weighted)
         dataset = dataset if weighted.all() else dataset.encoded().take(rows)

@@ -9,7 +9,7 @@ from consensio._model.cases import HORIZONS
 
 _MAX_BINS, _MAX_ENTRIES = 256, 1_000_000
 # A trend fades over this many spans, so that a distant forecast stays bounded.
-_DAMPING = 2.0
+_DAMPING = 1.0
 # The greatest slope of a logarithm, and the least level as a share of its series' mean.
 _MAX_SLOPE, _LEAST_LEVEL = 8.0, 0.02
 _NEWTON_STEPS = 6

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 
 import numpy as np
+from scipy import special
 
 from consensio._core.estimator import part
 from consensio._core.results import figure
@@ -18,6 +19,8 @@ SHUFFLED, DUPLICATE, NEW_SUBJECT, FUTURE = "shuffled", "duplicate", "new_subject
 HORIZONS = np.array([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.7, 1, 2])
 _LARGEST_STEPS = 2.0**52
 _LEAST_PROBABILITY = 1e-12
+# The standard error of the growth that a forecast adds, as a share of that growth.
+_TREND_DOUBT = 0.75
 
 
 @part("duplicates")
@@ -86,18 +89,32 @@ class NewSubjects(Case):
     #: It gives one column: the subject's level number, or -1.
     subjects: Encoder
     model: Model
+    #: The share of the answer that the ordinary model keeps.
+    ordinary_share: float
 
     def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
         numbers = self.subjects.transform(table.X, quiet=True)
         return numbers[:, 0] < 0, numbers
 
     def predict(self, rest: Model, table: PreparedTable, keys: np.ndarray) -> np.ndarray:
-        return self.model.predict(table.under(self.model.encoder))
+        own, share = self.model.predict(table.under(self.model.encoder)), self.ordinary_share
+        return (1 - share) * own + share * rest.predict(table) if share else own
 
     def predict_quantiles(
         self, rest: Model, table: PreparedTable, keys: np.ndarray, levels: np.ndarray
     ) -> np.ndarray:
-        return self.model.predict_quantiles(table.under(self.model.encoder), levels)
+        own, share = (
+            self.model.predict_quantiles(table.under(self.model.encoder), levels),
+            self.ordinary_share,
+        )
+        if not share:
+            return own
+        # The ordinary model moves the middle, and leaves the width.
+        middles = [one.predict(table.under(one.encoder)) for one in (self.model, rest)]
+        intervals = self.model.intervals
+        assert intervals is not None
+        bounds = intervals.support.bounds * intervals.unit
+        return (own + share * (middles[1] - middles[0])[:, None]).clip(*bounds)
 
 
 @part("forecast_errors")
@@ -212,9 +229,15 @@ class Future(Case):
         return later, np.column_stack([horizon, np.where(known, places, len(self.series))])
 
     def predict(self, rest: Model, table: PreparedTable, keys: np.ndarray) -> np.ndarray:
-        shape = ordinary = rest.predict(table)
-        if self.shape is not None:
-            shape = self.shape.predict(table.under(self.shape.encoder))
+        return self._mixed(*self._ordinary_and_shape(rest, table), keys)
+
+    def _ordinary_and_shape(
+        self, rest: Model, table: PreparedTable
+    ) -> tuple[np.ndarray, np.ndarray]:
+        ordinary, shape = rest.predict(table), self.shape
+        return ordinary, ordinary if shape is None else shape.predict(table.under(shape.encoder))
+
+    def _mixed(self, ordinary: np.ndarray, shape: np.ndarray, keys: np.ndarray) -> np.ndarray:
         mixed = self.forecast.predict(ordinary, shape, keys[:, 1].astype(np.intp), keys[:, 0])
         if self.tempering is not None:
             return self.tempering.apply(mixed)
@@ -225,12 +248,15 @@ class Future(Case):
         self, rest: Model, table: PreparedTable, keys: np.ndarray, levels: np.ndarray
     ) -> np.ndarray:
         assert self.errors is not None
-        prediction = self.predict(rest, table, keys)
-        errors = self.errors.at(levels, prediction, keys[:, 0])
+        prediction = self._mixed(*(both := self._ordinary_and_shape(rest, table)), keys)
+        # Trends end without notice, and the backtests may have met no such end.
+        growth = np.abs(prediction - self._mixed(*both, keys * [0, 1]))
+        unforeseen = _TREND_DOUBT * growth[:, None] * special.ndtri(levels)
+        errors = _add_in_quadrature(self.errors.at(levels, prediction, keys[:, 0]), unforeseen)
         if len(rows := np.flatnonzero(keys[:, 1] == len(self.series))):
             # A row of no known series has the error of a new one besides, as if independent.
             new, series = table.take(rows), np.full(len(rows), len(self.series))
-            own = rest.predict_quantiles(new, levels) - rest.predict(new)[:, None]
+            own = rest.predict_quantiles(new, levels) - both[0][rows, None]
             own *= self.forecast.moves(series, keys[rows, 0])[0] if self.forecast.multiplies else 1
             errors[rows] = _add_in_quadrature(own, errors[rows])
         return (prediction[:, None] + errors).clip(*self.errors.bounds)

@@ -21,7 +21,7 @@ _CLEAR_BIAS = 10.0
 # A probability counts as at least this share of its class's frequency, so that one overconfident
 # expert cannot veto a class.
 _FLOOR = 0.01
-_MIXING_ROWS = 20_000
+_MIXING_ROWS, _LEAST_TRUST = 20_000, 0.2
 
 
 def fit_linear_stack(
@@ -44,7 +44,9 @@ def fit_linear_stack(
     if len(kept) < np.count_nonzero(slopes):
         slopes = np.zeros_like(slopes)
         slopes[kept], bias = _non_negative_fit(design[:, kept], target, weights)
-    return Stack(slopes * unit / sizes, center, bias * unit), unit
+    left = shares @ (design @ slopes + bias - target) ** 2 + SAME**2
+    trust = _trust(-np.log(left) / (shares @ shares), len(slopes)) if np.ptp(y) else 1.0
+    return Stack(trust * slopes * unit / sizes, center, trust * bias * unit), unit
 
 
 def fit_log_stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> LogStack:
@@ -60,11 +62,26 @@ def fit_log_stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -
     if len(kept) < np.count_nonzero(pool):
         pool = np.zeros_like(pool)
         pool[kept], intercept = fit_log_pool(logs[:, kept], y, weights)
-    stack = LogStack(pool, intercept, floor)
+    constant, logits = np.log(counts), pool_logits(logs, pool, intercept)
+    trust = _trust(2 * _gain(np.tile(constant, (len(y), 1)), logits, y, weights), len(pool))
+    stack = LogStack(trust * pool, trust * intercept + (1 - trust) * constant, floor)
+    if trust < 0.5:
+        return stack
     rows = subsample(len(y), _MIXING_ROWS, np.random.default_rng(0))
     predictions, y, weights = predictions[rows], y[rows], weights[rows]
     stack = replace(stack, mixing=_class_mixing(stack.logits(predictions), y, weights))
     return replace(stack, calibration=_calibration(stack.logits(predictions), y, weights))
+
+
+def _trust(chi_square: float, n_experts: int) -> float:
+    """The share of a stack to keep beside the constant, by its likelihood ratio over that.
+
+    The best of several experts beats a constant by chance. Some share stays, to rank the rows by.
+    """
+    by_chance = 2 + n_experts
+    if chi_square > 10 * by_chance:
+        return 1.0
+    return max(1 - (by_chance / max(chi_square, by_chance)) ** 2, _LEAST_TRUST)
 
 
 def _contributors(information: np.ndarray, weights: np.ndarray, n_rows: float) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -32,6 +32,8 @@ from consensio.kfc.views import Clustering, Wanted, cluster_view, draw_order, li
 _RELEVANCE_POWER = 0.4
 
 _NESTED_FOLDS = 4
+#: `KFCLearner._start`, given all but its rows.
+_Start = Callable[[np.ndarray], Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,7 +93,15 @@ class KFCLearner(EnsembleLearner):
             self.local_model is None and self.cv is None and validation.given_groups is None
         )
         fit = self._fit_in_closed_form if closed_form and self.refit else self._fit_on_splits
-        models, held_rows, predictions = fit(dataset, validation, rows, wanted)
+        judges, relevance = rows, None
+        if dataset.is_wide and self.local_model is None and self.max_features is not None:
+            # The rows that choose the columns would flatter them, so only the others judge.
+            choosers, judges = validation.folds(2)[0]
+            relevance = dataset.take(choosers).table.relevance
+        start_on = partial(self._start, dataset, validation, wanted, relevance)
+        models, held_rows, predictions = fit(dataset, validation, rows, start_on)
+        if relevance is not None and (kept := np.isin(held_rows, judges)).any():
+            held_rows, predictions = held_rows[kept], predictions[kept]
         # The views are fitted together, so each has an equal share of the time.
         seconds = np.full(len(names), (time.perf_counter() - start) / len(names))
         return Experts(
@@ -99,7 +109,7 @@ class KFCLearner(EnsembleLearner):
         )
 
     def _fit_in_closed_form(
-        self, dataset: Dataset, validation: Validation, rows: np.ndarray, wanted: list[Wanted]
+        self, dataset: Dataset, validation: Validation, rows: np.ndarray, start_on: _Start
     ) -> tuple[LocalModels, np.ndarray, np.ndarray]:
         every, firsts = rows, np.arange(len(rows))
         if validation.originals is not None:
@@ -108,7 +118,7 @@ class KFCLearner(EnsembleLearner):
             firsts, weights = distinct[sets], np.zeros(len(dataset))
             np.add.at(weights, rows[firsts], dataset.unit_weights[rows])
             dataset, rows = replace(dataset, weights=weights), np.flatnonzero(weights)
-        models = self._start(dataset, validation, rows, wanted)
+        models = start_on(rows)
         models, predictions = fit_linear_models(
             models, _take(dataset, rows), dataset.whole, leave_one_out=True, verbose=self.verbose
         )
@@ -117,12 +127,12 @@ class KFCLearner(EnsembleLearner):
         return models, every[held], predictions[np.searchsorted(sample, stand_ins[held])]
 
     def _fit_on_splits(
-        self, dataset: Dataset, validation: Validation, every: np.ndarray, wanted: list[Wanted]
+        self, dataset: Dataset, validation: Validation, every: np.ndarray, start_on: _Start
     ) -> tuple[LocalModels, np.ndarray, np.ndarray]:
         """The splits share one set of clusterings, which keeps a view the same expert in all."""
         splits = [(_with_weight(dataset, train), test) for train, test in validation.splits]
         learned = every if self.refit else np.unique(np.concatenate([train for train, _ in splits]))
-        unfitted = self._start(dataset, validation, learned, wanted)
+        unfitted = start_on(learned)
         local_model, groups = (
             seeded_clone(self.local_model, validation.random),
             validation.given_groups,
@@ -147,11 +157,17 @@ class KFCLearner(EnsembleLearner):
         return fit(every) if self.refit else unfitted.average(fitted), rows, predictions
 
     def _start(
-        self, dataset: Dataset, validation: Validation, rows: np.ndarray, wanted: list[Wanted]
+        self,
+        dataset: Dataset,
+        validation: Validation,
+        wanted: list[Wanted],
+        relevance: np.ndarray | None,
+        rows: np.ndarray,
     ) -> Any:
         """Everything but the local models, from a sample of `rows`."""
         sample, random = _take(dataset, rows[sample_rows(len(rows))]), validation.random
-        clustering, orders = self._cluster(sample, dataset, wanted, random)
+        relevance = sample.table.relevance if relevance is None else relevance
+        clustering, orders = self._cluster(sample, dataset, wanted, relevance, random)
         include_global, target, y = bool(self.include_global), None, dataset.y[rows]
         if self.local_model is not None:
             return OwnModels(clustering, include_global, classes_for(self.local_model, dataset))
@@ -168,10 +184,15 @@ class KFCLearner(EnsembleLearner):
         )
 
     def _cluster(
-        self, sample: Dataset, dataset: Dataset, wanted: list[Wanted], random: np.random.RandomState
+        self,
+        sample: Dataset,
+        dataset: Dataset,
+        wanted: list[Wanted],
+        relevance: np.ndarray,
+        random: np.random.RandomState,
     ) -> tuple[Clustering, list[np.ndarray]]:
         """The views of a `sample` of the dataset, and the order in which each drew the columns."""
-        domain, relevance = self.domain, sample.table.relevance
+        domain = self.domain
         if hasattr(domain, "transform") and not isinstance(domain, FrozenEstimator):
             domain = seeded_clone(domain, random).fit(sample.X)
         divergences = list(dict.fromkeys(divergence for divergence, _ in wanted))
