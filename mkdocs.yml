@@ -7,6 +7,7 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - Raw tables: tables.md
+      - How good will it be?: new-rows.md
       - Ensembles: ensembles.md
       - Losses and constraints: losses.md
       - Intervals and quantiles: intervals.md

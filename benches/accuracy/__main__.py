@@ -9,7 +9,16 @@ from threadpoolctl import threadpool_limits
 
 from benches.accuracy import tables
 
-STUDIES = "compare", "clusters", "cobra", "distillation", "factorization", "kfc", "losses"
+STUDIES = (
+    "compare",
+    "clusters",
+    "cobra",
+    "distillation",
+    "factorization",
+    "kfc",
+    "losses",
+    "shifted",
+)
 
 parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
 parser.add_argument("study", nargs="?", choices=STUDIES, default="compare")

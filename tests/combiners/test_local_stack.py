@@ -47,6 +47,7 @@ def test_classes_match_the_twin(monkeypatch, n_classes):
     # With these, the stack is `LogPool`.
     monkeypatch.setattr(_stacks, "_PRICE_A_ROW", 0.0)
     monkeypatch.setattr(_stacks, "_gain", lambda *arguments: 0.0)
+    monkeypatch.setattr(_stacks, "_trust", lambda *arguments: 1.0)
     offer_only(monkeypatch, _Classes, 4.0, 3.0)
     predictions, y = data.classification(600, n_classes=n_classes)
     y[predictions[:, 0, 0] > 0.9] = 1

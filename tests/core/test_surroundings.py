@@ -76,15 +76,15 @@ def test_a_thread_fits_and_predicts_after_the_main_script(main_ends):
             try:
                 if {main_ends!r} == "during":
                     experts = [("waiting", Waiting()), *consensio.default_experts("regression")]
-                    consensio.ConsensusRegressor(experts, cv=2).fit(X, X[:, 0])
+                    consensio.ConsensusRegressor(experts, cv=2).fit(X, X.sum(axis=1))
             finally:
                 started.set()
             threading.main_thread().join()
             for family in "Consensus", "KFC", "KFCBoost", "KFCKernel":
-                regressor = getattr(consensio, family + "Regressor")().fit(X, X[:, 0])
+                regressor = getattr(consensio, family + "Regressor")().fit(X, X.sum(axis=1))
                 regressor.predict_interval(X), regressor.explain(X[:2])
                 getattr(consensio, family + "Classifier")().fit(X, X[:, 0] > 0).predict(X)
-            consensio.ConsensusRegressor(cv=2, n_jobs=2).fit(X, X[:, 0]).predict(X)
+            consensio.ConsensusRegressor(cv=2, n_jobs=2).fit(X, X.sum(axis=1)).predict(X)
             print("done")
 
         threading.Thread(target=work).start()

@@ -122,7 +122,7 @@ def test_a_column_is_never_dropped_in_silence(values, note):
         model = fitted(X, np.arange(200))
     assert model.columns_.kind == ["drop", "number"]
     assert note in model.columns_.note[0]
-    assert fitted(X, AMOUNTS, columns={"x": "drop"}).score(X.assign(x=np.inf), AMOUNTS) > 0.99
+    assert fitted(X, AMOUNTS**2, columns={"x": "drop"}).score(X.assign(x=np.inf), AMOUNTS**2) > 0.99
 
 
 def test_digits_are_amounts_unless_they_act_like_codes():

@@ -11,7 +11,7 @@ from consensio import ConsensusRegressor, KFCBoostRegressor, KFCRegressor
 from consensio.combiners import CFEnsemble, Cobra, LearnedConfidence, MixCobra
 
 X = np.random.default_rng(0).random((90, 2))
-y, GROUPS = X[:, 0], np.arange(90) % 3
+y, GROUPS = X.sum(axis=1), np.arange(90) % 3
 SEEN = []
 
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCBoostRegressor, default_experts
 from consensio._data.encoding import RawTable
-from consensio._fit import pipeline
+from consensio._fit import rows
 from consensio._learn.kfc_boost import KFCBoostLearner
 from consensio._learn.linear import LinearLearner
 
@@ -45,10 +45,8 @@ def test_a_large_table_is_sampled_and_rows_keep_their_positions(container):
 @pytest.mark.parametrize("model", [ConsensusRegressor(LINEAR), KFCBoostRegressor(max_iter=3)])
 def test_long_texts_are_sampled(model, monkeypatch):
     texts = [f"{'word ' * 200}{row}" for row in range(3000)]
-    sizes, encode = [], pipeline.encode_columns
-    monkeypatch.setattr(
-        pipeline, "encode_columns", lambda *a: sizes.append(len(a[1])) or encode(*a)
-    )
+    sizes, encode = [], rows.encode_columns
+    monkeypatch.setattr(rows, "encode_columns", lambda *a: sizes.append(len(a[1])) or encode(*a))
     model.set_params(time_limit=1).fit(pd.DataFrame({"text": texts, "x": X[:3000, 0]}), Y[:3000])
     assert 500 <= sizes[0] < 1000
 

@@ -102,7 +102,7 @@ def test_noise_is_not_learned():
 def test_early_stopping_keeps_groups_whole():
     groups = np.arange(400) // 10
     rows, y = X[groups], np.random.default_rng(1).normal(size=40)[groups]
-    rows = rows + np.random.default_rng(2).normal(0, 1e-6, rows.shape)
+    rows = rows + np.random.default_rng(2).normal(0, 1e-2, rows.shape)
     leaking, honest = (boost().fit(rows, y, groups=given) for given in (None, groups))
     assert leaking.loss_curve_.min() < 0.5 * y.std() < 0.8 * y.std() < honest.loss_curve_.min()
 
