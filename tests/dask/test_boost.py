@@ -261,4 +261,4 @@ def test_bad_input_is_refused(model, rows, y, message):
 def test_a_named_time_or_subject_is_refused_beyond_the_sample(parameter, small_sample):
     X = da.random.default_rng(0).integers(0, 50, (3000, 2), chunks=(1500, 2))
     with pytest.raises(ValueError, match=f"{parameter} names 0"):
-        dask.KFCBoostRegressor(**{parameter: 0}).fit(X, X.sum(axis=1))
+        KFCBoostRegressor(**{parameter: 0}).fit(X, X.sum(axis=1))

@@ -175,7 +175,7 @@ def _fit_new_subjects(
 def _ordinary_share(
     shuffled: Judged, by_subject: Judged, alone: np.ndarray, objective: Objective
 ) -> float:
-    """The subject of a row that is `alone` was new to both models, so such rows can compare them."""
+    """A row that is `alone` had a subject that was new to both models, so it compares them."""
     both = reduce(np.intersect1d, [alone, shuffled.positions, by_subject.positions])
     first, second = (np.searchsorted(one.positions, both) for one in (shuffled, by_subject))
     unit = 1 if objective.n_classes else power_of_two_near(shuffled.y)
