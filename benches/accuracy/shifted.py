@@ -7,6 +7,7 @@ import catboost
 import numpy as np
 import pandas as pd
 from mapie.regression import SplitConformalRegressor
+from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
 
 import consensio
@@ -54,8 +55,12 @@ def catboost_with_mapie(data):
     loss = data.loss(model.fit(X, data.y).predict(X_test))
     held = max(len(X) // 4, 11)
     X, X_held, y, y_held = train_test_split(X, data.y, test_size=held, random_state=0)
-    conformal = SplitConformalRegressor(model.fit(X, y), COVERAGE).conformalize(X_held, y_held)
-    return loss, covered(data, *conformal.predict_interval(X_test)[1][:, :, 0].T)
+    # MAPIE probes a model with an array of floats, which CatBoost refuses. So it gets the answers.
+    model.fit(X, y)
+    held, test = (model.predict(rows)[:, None] for rows in (X_held, X_test))
+    conformal = SplitConformalRegressor(LinearRegression().fit(held, held[:, 0]), COVERAGE)
+    bounds = conformal.conformalize(held, y_held).predict_interval(test)[1]
+    return loss, covered(data, *bounds[:, :, 0].T)
 
 
 def seasonal_naive(data):
@@ -76,6 +81,7 @@ def seasonal_naive(data):
         back = wanted.date - np.ceil(ahead - 0.01 * (not daily)) * period
         wanted = wanted.assign(date=back.astype(past.date.dtype))
     wanted = wanted.assign(row=np.arange(len(wanted))).sort_values(name)
+    wanted, past = (one.astype(dict.fromkeys(keys, str)) for one in (wanted, past))
     found = pd.merge_asof(wanted, past, on=name, by=keys or None, direction="nearest")
     return data.loss(found.sort_values("row").y.to_numpy())
 

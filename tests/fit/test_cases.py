@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -257,11 +258,45 @@ def test_a_column_that_cannot_serve_is_refused_by_name(parameters, message):
 
 def test_a_placeholder_date_does_not_hide_the_future():
     X = PAST[0].assign(date=PAST[0].date.dt.strftime("%d.%m.%Y"))
-    X.loc[[5, 9], "date"], X.loc[7, "date"] = "31.12.2099", None
+    X.loc[[5, 9], "date"], X.loc[7, "date"] = ["31.12.2099", "01.01.2022"], None
+    with pytest.warns(TableWarning, match="2 row.*such as row 5 lie long after"):
+        model = boost().fit(X, PAST[1])
     later = pd.read_csv(io.StringIO(LATER[0].to_csv(index=False)))
-    assert np.mean(boost().fit(X, PAST[1]).predict(later)) == pytest.approx(
-        LATER[1].mean(), rel=0.05
-    )
+    assert np.mean(model.predict(later)) == pytest.approx(LATER[1].mean(), rel=0.05)
+
+
+def test_a_trend_goes_on_past_new_year():
+    days, random = np.arange(395), np.random.default_rng(0)
+    X = pd.DataFrame({"date": np.datetime64("2022-01-01") + days, "x": random.normal(size=395)})
+    y = 100 + 0.3 * days + X.x + random.normal(size=395)
+    model = small_pool().fit(X[:365], y[:365])
+    assert root_mean_squared_error(y[365:], model.predict(X[365:])) < 3
+    assert coverage(model, X[365:], y[365:]) > 0.8
+
+
+def test_a_run_of_dates_after_a_pause_is_no_slip():
+    days = np.r_[np.arange(200), 1500 + np.arange(18)]
+    X = pd.DataFrame({"date": np.datetime64("2019-01-01") + days})
+    y = np.where(days > 200, 30, 10) + np.random.default_rng(0).normal(0, 0.3, 218)
+    assert boost(time="date").fit(X, y).predict(X[-10:]) == pytest.approx(30, abs=1)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_months_refine_a_year(packed):
+    months = np.arange(70)
+    X = pd.DataFrame({"year": 2018 + months // 12, "month": 1 + months % 12})
+    X = pd.DataFrame({"period": 100 * X.year + X.month}) if packed else X
+    y = 100 + 2 * months + np.random.default_rng(0).normal(size=70)
+    model = boost().fit(X[:62], y[:62])
+    assert model.time_ == X.columns[0]
+    assert root_mean_squared_error(y[62:], model.predict(X[62:])) < 4
+
+
+def test_an_expert_that_reads_the_table_itself_keeps_no_subject():
+    experts = [("shared", boost()), ("own", boost(columns={"dose": "drop"}))]
+    with warnings.catch_warnings(action="error"):
+        model = ConsensusRegressor(experts, subject="person", time=None, cv=2).fit(*KNOWN)
+    assert b"person7@" not in as_file(model._holding(replace(model._model, examples=None))).lower()
 
 
 @pytest.mark.parametrize("multiplies", [False, True])

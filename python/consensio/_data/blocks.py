@@ -11,6 +11,7 @@ from consensio._data.formats import with_zone_of
 from consensio._model.blocks import (
     Batch,
     Block,
+    Calendar,
     Dates,
     Filled,
     Format,
@@ -51,7 +52,7 @@ def fit_numbers(source: int, batch: Batch, form: Format, expected: list[str] | N
 
 
 def fit_dates(
-    source: int, batch: Batch, form: DateFormat, expected: list[str] | None, parts: Sequence[bool]
+    source: int, batch: Batch, form: DateFormat, expected: list[str] | None, parts: Calendar
 ) -> FittedBlock:
     """With those of the calendar's `parts` that vary."""
     column = batch.columns[source]

@@ -134,6 +134,8 @@ class Dataset:
     positions: np.ndarray | None = None
     #: Further rows with no target, for the combiners that learn from them.
     unlabeled: Table = None
+    #: The positions of the time and of the subject, for the experts that read X themselves.
+    keys: tuple[int | None, int | None] = (None, None)
     #: Both are set once the columns have been read.
     header: Header | None = None
     prepared: TrainingTable | None = None

@@ -77,6 +77,8 @@ class RawTable:
     readings: Sequence[Reading] = ()
     #: The position of a column whose levels may be kept only as hashes.
     subject: int | None = None
+    #: That of the time, in which new levels are to be expected.
+    time: int | None = None
     #: Whether it has been warned of already.
     quiet: bool = False
 
@@ -136,7 +138,11 @@ def fit_encoder(
         {raw.names[position]: kind for position, kind in raw.asked.items()},
         raw.lenient,
         [source for source in planner.respelled if source in needed],
-        {source: levels for source, levels in planner.levels.items() if source in needed},
+        {
+            source: replace(levels, novelty=1.0) if source == raw.time else levels
+            for source, levels in planner.levels.items()
+            if source in needed
+        },
         [block for block, _ in fitted],
         None if target is None else fit_unknown_levels(fitted),
     )

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,8 +13,8 @@ from consensio._core.numerics import subsample
 from consensio._data.blocks import fit_dates, fit_levels, fit_numbers, with_hashed_names
 from consensio._data.encoding import RawTable
 from consensio._data.kinds import CATEGORY, DROP, NUMBER, names_identifier, words_of
-from consensio._model.blocks import Batch, Block, Dates, Filled
-from consensio._model.cases import hash_series
+from consensio._model.blocks import Batch, Block, Calendar, Dates, Filled
+from consensio._model.cases import TimeScale, hash_series
 from consensio._model.categories import MISSING_LEVEL, LevelNumber, Levels
 from consensio._model.encoder import Encoder
 from consensio._parsing.column import Column, as_text
@@ -24,12 +24,17 @@ from consensio._parsing.numbers import NumberFormat
 from consensio._parsing.spelling import tidy_value
 
 _YEARS = 1500, 2200
-_MIN_TIMES = 4
+_MIN_TIMES, _MAX_ISOLATED_TIMES = 4, 20
 # A row of shuffled data lands past the last date by this many usual gaps once in 150 tables.
 _MARGIN_GAPS = 5
 _YEAR_NAMES = {"year", "yr", "period", "wave"}
 # Such dates describe a person or a thing, and do not order the rows.
-_TRAIT_DATES = re.compile(r"birth|\bborn\b|\bdob\b|\bbuil[td]|\bfounded\b|\bexpir")
+_TRAIT_DATES = re.compile(
+    r"birth|\bborn\b|\bdob\b|\bbuil[td]|\bblt\b|remod|renov|\bfounded\b|\bexpir"
+)
+_EVENT_DATES = re.compile(
+    r"^(date|time|datetime|timestamp|year)$|\b(sold|sale|order|transaction|visit)"
+)
 _SUBJECT_NAMES = re.compile(
     r"\b(subject|patient|person|participant|customer|client|user|account|household|student|pupil"
     r"|child|employee|firm|company|store|shop|site|device|machine|unit|item|product|sku)\b"
@@ -45,41 +50,53 @@ _MAX_SERIES_COLUMNS = 3
 
 @dataclass(frozen=True)
 class Clock:
-    """A time column."""
+    """A time column. A year is refined by any columns of its month and day."""
 
-    column: int
-    block: Filled
-    #: Each row's. It is NaN if it is missing, or is a placeholder far from all the others.
+    blocks: list[Filled]
+    scale: TimeScale
+    #: Each row's. It is NaN if it is missing, or lies far from all the others.
     times: np.ndarray
+    #: The rows that lie far after all the others.
+    strays: np.ndarray
 
     @classmethod
-    def of(cls, raw: RawTable, position: int) -> Self | None:
-        """None if the column holds neither dates nor numbers."""
-        column, form = raw.columns[position], raw.readings[position].format or NumberFormat()
-        try:
-            parsed = form.read(column)
-        except ValueError:
+    def of(cls, raw: RawTable, position: int, others: Collection[int] = ()) -> Self | None:
+        """None if the column holds neither dates nor numbers. The `others` may refine it."""
+        if (read := _read_time(raw, position)) is None:
             return None
-        if 2 * np.count_nonzero(column.per_row(np.isfinite(parsed))) < np.sum(column.counts) or (
-            not np.isfinite(parsed).any()
-        ):
-            return None
-        batch, days_alone = Batch({position: column}, None), (True, False, False, False)
-        if isinstance(form, DateFormat):
-            block = fit_dates(position, batch, form, None, days_alone)[0]
-        else:
-            block = fit_numbers(position, batch, form, None)[0]
-        assert isinstance(block, Filled)
-        times = column.per_row(block.expand(parsed))[:, 0].astype(float)
-        distinct = np.unique(times[np.isfinite(times)])
-        low, high = distinct[[len(distinct) // 10, -1 - len(distinct) // 10]]
-        with np.errstate(over="ignore", invalid="ignore"):
-            usual = (low - 3 * (high - low) <= times) & (times <= high + 3 * (high - low))
-        return cls(position, replace(block, flags_missing=False), np.where(usual, times, np.nan))
+        parts, factors, name = [read], [1.0], words_of(raw.names[position])
+        is_number = not isinstance(read[0], Dates)
+        if is_number and _are_years(raw.columns[position], name) and not np.nanmax(read[1] % 1):
+            for finer, factor in _parts_of_a_year(raw, others):
+                parts, factors = [*parts, finer], [*factors, factor]
+        scale = TimeScale(np.array(factors), is_number and _are_months(raw.columns[position], name))
+        times = scale.times(np.column_stack([values for _, values in parts]))
+        early, late = _isolated(-times), _isolated(times)
+        times = np.where(early | late, np.nan, times)
+        return cls([block for block, _ in parts], scale, times, np.flatnonzero(late))
+
+    @property
+    def column(self) -> int:
+        return self.blocks[0].sources[0]
+
+    @property
+    def columns(self) -> list[int]:
+        return [block.sources[0] for block in self.blocks]
 
     @property
     def is_date(self) -> bool:
-        return isinstance(self.block, Dates)
+        return isinstance(self.blocks[0], Dates)
+
+    @property
+    def year(self) -> float:
+        """Its length, or infinity if no season can be seen."""
+        return 365.25 if self.is_date else 1.0 if len(self.blocks) > 1 else np.inf
+
+    def day_of_year(self, time: float) -> float:
+        block = self.blocks[0]
+        assert isinstance(block, Dates)
+        day = np.datetime64(block.origin + round(time * 86_400), "s").astype("M8[D]")
+        return float((day - day.astype("M8[Y]")).astype(int))
 
     @property
     def distinct(self) -> np.ndarray:
@@ -97,16 +114,103 @@ class Clock:
         return 0.0 if regular and gaps.mean() < 1.5 * gaps.min() else _MARGIN_GAPS * gaps.mean()
 
 
+def _read_time(raw: RawTable, position: int) -> tuple[Filled, np.ndarray] | None:
+    """A block that gives days or a number, and each row's value or NaN."""
+    column, form = raw.columns[position], raw.readings[position].format or NumberFormat()
+    try:
+        parsed = form.read(column)
+    except ValueError:
+        return None
+    if 2 * np.count_nonzero(column.per_row(np.isfinite(parsed))) <= np.sum(column.counts):
+        return None
+    batch = Batch({position: column}, None)
+    if isinstance(form, DateFormat):
+        block = fit_dates(position, batch, form, None, Calendar(True, False, False, False))[0]
+    else:
+        block = fit_numbers(position, batch, form, None)[0]
+    assert isinstance(block, Filled)
+    values = column.per_row(block.expand(parsed))[:, 0].astype(float)
+    return replace(block, flags_missing=False), np.where(np.isfinite(values), values, np.nan)
+
+
+def _parts_of_a_year(
+    raw: RawTable, positions: Collection[int]
+) -> Iterator[tuple[tuple[Filled, np.ndarray], float]]:
+    """Each column that refines a year, with the share of a year that its unit is."""
+
+    def named(pattern: str, most: int) -> tuple[Filled, np.ndarray] | None:
+        found = (
+            _read_time(raw, one)
+            for one in positions
+            if re.search(pattern, words_of(raw.names[one]))
+        )
+        return next(
+            (one for one in found if one and 0 <= np.nanmin(one[1]) < np.nanmax(one[1]) <= most),
+            None,
+        )
+
+    if month := named(r"\b(month|mo|mnth)\b", 12):
+        yield month, 1 / 12
+        if day := named(r"^(date )?day( of month)?$", 31):
+            yield day, 1 / 372
+    elif week := named(r"^week( of year| number)?$", 53):
+        yield week, 1 / 53
+    elif quarter := named(r"\b(quarter|qtr)\b", 4):
+        yield quarter, 1 / 4
+
+
+def _isolated(times: np.ndarray) -> np.ndarray:
+    """The last rows, if they follow a long gap and are a few slips or one placeholder."""
+    distinct, counts = np.unique(times[np.isfinite(times)], return_counts=True)
+    for first in range(max(len(distinct) - _MAX_ISOLATED_TIMES, 2 * _MIN_TIMES), len(distinct)):
+        gap, span = (
+            distinct[first] - distinct[first - 1],
+            distinct[first - 1] - distinct[len(distinct) // 10],
+        )
+        few = counts[first:].sum() <= max(2, len(times) / 200)
+        if gap > max(span / 5, 20 * np.median(np.diff(distinct))) and (
+            few or (gap > 3 * span and first >= len(distinct) - 2)
+        ):
+            return times >= distinct[first]
+    return np.zeros(len(times), bool)
+
+
 def likely_clocks(raw: RawTable, positions: Collection[int]) -> list[Clock]:
-    """The dates and years among those columns, finest first."""
+    """The dates and years among those columns: those of an event first, and then the finest."""
     clocks = []
     for position in positions:
-        reading, name = raw.readings[position], words_of(raw.names[position])
-        dated = isinstance(reading.format, DateFormat) or _are_years(raw.columns[position], name)
+        reading, name, column = (
+            raw.readings[position],
+            words_of(raw.names[position]),
+            raw.columns[position],
+        )
+        dated = (
+            isinstance(reading.format, DateFormat)
+            or _are_years(column, name)
+            or _are_months(column, name)
+        )
         if dated and reading.kind != DROP and not _TRAIT_DATES.search(name):
-            clocks.append(Clock.of(raw, position))
-    usable = [one for one in clocks if one is not None and len(one.distinct) >= _MIN_TIMES]
-    return sorted(usable, key=lambda clock: (not clock.is_date, -len(clock.distinct)))
+            clocks.append(Clock.of(raw, position, positions))
+
+    def rank(clock: Clock) -> tuple[bool, bool, int]:
+        return (
+            not _EVENT_DATES.search(words_of(raw.names[clock.column])),
+            not clock.is_date,
+            -len(clock.distinct),
+        )
+
+    return sorted((one for one in clocks if one and len(one.distinct) >= _MIN_TIMES), key=rank)
+
+
+def _are_months(column: Column, name: str) -> bool:
+    """Whether they are whole numbers such as 202403."""
+    values = column.values[:: len(column.values) // 64 + 1]
+    if values.dtype.kind not in "iuf" or not re.search(r"date|month|period|\bym\b|yyyymm", name):
+        return False
+    years, months = np.divmod(values[np.isfinite(values)], 100)
+    return bool(
+        len(years) and np.isin(months, range(1, 13)).all() and np.isin(years, range(*_YEARS)).all()
+    )
 
 
 def _are_years(column: Column, name: str) -> bool:
@@ -228,7 +332,7 @@ def fit_key_reader(
 ) -> tuple[Encoder, np.ndarray]:
     """An encoder of the time and of the categories' level numbers, and those of the rows."""
     levels: dict[int, Levels] = {}
-    blocks: list[Block] = [] if clock is None else [clock.block]
+    blocks: list[Block] = [] if clock is None else [*clock.blocks]
     for source in categories:
         found = fit_levels(raw.columns[source].respelled(tidy_value), None, set())
         levels[source] = with_hashed_names(found)

@@ -22,7 +22,7 @@ from consensio._data.lookalikes import (
     likeliest_separator,
     vector_width,
 )
-from consensio._model.blocks import Format
+from consensio._model.blocks import Calendar, Format
 from consensio._parsing.clock import DurationFormat
 from consensio._parsing.column import (
     DATES,
@@ -49,7 +49,7 @@ NUMBER, CATEGORY, TEXT, DATE, TAGS, DROP = KINDS = (
 IDENTIFIER = "it differs in every row, like an identifier"
 #: A category with no more levels than this has an indicator for each, and so loses nothing.
 FEW_LEVELS = 8
-_MIN_IDENTIFIER_ROWS = 20
+_MIN_IDENTIFIER_ROWS, _WHOLE_CALENDAR = 20, Calendar()
 _IDENTIFIER_NAME = re.compile(
     r"\b(id|uid|key|no|nr|ticket|serial|identifier)$|^id\b|^(index|idx|row|unnamed 0|level 0)$"
     r"|^(row|record|case|order|serial|ticket|invoice|account|customer|user|patient) ?"
@@ -77,8 +77,8 @@ class Reading:
     #: The length of its lists of numbers, or what stands between its tags.
     width: int = 0
     separator: str = ""
-    #: Which parts of a date may be used, in the order of `Dates`.
-    calendar: Sequence[bool] = (True,) * 4
+    #: Which parts of a date may be used.
+    calendar: Calendar = _WHOLE_CALENDAR
 
     def noting(self, note: str, doubt: str = "") -> "Reading":
         joined = ("; ".join(filter(None, two)) for two in ((self.note, note), (self.doubt, doubt)))

@@ -1,5 +1,7 @@
 """Columns that give the target away, as no column of a new row will."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from consensio._core.numerics import power_of_two_near, subsample
@@ -14,7 +16,7 @@ _COPY_CORRELATION = 1 - 1e-5
 
 
 def warn_of_leaks(
-    raw: RawTable, target: Target, counted: np.ndarray, keys: list[int | None]
+    raw: RawTable, target: Target, counted: np.ndarray, keys: Collection[int | None]
 ) -> None:
     """`target` is that of the `counted` rows. The time and the subject are the `keys`."""
     if len(counted) < _MIN_ROWS:

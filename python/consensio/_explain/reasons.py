@@ -101,7 +101,7 @@ def _(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A series' columns get its level beside the mean series', and the time gets the growth."""
     forecast, series = case.forecast, keys[:, 1].astype(np.intp)
-    contributions = _split_by_case(rest, table)[1]
+    contributions = _split_by_case(rest, case.as_at_end(table))[1]
     if case.shape is not None:
         usual, own, _ = _split_by_case(case.shape, table.under(case.shape.encoder))
         if rest.classes is None:

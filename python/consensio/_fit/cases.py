@@ -54,7 +54,8 @@ def fit_cases(
     if learner.looks_up_duplicates and _may_recur(rows):
         found.append(_fit_duplicates(ordinary, shuffled))
     # The user's splits were meant for all the rows, shuffled.
-    learner, subjects = learner if is_fold_count(learner.cv) else replace(learner, cv=None), None
+    learner = learner if is_fold_count(learner.cv) else replace(learner, cv=None)
+    subjects = None
     if structure.subject is not None:
         own = budget.share(1.0 if structure.clock is None else 0.55)
         case, judged = _fit_new_subjects(learner, rows.aside(), structure, shuffled, own)

@@ -12,7 +12,7 @@ from consensio._core.folds import TooFewRowsError
 from consensio._core.numerics import power_of_two_near, subsample, typical_error
 from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset
-from consensio._data.keys import fit_key_reader, likely_clocks, series_columns
+from consensio._data.keys import Clock, fit_key_reader, likely_clocks, series_columns
 from consensio._data.kinds import DROP, Reading
 from consensio._fit.examples import with_examples
 from consensio._fit.rows import Fitted, Judged, Rows
@@ -21,6 +21,7 @@ from consensio._learn.intervals import conformal_quantiles
 from consensio._learn.kfc_boost import KFCBoostLearner
 from consensio._learn.learner import Learner
 from consensio._learn.trends import History, Trend
+from consensio._model.blocks import Calendar
 from consensio._model.cases import FUTURE, Forecast, ForecastErrors, Future, Tempering, hash_series
 from consensio._model.encoder import Encoder
 from consensio._model.quantiles import LEVELS
@@ -29,7 +30,8 @@ _SHAPE = KFCBoostLearner(learning_rate=0.12, max_iter=600, n_iter_no_change=30)
 # Each backtest starts a window earlier, and forecasts two. The last few set the claimed loss.
 _WINDOW, _ORIGINS, _CLAIMED_ORIGINS = 0.1, 4, 3
 _MAX_BACKTEST_ROWS, _MIN_PAST_ROWS = 12_000, 4
-_YEAR = 365.25
+# The years of data from which the ordinary model, and the shape, can tell a season from a trend.
+_ORDINARY_SEASON, _SHAPE_SEASON = 1.25, 1.8
 # A candidate's weight falls as this power of its loss, in each resample of the backtests.
 _SHARPNESS, _RESAMPLES = 3.5, 64
 # The prior odds of no trend, and how much less each earlier block of time counts.
@@ -49,11 +51,18 @@ class _Timeline:
     times: np.ndarray
     series: np.ndarray
     n_series: int
+    clock: Clock
+
+    def held_day(self, until: float) -> tuple[int, float] | None:
+        """As in `Future`, for a model of the rows up to that time."""
+        first, last = self.clock.distinct[[0, -1]]
+        end = last + until * (last - first)
+        short = self.clock.is_date and end - first < _ORDINARY_SEASON * self.clock.year
+        return (self.clock.column, self.clock.day_of_year(end)) if short else None
 
     def take(self, places: np.ndarray) -> "_Timeline":
-        return _Timeline(
-            self.rows.take(places), self.times[places], self.series[places], self.n_series
-        )
+        rows, times, series = self.rows.take(places), self.times[places], self.series[places]
+        return replace(self, rows=rows, times=times, series=series)
 
 
 @dataclass(frozen=True)
@@ -122,9 +131,9 @@ def fit_future(
     times = (clock.times[dated] - end) / span
     columns = () if rows.dataset.objective.n_classes else _series_columns(rows, times, structure)
     reader, keys = fit_key_reader(rows.table, clock, columns)
-    hashes, series = np.unique(hash_series(keys[:, 1:]), return_inverse=True)
-    timeline = _Timeline(rows, times, series, len(hashes))
-    plan = _plan(timeline, structure, span, constrained=learner.monotonic_cst is not None)
+    hashes, series = np.unique(hash_series(keys[:, len(clock.blocks) :]), return_inverse=True)
+    timeline = _Timeline(rows, times, series, len(hashes), clock)
+    plan = _plan(timeline, span, constrained=learner.monotonic_cst is not None)
 
     backtests = _backtests(learner, _sampled(timeline), plan, budget.share(_BACKTEST_SHARE))
     if not backtests:
@@ -144,7 +153,14 @@ def fit_future(
     forecast = candidates.forecast(_weigh(losses, plan, np.arange(0)))
     shape = candidates.shape
     model = with_examples(shape.combined.model(None), shape.dataset) if forecast.share else None
-    bounds = float(end), float(span), float(clock.margin)
+    held = timeline.held_day(0.0)
+    bounds = (
+        clock.scale,
+        float(end),
+        float(span),
+        float(clock.margin),
+        None if held is None else held[1],
+    )
     future = Future(
         clock.column, reader, *bounds, hashes, subjects, model, forecast, tempering, errors
     )
@@ -154,24 +170,24 @@ def fit_future(
 def _series_columns(rows: Rows, times: np.ndarray, structure: Structure) -> list[int]:
     assert structure.clock is not None
     subject = [] if structure.subject is None else [structure.subject]
-    others = [one for one in structure.free if one != structure.clock.column]
+    others = [one for one in structure.free if one not in structure.clock.columns]
     return list(series_columns(rows.table, others, times)) or subject
 
 
-def _plan(timeline: _Timeline, structure: Structure, span: float, *, constrained: bool) -> _Plan:
-    clock = structure.clock
-    assert clock is not None
-    dataset, raw = timeline.rows.dataset, timeline.rows.table
+def _plan(timeline: _Timeline, span: float, *, constrained: bool) -> _Plan:
+    clock, dataset, raw = timeline.clock, timeline.rows.dataset, timeline.rows.table
     step = float(np.median(np.diff(np.unique(timeline.times))))
-    # With under two years, the season cannot be told from the trend.
-    seasonal = clock.is_date and span >= 1.8 * _YEAR
-    year = _YEAR / span * seasonal
+    seasonal = bool(span >= _SHAPE_SEASON * clock.year)
+    year = clock.year / span if seasonal else 0.0
     timeless = {
         other.column: Reading(DROP)
         for other in likely_clocks(raw, raw.columns)
         if _rises_with(other.times, timeline.times)
     }
-    calendar = replace(raw.readings[clock.column], calendar=(False, seasonal, True, True))
+    calendar = replace(
+        raw.readings[clock.column], calendar=Calendar(days=False, day_of_year=seasonal)
+    )
+    timeless |= {} if seasonal else dict.fromkeys(clock.columns, Reading(DROP))
     timeless[clock.column] = calendar if clock.is_date else Reading(DROP)
     multiplies = dataset.classes is not None or bool(dataset.y.min() >= 0 < dataset.y.max())
     trends = [
@@ -259,7 +275,9 @@ def _backtests(
         before, after = shifted.take(past), shifted.take(later)
         own = budget.share(1 / (len(origins) - number))
         with contextlib.suppress(TooFewRowsError):
-            ordinary = after.rows.predicted_by(before.rows.fit(stand_in, own.share(0.5)))
+            ordinary = after.rows.predicted_by(
+                before.rows.fit(stand_in, own.share(0.5)), timeline.held_day(distinct[origin])
+            )
             candidates = _fit_candidates(before, plan, own)
             series = np.where(candidates.seen[after.series], after.series, after.n_series)
             shape = after.rows.predicted_by(candidates.shape)

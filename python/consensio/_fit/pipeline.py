@@ -73,7 +73,12 @@ def _checked(rows: Rows, structure: Structure) -> Rows:
         return rows
     if (target := target_for(raw, rows.dataset, rows.validation)) is not None:
         warn_of_leaks(raw, target, rows.validation.weighted_rows, structure.columns)
-    return replace(rows, raw=replace(raw, subject=structure.subject))
+    time, subject = keys = (
+        rows.dataset.keys if structure.columns == (None, None) else structure.columns
+    )
+    return Rows(
+        replace(raw, time=time, subject=subject), replace(rows.dataset, keys=keys), rows.validation
+    )
 
 
 def _ordinary_case(fitted: Fitted) -> str:

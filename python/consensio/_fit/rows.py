@@ -109,12 +109,14 @@ class Rows:
         learned = learner.fit(dataset, validation, budget)
         return Fitted(dataset, validation, learner.combine(learned, dataset, validation))
 
-    def predicted_by(self, fitted: Fitted) -> np.ndarray:
+    def predicted_by(self, fitted: Fitted, held_day: tuple[int, float] | None = None) -> np.ndarray:
+        """`held_day` has the arguments of `PreparedTable.on_day_of_year`."""
         model = fitted.combined.model(None)
         if model.encoder is None:
             return model.predict(PreparedTable(self.dataset.X, None))
         values = model.encoder.encode(Batch(dict(self.table.columns), None), len(self))
-        return model.predict(PreparedTable(self.dataset.X, model.encoder, values))
+        table = PreparedTable(self.dataset.X, model.encoder, values)
+        return model.predict(table if held_day is None else table.on_day_of_year(*held_day))
 
     def aside(self) -> Self:
         """Those with weight, for further fits that are quiet and have their own random numbers."""

@@ -16,6 +16,7 @@ from consensio._data.target import standard_scores
 from consensio._fit.rows import Rows
 from consensio._learn.kfc_boost import KFCBoostLearner
 from consensio._learn.learner import Learner, is_auto, read_signs
+from consensio._model.encoder import warn_of_column
 from consensio._objective.losses import SquaredError
 from consensio._parsing.containers import labels_of
 
@@ -41,8 +42,8 @@ class Structure:
     free: Collection[int] = ()
 
     @property
-    def columns(self) -> list[int | None]:
-        return [None if self.clock is None else self.clock.column, self.subject]
+    def columns(self) -> tuple[int | None, int | None]:
+        return None if self.clock is None else self.clock.column, self.subject
 
     @property
     def ordinary_share(self) -> float:
@@ -70,17 +71,25 @@ def find_structure(learner: Learner, rows: Rows, budget: Budget) -> Structure:
     others = [position for position in free if position not in (named_time, named_subject)]
     probed = _for_probing(rows.aside())
 
-    clock = None if named_time is None else _named_clock(probed.table, named_time)
+    clock = None if named_time is None else _named_clock(probed.table, named_time, others)
     clocks = likely_clocks(probed.table, others)[:_MAX_CLOCKS] if is_auto(time) else []
-    clock = clock or next((one for one in clocks if _time_matters(probed, one, budget)), None)
+    clock = clock or next((one for one in clocks if _time_matters(probed, one)), None)
+    if clock is not None and len(clock.strays):
+        warn_of_column(
+            f"In column {raw.names[clock.column]!r}, {len(clock.strays)} row(s) such as row "
+            f"{probed.dataset.numbers[clock.strays[0]]} lie long after all the others. They are "
+            "taken for slips or placeholders, and later dates are counted from the rest. Mend or "
+            "drop them."
+        )
+    chosen = named_subject
     if is_auto(subject) and rows.validation.given_groups is None:
-        others = [one for one in others if one not in [each.column for each in clocks]]
+        others = [one for one in others if one not in [c for each in clocks for c in each.columns]]
         likely = likely_subjects(probed.table, others, clock or next(iter(clocks), None))
         gains = {one: _subject_gain(probed, one, budget) for one in likely[:_MAX_SUBJECTS]}
         best = max(gains, key=gains.__getitem__, default=None)
-        named_subject = best if best is not None and gains[best] > _MATERIAL else None
-    is_feature = named_subject is not None and _describes_new_subjects(probed, named_subject)
-    return Structure(clock, named_subject, is_feature, free)
+        chosen = best if best is not None and gains[best] > _MATERIAL else None
+    is_feature = chosen is not None and _describes_new_subjects(probed, chosen)
+    return Structure(clock, chosen, is_feature, free)
 
 
 def _position(raw: RawTable, free: list[int], parameter: str, label: Hashable) -> int | None:
@@ -89,8 +98,9 @@ def _position(raw: RawTable, free: list[int], parameter: str, label: Hashable) -
     position = position_of(raw.names, label, parameter)
     if position not in raw.columns:
         raise ValueError(
-            f"{parameter} names {label!r}, which columns= drops. Keep it, since predict reads it. "
-            "To hold its rows out together and no more, name it as groups in fit."
+            f"{parameter} names {label!r}, which is dropped, by columns= or as groups. Keep it, "
+            "since predict reads it. To hold its rows out together and no more, give only groups "
+            "in fit."
         )
     if position not in free:
         raise ValueError(
@@ -100,8 +110,8 @@ def _position(raw: RawTable, free: list[int], parameter: str, label: Hashable) -
     return position
 
 
-def _named_clock(raw: RawTable, position: int) -> Clock:
-    if (clock := Clock.of(raw, position)) is None:
+def _named_clock(raw: RawTable, position: int, others: list[int]) -> Clock:
+    if (clock := Clock.of(raw, position, others)) is None:
         raise ValueError(
             f"time names {raw.names[position]!r}, which holds neither dates nor numbers. Convert "
             "it, or give its date format in columns=."
@@ -125,11 +135,11 @@ def _residuals(rows: Rows, predictions: np.ndarray) -> np.ndarray:
     return (targets - predictions) * np.sqrt(rows.dataset.unit_weights)[:, None]
 
 
-def _time_matters(rows: Rows, clock: Clock, budget: Budget) -> bool:
+def _time_matters(rows: Rows, clock: Clock) -> bool:
     """Whether a model of the earlier rows does worse on the latest than on shuffled ones."""
     cut, random = clock.distinct[3 * (len(clock.distinct) - 1) // 4], np.random.default_rng(0)
     sides = np.flatnonzero(clock.times <= cut), np.flatnonzero(clock.times > cut)
-    if budget.passed or len(sides[0]) < _MIN_ROWS / 2:
+    if len(sides[0]) < _MIN_ROWS / 2:
         return False
     chosen = [subsample(len(one), _PROBE_ROWS, random) for one in sides]
     past, later = (rows.take(one[some]) for one, some in zip(sides, chosen, strict=True))

@@ -133,7 +133,7 @@ class History:
         """(series, `HORIZONS`, outputs): what `slopes` add to the level by then."""
         line = slopes[:, None] * -_DAMPING * np.expm1(-HORIZONS / _DAMPING)[:, None]
         if self.multiplies and not trend.compounds:
-            return np.where(line > 0, np.log1p(np.abs(line)), line)
+            return np.log1p(np.maximum(line, _LEAST_LEVEL - 1))
         return line
 
 

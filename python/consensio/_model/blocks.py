@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -148,13 +148,22 @@ class Numbers(Filled):
         return np.array([[fill], [low], [high]]), np.array([1 - share, share])
 
 
+class Calendar(NamedTuple):
+    """Which parts of a date are used."""
+
+    days: bool = True
+    day_of_year: bool = True
+    weekday: bool = True
+    hour: bool = True
+
+
 @part("dates")
 class Dates(Filled):
     """Days since `origin`, the day of the year, the day of the week and the hour."""
 
     #: A training date, in seconds since 1970. Measured from it, floats keep nanoseconds.
     origin: int
-    #: Which of the four vary in the training rows.
+    #: Which of the `Calendar`'s four are given.
     parts: np.ndarray
 
     @property

@@ -192,6 +192,20 @@ class Tempering:
         return softmax(self.sharpness * logs + np.log(self.frequencies))
 
 
+@part("time_scale")
+class TimeScale:
+    """The time is the sum of some columns, such as a year and a month, times their `factors`."""
+
+    factors: np.ndarray
+    #: Whether the first is a year and a month in one number, such as 202403.
+    packed: bool
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        if self.packed:
+            return values[:, 0] // 100 + values[:, 0] % 100 / 12
+        return np.einsum("nc,c->n", values[:, : len(self.factors)], self.factors)
+
+
 @part("future")
 class Future(Case):
     """Rows that are dated after the training rows. Its keys are their horizon and their series."""
@@ -200,12 +214,16 @@ class Future(Case):
 
     #: The position of the time's column.
     column: int
-    #: It gives the time, and then the level numbers of the series' categories.
+    #: It gives the columns of the time `scale`, and then the level numbers of the series.
     reader: Encoder
+    scale: TimeScale
     #: The last training time, and the span up to it. A row is later if it is past `end + margin`.
     end: float
     span: float
     margin: float
+    #: With about a year of dates, the ordinary model takes the day of the year for the trend, and
+    #: would start again at New Year. It is then shown this day, the last of `fit`.
+    held_day: float | None
     #: The rising hashes of the training series.
     series: np.ndarray
     #: As for `NewSubjects`, if there are any. A new one has no series.
@@ -219,13 +237,14 @@ class Future(Case):
 
     def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
         values = self.reader.transform(table.X, quiet=True)
-        if not (later := values[:, 0] > self.end + self.margin).any():
+        times = self.scale.times(values)
+        if not (later := times > self.end + self.margin).any():
             return later, values
-        known, places = _look_up(self.series, hash_series(values[:, 1:]))
+        known, places = _look_up(self.series, hash_series(values[:, len(self.scale.factors) :]))
         if self.subjects is not None:
             known &= self.subjects.transform(table.X, quiet=True)[:, 0] >= 0
         with np.errstate(over="ignore"):
-            horizon = np.minimum((values[:, 0] - self.end) / self.span, 1e6)
+            horizon = np.minimum((times - self.end) / self.span, 1e6)
         return later, np.column_stack([horizon, np.where(known, places, len(self.series))])
 
     def predict(self, rest: Model, table: PreparedTable, keys: np.ndarray) -> np.ndarray:
@@ -234,8 +253,12 @@ class Future(Case):
     def _ordinary_and_shape(
         self, rest: Model, table: PreparedTable
     ) -> tuple[np.ndarray, np.ndarray]:
-        ordinary, shape = rest.predict(table), self.shape
+        ordinary, shape = rest.predict(self.as_at_end(table)), self.shape
         return ordinary, ordinary if shape is None else shape.predict(table.under(shape.encoder))
+
+    def as_at_end(self, table: PreparedTable) -> PreparedTable:
+        """The rows as the ordinary model is to see them."""
+        return table if self.held_day is None else table.on_day_of_year(self.column, self.held_day)
 
     def _mixed(self, ordinary: np.ndarray, shape: np.ndarray, keys: np.ndarray) -> np.ndarray:
         mixed = self.forecast.predict(ordinary, shape, keys[:, 1].astype(np.intp), keys[:, 0])
@@ -255,7 +278,7 @@ class Future(Case):
         errors = _add_in_quadrature(self.errors.at(levels, prediction, keys[:, 0]), unforeseen)
         if len(rows := np.flatnonzero(keys[:, 1] == len(self.series))):
             # A row of no known series has the error of a new one besides, as if independent.
-            new, series = table.take(rows), np.full(len(rows), len(self.series))
+            new, series = self.as_at_end(table.take(rows)), np.full(len(rows), len(self.series))
             own = rest.predict_quantiles(new, levels) - both[0][rows, None]
             own *= self.forecast.moves(series, keys[rows, 0])[0] if self.forecast.multiplies else 1
             errors[rows] = _add_in_quadrature(own, errors[rows])

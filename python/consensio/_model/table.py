@@ -8,6 +8,7 @@ from sklearn.utils import gen_batches
 
 from consensio._core.estimator import part
 from consensio._core.inputs import Table, as_rows, count_rows, rows_counted_from, take_rows
+from consensio._model.blocks import Dates
 from consensio._model.encoder import Encoder
 from consensio._model.scaling import Scaling
 from consensio._model.unknown_levels import Scenarios
@@ -55,6 +56,7 @@ class PreparedTable:
 
     def __init__(self, X: Table, encoder: Encoder | None, values: np.ndarray | None = None):
         self.X, self.encoder = X, encoder
+        self._held_day: tuple[int, float] | None = None
         self._features: dict[Scaling, np.ndarray] = {}
         self._ranks: dict[int, tuple[np.ndarray, Scaling]] = {}
         if values is not None:
@@ -69,7 +71,18 @@ class PreparedTable:
     def under(self, encoder: Encoder | None) -> "PreparedTable":
         """The same rows for another part of the model. They have been warned of already."""
         values = None if encoder is None else encoder.transform(self.X, quiet=True)
-        return PreparedTable(self.X, encoder, values)
+        table = PreparedTable(self.X, encoder, values)
+        return table if self._held_day is None else table.on_day_of_year(*self._held_day)
+
+    def on_day_of_year(self, source: int, day: float) -> "PreparedTable":
+        """The rows as if all their dates in that column fell on this day of the year."""
+        table = PreparedTable(self.X, self.encoder, self.values.copy())
+        table._held_day, start = (source, day), 0
+        for block in () if self.encoder is None else self.encoder.blocks:
+            if isinstance(block, Dates) and block.sources == (source,) and block.parts[1]:
+                table.values[:, start + block.parts[0]] = day
+            start += len(block.roles)
+        return table
 
     def __len__(self) -> int:
         return count_rows(self.X)
@@ -115,7 +128,9 @@ class PreparedTable:
     def take(self, rows: np.ndarray) -> "PreparedTable":
         values = self.values[rows]
         X = values if self.X is self.values else take_rows(self.X, rows)
-        return PreparedTable(X, self.encoder, values)
+        table = PreparedTable(X, self.encoder, values)
+        table._held_day = self._held_day
+        return table
 
     @property
     def _batch_rows(self) -> int:
