@@ -69,7 +69,7 @@ def seasonal_naive(data):
         return np.nan
     name = "date" if "date" in data.X else "year"
     series = ("city", "station", "state", "country", "id", "firm")
-    keys = [key for key in series if key in data.X]
+    keys = [key for key in series if key in data.X and not data.X.duplicated([key, name]).any()]
     means = pd.Series(data.y, data.X.index).groupby([data.X[one] for one in (*keys, name)]).mean()
     past, wanted = means.rename("y").reset_index().sort_values(name), data.X_test[[*keys, name]]
     if name == "date":
