@@ -11,6 +11,7 @@ from benches.accuracy import tables
 
 STUDIES = (
     "compare",
+    "arena",
     "clusters",
     "cobra",
     "distillation",
@@ -27,7 +28,9 @@ parser.add_argument("--tables", dest="names", nargs="+", help="by default all")
 parser.add_argument("--seeds", type=int, nargs="+", help="by default 0 1 2")
 group = parser.add_argument_group("compare")
 group.add_argument("--models", nargs="+", help="by default all that are installed")
-group = parser.add_argument_group("compare untuned")
+group = parser.add_argument_group("arena")
+group.add_argument("--efforts", type=int, nargs="+", help="by default 1")
+group = parser.add_argument_group("compare untuned, and arena")
 group.add_argument("--folder", type=Path, help=tables.in_folder.__doc__)
 group.add_argument("--size", choices=tables.SIZES, help="by default small")
 group.add_argument("--chart", help="a picture file for loss against time")

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -73,6 +74,14 @@ class Budget:
     def affords(self, pace: float) -> float:
         """How much of some work the remaining time allows, at a `Pace`."""
         return self.remaining * pace
+
+    def turns(self, most: int) -> Iterator[int]:
+        """0, 1, … for up to `most` like steps: the first, and others while there is time."""
+        start = time.monotonic()
+        for done in range(most):
+            if done and self.remaining < (time.monotonic() - start) / done:
+                return
+            yield done
 
     def less(self, seconds: float) -> Self:
         return type(self)(self.moment - seconds)

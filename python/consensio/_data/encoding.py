@@ -23,6 +23,7 @@ from consensio._data.blocks import (
     only_levels,
     with_hashed_names,
 )
+from consensio._data.curves import fit_curves
 from consensio._data.formats import MIN_NAMED_ROWS
 from consensio._data.kinds import (
     CATEGORY,
@@ -271,6 +272,10 @@ class Planner:
         """In the order of the input columns, with pairs last."""
         most = self._most_indicators()
         fitted, statistics, idle = list(self._of_each_column()), [], set(self.levels)
+        if self._target is not None and self._target.allows_curves:
+            for curve in list(fit_curves(fitted, self._target)):
+                self._note(curve[0].sources[0], "its fine detail is a feature too")
+                fitted.append(curve)
         if self._target is not None:
             wanted = [
                 source

@@ -24,6 +24,7 @@ from consensio._parsing.numbers import is_bounded
 from consensio._parsing.spelling import marker_key, tidy
 
 _MAX_MARKERS = 12
+_RATINGS = set(map(str, range(11)))
 _OPEN_WORDS = ("and", "or", "plus", "above", "over", "under", "inf")
 
 _SEPARATORS = ";|,"
@@ -51,9 +52,11 @@ def find_bounds(column: Column) -> dict[str, int]:
 
 
 def level_order(column: Column) -> Sequence[object] | None:
-    """The levels, lowest first, if the frame declares an order or they are bins such as "20-29"."""
-    if column.order is not None or STRINGS not in column.holds:
+    """The levels, lowest first, if they have a declared order, or are ratings or bins."""
+    if column.order is not None:
         return column.order
+    if (ratings := _ratings(column)) or STRINGS not in column.holds:
+        return ratings
     if not column.mostly(lambda text: not math.isnan(bin_middle(tidy(text), INTERVAL, RANGE))):
         return None
     names = sorted({tidy(as_text(value)) for value in column.values[~column.missing]})
@@ -70,6 +73,15 @@ def level_order(column: Column) -> Sequence[object] | None:
     return sorted(
         (name for name in names if not math.isnan(middles[name])), key=middles.__getitem__
     )
+
+
+def _ratings(column: Column) -> list[str] | None:
+    """Whole numbers from 0 to 10 are a scale more often than codes, and an order harms no codes."""
+    distinct = column.as_objects()
+    if len(distinct.values) > len(_RATINGS) + 1:
+        return None
+    names = {as_text(value) for value in distinct.values[~distinct.missing]}
+    return sorted(names, key=int) if names <= _RATINGS else None
 
 
 def _unit(name: str) -> str:

@@ -35,6 +35,8 @@ class Target:
     get_folds: Callable[[], list[Split]]
     #: The whole table, if these rows are a sample of it.
     population: "AllRows | None" = None
+    #: Whether a number may also be read through a curve that follows the target.
+    allows_curves: bool = False
 
     @cached_property
     def to_outputs(self) -> Callable[[np.ndarray], np.ndarray]:

@@ -79,6 +79,10 @@ class Validation:
         """Fresh shuffled folds, which keep groups whole and classes balanced."""
         return self._draw(n_folds, None, self.groups)
 
+    def redrawn(self, turn: int) -> Self:
+        """Itself for the first turn of a repeated fit, and with fresh folds for each later one."""
+        return replace(self, fixed_splits=None) if turn else self
+
     def _draw(self, cv: object, X: Table, groups: np.ndarray | None) -> list[Split]:
         options: Any = {"weights": self.weights, "stratify": self.stratified, "random": self.random}
         return make_folds(cv, X, self.y, groups=groups, **options)

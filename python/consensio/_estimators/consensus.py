@@ -98,6 +98,7 @@ class _Consensus(TransformerMixin, TableModel):
     refit: bool = True
     n_jobs: int | None = None
     verbose: bool = False
+    effort: int = 1
     time_limit: float | None = None
     monotonic_cst: Constraints = None
 
@@ -281,6 +282,10 @@ class ConsensusRegressor(_Consensus, TableRegressor):
         How many experts joblib fits at a time.
     verbose : bool, default=False
         Whether to show a progress bar.
+    effort : int, default=1
+        How many times `forest`, `boosting`, `kernel` and `kfc_boost` are fitted and averaged, up
+        to 100. The loss falls, while the time to fit and predict and the model's size grow in
+        proportion. Under a `time_limit`, each is repeated only as often as there is time for.
     time_limit : float, optional
         Seconds of wall time for `fit`. Cheap experts go first, and each of ours stops with what it
         has; a table too large for the limit is sampled. A fit of your own expert is never

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
+from consensio._core.checks import check_count
 from consensio._core.delegation import check_libraries, seeded_clone
 from consensio._core.estimator import is_built_in
 from consensio._core.extras import progress
@@ -31,6 +32,7 @@ from consensio._model.ensemble import Expert, Pool
 from consensio._model.predictor import Predictor
 from consensio._parsing.containers import labels_of
 
+MAX_EFFORT = 100
 _MAX_COMBINER_SHARE = 0.25
 NamedExperts = list[tuple[str, BaseEstimator]]
 
@@ -80,6 +82,10 @@ class ConsensusLearner(EnsembleLearner):
         )
 
     @property
+    def takes_curves(self) -> bool:
+        return all(one is None or one.monotonic_cst is None for one in (self, *self._learners))
+
+    @property
     def reads_table(self) -> bool:
         return any(self._learners)
 
@@ -97,6 +103,7 @@ class ConsensusLearner(EnsembleLearner):
         return Paces()
 
     def check(self) -> None:
+        check_count("effort", self.effort, high=MAX_EFFORT)
         for _, expert in self.experts:
             check_libraries(expert)
 
@@ -116,7 +123,7 @@ class ConsensusLearner(EnsembleLearner):
             _check_monotonic(combiner)
             named = _constrained(named, signs, labels_of(dataset.X) or [])
         seeded = ((name, seeded_clone(expert, validation.random)) for name, expert in named)
-        members = [Member.of(name, expert, dataset) for name, expert in seeded]
+        members = [Member.of(name, expert, dataset, self.effort) for name, expert in seeded]
         results = self._run(members, dataset, validation, _experts_budget(dataset, budget))
         by_member = [[one for one in results if one.job.member.name == m.name] for m in members]
         covered, predictions = zip(

@@ -29,16 +29,18 @@ class Member(ABC):
     estimator: BaseEstimator
     #: The labels that it knows the classes by; None for regression.
     classes: np.ndarray | None
+    #: The ensemble's, which only an expert that shares its table follows.
+    effort: int
 
     #: Whether it reads the ensemble's prepared table, and can hold rows out in its own way.
     shares_table: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, name: str, estimator: BaseEstimator, dataset: Dataset) -> "Member":
+    def of(cls, name: str, estimator: BaseEstimator, dataset: Dataset, effort: int) -> "Member":
         kind: type[Member] = _Foreign
         if (learner := learner_of(estimator)) is not None:
             kind = _Sharing if learner.can_share_table else _Reading
-        return kind(name, estimator, classes_for(estimator, dataset))
+        return kind(name, estimator, classes_for(estimator, dataset), effort)
 
     @property
     def cost(self) -> float:
@@ -64,7 +66,7 @@ class _Sharing(Member):
     def fit(
         self, dataset: Dataset, validation: Validation, budget: Budget
     ) -> tuple[Predictor, np.ndarray]:
-        learner = replace(clone(self.estimator)._learner(), in_ensemble=True)
+        learner = replace(clone(self.estimator)._learner(), in_ensemble=True, effort=self.effort)
         header = dataset.header if learner.passes_raw_rows else None
         dataset = replace(dataset, classes=self.classes, header=header, unlabeled=None)
         dataset = learner.configure(dataset)

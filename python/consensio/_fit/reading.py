@@ -119,7 +119,9 @@ def encode_columns(
         dataset = replace(dataset, header=_header_of(dataset.X))
     if raw is None or not _needs_encoder(learner, dataset):
         return dataset.with_table(PreparedTable(dataset.X, None))
-    encoded = fit_encoder(raw, dataset.unit_weights, target_for(raw, dataset, validation))
+    if (target := target_for(raw, dataset, validation)) is not None:
+        target = replace(target, allows_curves=learner.takes_curves)
+    encoded = fit_encoder(raw, dataset.unit_weights, target)
     return dataset.with_table(PreparedTable(dataset.X, *encoded))
 
 

@@ -8,9 +8,9 @@ import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -53,6 +53,8 @@ _FIXED_OPTIONS = {
     "deterministic": True,
     "verbosity": -1,
 }
+# Every second of repeated fits has leaves and a penalty this many times as large, to err elsewhere.
+_FIRMNESS = 5
 _STAGE_ROUNDS = 10
 # The share of the held-out loss by which it must fall to count as progress.
 _TOLERANCE = 5e-4
@@ -133,6 +135,28 @@ class _Fold:
     def _keep_scores(self, scores: np.ndarray, _: object) -> tuple[str, float, bool]:
         self.scores = scores.reshape(self.scores.shape).copy()
         return "unused", 0.0, False
+
+
+class _Flags(NamedTuple):
+    """The two ranks of each indicator, and zeros for other features.
+
+    LightGBM bundles features that are never non-zero together, which makes it up to four times as
+    fast on categories. So it is shown the indicators less their lower rank.
+    """
+
+    lows: np.ndarray
+    highs: np.ndarray
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        encoder, ranks = dataset.table.encoder, dataset.table.scaling(clip=True).ranks
+        assert encoder is not None
+        return cls(*ranks[:, [0, -1]].T.astype(np.float32) * (encoder.roles == "indicator"))
+
+    def restored(self, trees: Trees) -> Trees:
+        """The same trees, for the ranks themselves."""
+        middles = ((self.lows + self.highs) / 2)[trees.features % MISSING_GO_RIGHT]
+        return replace(trees, thresholds=np.where(middles > 0, middles, trees.thresholds))
 
 
 def _boost_trees(
@@ -229,7 +253,7 @@ def _lines_of(text: str, name: str) -> Iterator[str]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BoostingLearner(Learner):
-    cost = 4.0
+    cost = 3.5
 
     learning_rate: float | None
     max_iter: int
@@ -255,23 +279,37 @@ class BoostingLearner(Learner):
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
         in_time = budget.affords(Pace.BOOSTING_VALUES) / dataset.table.values.shape[1]
         task = Task.of(dataset, validation, min(in_time, _MAX_SCORES) / dataset.objective.n_outputs)
-        options, schedule = self._options(task), self._schedule(task)
-        inputs = task.tree_inputs(blank_missing=True)
-        trees, scores, n_rounds = _boost_trees(task, inputs, options, schedule, budget)
-        model = BoostedTrees(dataset.table.scaling(clip=True), trees, task.output, n_rounds)
-        every_row = np.arange(len(scores)), task.output.from_scores(scores)
+        schedule = self._schedule(task)
+        inputs, flags = task.tree_inputs(blank_missing=True), _Flags.of(dataset)
+        inputs -= flags.lows
+        parts, scores, rounds = zip(
+            *(
+                _boost_trees(
+                    replace(task, validation=validation.redrawn(turn)),
+                    inputs,
+                    self._options(task, _FIRMNESS if turn % 2 else 1),
+                    schedule,
+                    budget,
+                )
+                for turn in budget.turns(self.effort)
+            ),
+            strict=True,
+        )
+        trees = flags.restored(Trees.mean(parts))
+        model = BoostedTrees(dataset.table.scaling(clip=True), trees, task.output, max(rounds))
+        every_row = np.arange(len(task.y)), task.output.from_scores(np.mean(scores, axis=0))
         return Learned(model, task.out_of_fold([every_row]))
 
-    def _options(self, task: Task) -> dict[str, object]:
+    def _options(self, task: Task, firmness: int) -> dict[str, object]:
         """Under LightGBM's names."""
         share = check_number("max_features", self.max_features, 0, 1, above=True)
         signs, n_features = self.encoded_signs(task.dataset), task.dataset.table.values.shape[1]
         return {
             "max_bin": int(np.clip(_MAX_BINS // n_features, 15, 255)),
             "num_class": task.objective.n_outputs,
-            "min_data_in_leaf": check_count("min_samples_leaf", self.min_samples_leaf),
+            "min_data_in_leaf": firmness * check_count("min_samples_leaf", self.min_samples_leaf),
             "feature_fraction_bynode": share,
-            "lambda_l2": check_number("l2_regularization", self.l2_regularization),
+            "lambda_l2": firmness * check_number("l2_regularization", self.l2_regularization),
             # Under the log link, one huge target would otherwise overflow its leaf.
             "max_delta_step": 1.0 if task.objective.log_link else 0.0,
             "monotone_constraints": None if signs is None else signs.tolist(),

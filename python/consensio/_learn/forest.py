@@ -42,17 +42,18 @@ class ForestLearner(Learner):
         options, grown = self._options(task, inputs.shape[1]), []
         sums, counts = np.zeros((len(task.y), task.objective.n_outputs)), np.zeros((len(task.y), 1))
         with workers() as executor:
-            growing = []
-            for split in _bags(validation.take(task.rows), n_trees):
-                model = kind(**options, random_state=validation.seed())
-                growing.append(executor.submit(_grow, model, split, task, inputs))
-            for future in growing:
-                tree, test, means = future.result()
-                grown.append(tree)
-                sums[test] += means
-                counts[test] += 1
-                if budget.passed and counts.all():
-                    break
+            for _ in budget.turns(self.effort):
+                growing = []
+                for split in _bags(validation.take(task.rows), n_trees):
+                    model = kind(**options, random_state=validation.seed())
+                    growing.append(executor.submit(_grow, model, split, task, inputs))
+                for future in growing:
+                    tree, test, means = future.result()
+                    grown.append(tree)
+                    sums[test] += means
+                    counts[test] += 1
+                    if budget.passed and counts.all():
+                        break
         forest = Forest(dataset.table.scaling(clip=True), Trees.mean(grown), task.output)
         every_row = np.arange(len(task.y)), task.output.from_means(sums / counts)
         return Learned(forest, task.out_of_fold([every_row]))

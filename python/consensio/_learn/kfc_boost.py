@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -84,6 +85,14 @@ class KFCBoostLearner(Learner):
         return self.clip
 
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
+        fits = [
+            self._fit_once(dataset, validation.redrawn(turn), budget)
+            for turn in budget.turns(self.effort)
+        ]
+        rounds = Rounds.mean([cast(Rounds, one.predictor) for one in fits])
+        return Learned(rounds, np.sum([one.out_of_fold / len(fits) for one in fits], axis=0))
+
+    def _fit_once(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
         if not (dataset.is_wide and is_fold_count(self.cv)) or dataset.whole:
             return self._boost(dataset, validation, budget)
         # All the folds choose a round's columns together, which flatters them where chance has

@@ -1,4 +1,4 @@
-"""KFCKernel: learning a metric on each half of the rows, and solving Gaussian processes in it."""
+"""KFCKernel: learning a metric for each fold, and solving Gaussian processes in it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -42,8 +42,10 @@ _MAX_COLUMNS = 100
 _FIRST_RADIUS = 0.3
 # The share of the variance that the dropped directions of the learned space may hold.
 _NEGLIGIBLE_VARIANCE = 1e-4
-# More rows support a longer search.
-_STEPS_BY_LOG_ROWS = (2.0, 3.7, 4.7), (60, 160, 500)
+# The steps that the metrics share. More rows support a longer search.
+_STEPS_BY_LOG_ROWS = (2.0, 3.7, 4.7), (120, 320, 1000)
+# A metric that is learned on few rows is noisy, so small tables get four metrics and not two.
+_MAX_ROWS_FOR_FOUR_METRICS = 15_000
 # The share of the first metric that ignores relevance, which is blind to pure interactions.
 _EVEN_SHARE = 0.3
 # The share of a time limit that learning may take.
@@ -75,6 +77,7 @@ class ProcessPlan:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KFCKernelLearner(Learner):
+    cost = 3.0
     n_folds = 2
 
     @property
@@ -125,28 +128,31 @@ class KFCKernelLearner(Learner):
     ) -> tuple[list[Metric], list[Processes], np.ndarray]:
         """Fit centred `targets` of shape (rows, outputs). `frequencies` are those of the classes.
 
-        A row's out-of-fold score comes from the metric that was learned on the other half.
+        A row's out-of-fold score comes from the metrics that were learned without its fold.
         """
         n_rows, weights = len(targets), np.maximum(dataset.unit_weights, 1e-30).astype(np.float32)
         groups = validation.units.astype(np.uint32)
         sample = KernelRows(dataset.table.values, as_native(targets, np.float32), weights, groups)
-        halves, scores, solved = validation.folds(2), np.empty(targets.shape), []
+        few_rows = n_rows <= min(_MAX_ROWS_FOR_FOUR_METRICS, budget.affords(Pace.KERNEL_ROWS) / 4)
+        n_folds, metrics, solved, scores = 4 if few_rows else 2, [], [], []
         with progress(
-            None, verbose=bool(self.verbose), label="Solving clusters", total=2 * n_rows
+            None, verbose=bool(self.verbose), label="Solving clusters", total=n_folds * n_rows
         ) as bar:
-            metrics = _learn_metrics(
-                dataset, sample, halves, frequencies, budget, validation.seed()
-            )
-            size = _affordable_cell_size(2 * n_rows, budget)
-            for metric, (_, unseen) in zip(metrics, halves, strict=True):
-                wanted = np.bincount(unseen, minlength=n_rows) > 0
-                plan = ProcessPlan(metric.smoothness, metric.ridge, size, wanted, validation.seed())
-                embedded = sample._replace(points=metric.embed(sample.points))
-                processes, predictions = fit_processes(embedded, plan, bar.update)
-                _hold_out_by_refitting(embedded, plan, predictions)
-                scores[unseen] = predictions[unseen]
-                solved.append(processes)
-        return metrics, solved, scores
+            for _ in budget.turns(self.effort):
+                splits, seed = validation.folds(n_folds), validation.seed()
+                learned = _learn_metrics(dataset, sample, splits, frequencies, budget, seed)
+                size = _affordable_cell_size(len(splits) * n_rows, budget)
+                scores.append(np.empty(targets.shape))
+                for metric, (_, unseen) in zip(learned, splits, strict=True):
+                    wanted, seed = np.bincount(unseen, minlength=n_rows) > 0, validation.seed()
+                    plan = ProcessPlan(metric.smoothness, metric.ridge, size, wanted, seed)
+                    embedded = sample._replace(points=metric.embed(sample.points))
+                    processes, predictions = fit_processes(embedded, plan, bar.update)
+                    _hold_out_by_refitting(embedded, plan, predictions)
+                    scores[-1][unseen] = predictions[unseen]
+                    solved.append(processes)
+                metrics += learned
+        return metrics, solved, np.mean(scores, axis=0)
 
 
 def fit_processes(
@@ -229,7 +235,7 @@ def _learn_metrics(
         judging = judging._replace(points=inputs.transform(judging.points))
         all_inputs.append(inputs)
         problems.append((fitting, judging, _initial_scales(inputs, fitting.points, shares[kept])))
-    n_steps = int(np.interp(np.log10(len(sample.weights)), *_STEPS_BY_LOG_ROWS))
+    n_steps = int(np.interp(np.log10(len(sample.weights)), *_STEPS_BY_LOG_ROWS)) // len(splits)
     seconds = _SHARE_OF_TIME * budget.remaining
     learned = native.learn(problems, frequencies, n_steps, seconds, seed, thread_count())
 

@@ -78,6 +78,8 @@ class Learner(ABC):
     verbose: bool = False
     #: Whether it is one expert of an ensemble, which makes its own intervals of little use.
     in_ensemble: bool = False
+    #: How many times a learner that depends on chance repeats its fit. It merges the results.
+    effort: int = 1
 
     @classmethod
     def of(cls, estimator: BaseEstimator, **others: Any) -> Self:
@@ -138,6 +140,11 @@ class Learner(ABC):
     @property
     def resembles_kfc_boost(self) -> bool:
         """Whether a quick KFCBoost, which holds its last level, may stand in during backtests."""
+        return False
+
+    @property
+    def takes_curves(self) -> bool:
+        """Whether its table may have features for a number's fine detail, which is not monotone."""
         return False
 
     @property

@@ -6,7 +6,7 @@ Those here read numbers, dates and lists of numbers.
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -146,6 +146,32 @@ class Numbers(Filled):
             return None
         share = (fill / 2 - low / 2) / (high / 2 - low / 2)
         return np.array([[fill], [low], [high]]), np.array([1 - share, share])
+
+
+@part("curve")
+class Curve(Block):
+    """The fine detail of the target along one number. It is zero beyond the training range."""
+
+    numbers: Numbers
+    knots: np.ndarray
+    #: (knots, outputs).
+    heights: np.ndarray
+
+    @property
+    def roles(self) -> list[str]:
+        return ["curve"] * self.heights.shape[1]
+
+    def _at(self, values: np.ndarray) -> np.ndarray:
+        # Halves cannot overflow when they are subtracted.
+        curves = [np.interp(values / 2, self.knots / 2, one, 0, 0) for one in self.heights.T]
+        return np.column_stack(curves)
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        return self._at(self.numbers.encode(replace(batch, warn=None))[:, 0])
+
+    def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float] | None:
+        found = self.numbers.encode_row(row, levels)
+        return None if found is None else self._at(np.array(found[:1]))[0].tolist()
 
 
 class Calendar(NamedTuple):

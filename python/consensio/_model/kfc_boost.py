@@ -1,6 +1,8 @@
 """KFCBoost's rounds: adding them up, and splitting their sum among the columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from sklearn.utils import gen_batches
@@ -49,6 +51,19 @@ class Rounds(EncodedPredictor):
     log_link: bool
     #: The out-of-fold loss at the start, and after each round tried.
     loss_curve: np.ndarray
+
+    @classmethod
+    def mean(cls, parts: Sequence[Self]) -> Self:
+        """One run of rounds, whose score is the mean of those of models of the same rows."""
+        stages = [part.stages for part in parts]
+        merged = Stages(
+            np.concatenate([one.features for one in stages]),
+            np.concatenate([one.sizes for one in stages]),
+            np.concatenate([one.discriminants for one in stages]),
+            np.concatenate([one.coefficients for one in stages]) / len(parts),
+        )
+        start = np.mean([part.start for part in parts], axis=0)
+        return replace(parts[0], start=start, stages=merged)
 
     def scores(self, table: PreparedTable) -> np.ndarray:
         """Of shape (rows, outputs), on the scale of the link."""

@@ -40,6 +40,7 @@ class Trees:
 
     @classmethod
     def mean(cls, parts: Sequence[Self]) -> Self:
+        """One sum of trees, which predicts the mean of the `parts`."""
         return cls(
             np.concatenate([part.layout for part in parts]),
             np.concatenate([part.features for part in parts]),

@@ -1,0 +1,100 @@
+"""Fine detail in how the target follows one number, such as a wave of many cycles.
+
+Beside other columns, greedy splits and learned metrics miss such detail, since no broad step
+toward it pays. A smoother of that column alone finds it, and its value becomes a feature.
+"""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import BSpline
+from scipy.ndimage import gaussian_filter1d
+
+from consensio._data.blocks import FittedBlock
+from consensio._data.target import Target
+from consensio._model.blocks import Curve, Numbers
+
+_SCREENED_ROWS, _MIN_ROWS, _MAX_COLUMNS = 4000, 300, 100
+# The broad shape, which every model finds by itself, is linear between this many knots.
+_BROAD_KNOTS, _SWEEPS = 13, 3
+_ROWS_PER_KNOT, _MAX_KNOTS = 4, 1024
+# The smoother's widths in knots, and the weight of its pull toward zero in rows.
+_WIDTHS, _PRIOR_ROWS = (0.6, 1.2, 2.5, 5.0), 0.5
+# The share that the detail must explain, of what the broad shapes of all the numbers leave.
+_MATERIAL = 0.2
+# Broad shapes that leave less than this variance of the standardised target need no help.
+_NEGLIGIBLE = 0.02
+
+
+def fit_curves(fitted: list[FittedBlock], target: Target) -> Iterator[FittedBlock]:
+    """For those of the numbers among the `fitted` blocks that have such detail."""
+    numbers = {block: encoded[:, 0] for block, encoded in fitted if isinstance(block, Numbers)}
+    n_rows = len(target.y)
+    if n_rows < max(_MIN_ROWS, 3 * _BROAD_KNOTS * len(numbers)) or len(numbers) > _MAX_COLUMNS:
+        return
+    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _SCREENED_ROWS), replace=False)
+    left = _less_broad_shapes([one[rows] for one in numbers.values()], target.outputs[rows])
+    if likely := [block for block, one in numbers.items() if _may_have_detail(one[rows], left)]:
+        left = _less_broad_shapes(numbers.values(), target.outputs)
+        yield from filter(None, (_fit_curve(one, numbers[one], left, target) for one in likely))
+
+
+def _fit_curve(
+    numbers: Numbers, values: np.ndarray, detail: np.ndarray, target: Target
+) -> FittedBlock | None:
+    """None unless the `detail` along these `values` predicts rows that it has not seen."""
+    knots = _knots(values, min(len(values) // _ROWS_PER_KNOT, _MAX_KNOTS))
+    hats = _hats(values, knots)
+
+    def smoothed(rows: np.ndarray | slice, width: float) -> np.ndarray:
+        weights = target.weights[rows, None]
+        both = hats[rows].T @ np.hstack([weights, weights * detail[rows]])
+        both = gaussian_filter1d(both, width, axis=0, mode="constant")
+        return both[:, 1:] / (both[:, :1] + _PRIOR_ROWS)
+
+    def cross_fitted(width: float) -> np.ndarray:
+        found = np.zeros_like(detail)
+        for train, test in target.folds:
+            found[test] = hats[test] @ smoothed(train, width)
+        return found
+
+    width = max(_WIDTHS, key=lambda one: target.gains(cross_fitted(one), detail).sum())
+    gains = target.gains(held_out := cross_fitted(width), detail)
+    if gains.mean() < _MATERIAL * detail.var(axis=0).sum():
+        return None
+    block = Curve(numbers.sources, numbers, knots, smoothed(slice(None), width))
+    return (block, held_out) if target.is_significant(gains) else None
+
+
+def _may_have_detail(values: np.ndarray, detail: np.ndarray) -> bool:
+    """Whether rows that are neighbours in this column depart alike from the broad shapes."""
+    order = np.argsort(values, kind="stable")
+    # Rows with one value often share other columns too, so only jumps to a new value count.
+    jumps = np.diff(detail[order], axis=0)[values[order[1:]] > values[order[:-1]]]
+    if len(jumps) < 3 * _BROAD_KNOTS:
+        return False
+    # Half the mean squared jump is the variance that no curve can explain.
+    total, noise = detail.var(axis=0).sum(), np.mean(jumps**2, axis=0).sum() / 2
+    return bool(total > _NEGLIGIBLE and noise < (1 - _MATERIAL) * total)
+
+
+def _knots(values: np.ndarray, count: int) -> np.ndarray:
+    quantiles = np.sort(values)[np.linspace(0, len(values) - 1, count).astype(np.intp)]
+    return np.unique(quantiles)
+
+
+def _hats(values: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
+    """The (rows, knots) matrix that interpolates linearly between values at the knots."""
+    places = np.interp(values / 2, knots / 2, np.arange(len(knots)))
+    return BSpline.design_matrix(places, np.arange(-1.0, len(knots) + 1), 1)
+
+
+def _less_broad_shapes(columns: Collection[np.ndarray], outputs: np.ndarray) -> np.ndarray:
+    """The residuals of an additive model, by backfitting."""
+    outputs = outputs - outputs.mean(axis=0)
+    for values in [*columns] * _SWEEPS:
+        if len(knots := _knots(values, _BROAD_KNOTS)) > 1:
+            hats = _hats(values, knots)
+            outputs -= hats @ np.linalg.lstsq((hats.T @ hats).toarray(), hats.T @ outputs)[0]
+    return outputs
