@@ -12,6 +12,10 @@ use crate::runtime::{Random, Runtime};
 const BATCH_ROWS: usize = 256;
 /// The search is validated after each round.
 const N_ROUNDS: usize = 10;
+/// A search goes on for up to this many rounds in all, while its validation loss keeps falling.
+const MAX_ROUNDS: usize = 26;
+/// It must fall by this share within so many rounds.
+const PROGRESS: (f64, usize) = (0.004, 4);
 const VALIDATION_BATCHES: usize = 6;
 /// The share of the moving average that a step leaves in place.
 const AVERAGE_DECAY: f32 = 0.85;
@@ -30,6 +34,7 @@ pub struct Problem<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Schedule {
+    /// The least steps. A smooth signal with little noise gets more, since they then pay.
     pub n_steps: usize,
     /// No step starts after this.
     pub deadline: Option<Instant>,
@@ -62,8 +67,8 @@ pub fn learn(
         .map(|(problem, stream)| Search::new(problem, loss, Random::new(schedule.seed, stream)))
         .collect();
     // The searches advance together, so that a deadline cuts them short alike.
-    for round in 0..N_ROUNDS {
-        if !schedule.has_time() {
+    for round in 0..MAX_ROUNDS {
+        if !schedule.has_time() || (round >= N_ROUNDS && !is_improving(&searches)) {
             break;
         }
         let steps = round * schedule.n_steps / N_ROUNDS..(round + 1) * schedule.n_steps / N_ROUNDS;
@@ -78,6 +83,16 @@ pub fn learn(
     Ok(searches.into_iter().map(|search| search.best.1).collect())
 }
 
+/// Whether the searches' least losses have lately fallen. Their sum is less noisy than each.
+fn is_improving(searches: &[Search]) -> bool {
+    let (share, n_rounds) = PROGRESS;
+    let total = |back: usize| -> f64 {
+        let least = |search: &Search| search.curve[search.curve.len() - 1 - back];
+        searches.iter().map(least).sum()
+    };
+    total(0) < (1.0 - share) * total(n_rounds)
+}
+
 struct Search<'a> {
     problem: &'a Problem<'a>,
     loss: Loss<'a>,
@@ -90,6 +105,8 @@ struct Search<'a> {
     validation_batches: Vec<Vec<u32>>,
     /// The least validation loss so far, and the `average` that gave it.
     best: (f64, Parameters),
+    /// The least validation loss after each round.
+    curve: Vec<f64>,
 }
 
 impl<'a> Search<'a> {
@@ -105,10 +122,11 @@ impl<'a> Search<'a> {
             current,
             batches: Batches::new(&problem.training),
             validation_batches: Vec::new(),
+            curve: Vec::new(),
         }
     }
 
-    /// `progress` runs from 0 to 1.
+    /// `progress` is 1 after the least number of steps.
     fn step(&mut self, runtime: &Runtime, step: usize, progress: f32) -> Result<()> {
         if step.is_multiple_of(REFRESH_STEPS) {
             self.batches.place(runtime, &self.current)?;
@@ -153,6 +171,7 @@ impl<'a> Search<'a> {
         if loss < self.best.0 {
             self.best = (loss, self.average.clone());
         }
+        self.curve.push(self.best.0);
         Ok(())
     }
 }

@@ -145,8 +145,15 @@ def test_codes_are_found_in_whatever_type_they_arrive():
         )
     with pytest.raises(ValueError, match="'x' now holds the number 1, which several"):
         encoder_of(one(["01", "1", "001"])).transform(one([1]))
-    as_numbers = encoder_of(one([1, 2, 3]), {"x": "category"})
-    np.testing.assert_array_equal(as_numbers.transform(one(["01", "2.0", "3"])), np.eye(3))
+    as_numbers = encoder_of(one([11, 12, 13]), {"x": "category"})
+    np.testing.assert_array_equal(as_numbers.transform(one(["011", "12.0", "13"])), np.eye(3))
+
+
+def test_ratings_have_an_order_in_whatever_type_they_arrive():
+    encoder = encoder_of(one([1, 2, 10]), {"x": "category"})
+    expected = np.column_stack([[0, 1, 2], np.eye(3)[[0, 2, 1]]])
+    for values in [1, 2, 10], ["1", "2", "10"], ["01", "2.0", "10"]:
+        np.testing.assert_array_equal(encoder.transform(one(values)), expected)
 
 
 def test_long_codes_stay_apart_beside_a_gap():

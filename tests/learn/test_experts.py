@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 from consensio._core.threads import workers
 from consensio._data.budget import Budget
 from consensio._estimators import experts
+from consensio._estimators.consensus import default_experts
 from consensio._objective.losses import Pinball, Tweedie
 from tests.fitting import out_of_fold, prepared
 
@@ -186,3 +187,12 @@ def test_an_interrupt_does_not_wait_for_running_tasks():
     assert queued.cancelled()
     assert running.cancelled() or not running.done()
     release.set()
+
+
+def test_boosted_trees_read_indicators_as_they_were_grown():
+    random = np.random.default_rng(0)
+    levels = random.integers(6, size=(600, 2))
+    X = np.array(list("abcdef"), object)[levels]
+    y = random.normal(size=6)[levels].prod(axis=1)
+    model = dict(default_experts("regression"))["boosting"].set_params(random_state=0).fit(X, y)
+    assert np.abs(model.predict(X) - y).mean() < 0.02 * y.std()

@@ -182,9 +182,9 @@ def test_an_ensembles_loss_is_respected():
     assert np.abs(held_out - X[:, 0]).mean() < 0.3
 
 
-def test_the_progress_bar_counts_both_metrics_rows(friedman, capsys):
+def test_the_progress_bar_counts_all_four_metrics_rows(friedman, capsys):
     KFCKernelRegressor(verbose=True).fit(friedman[0][:50], friedman[1][:50])
-    assert "100/100" in capsys.readouterr().err
+    assert "200/200" in capsys.readouterr().err
 
 
 @parametrize_with_checks(

@@ -171,7 +171,7 @@ class Validation:
             learned = np.unique(np.concatenate([train for train, _ in splits]))
             first_tested = min(test.min(initial=len(rows)) for _, test in splits)
             for test in _five_parts(
-                np.flatnonzero(waiting), units, in_time and waiting[first_tested:].any()
+                np.flatnonzero(waiting), units, in_time and bool(waiting[first_tested:].any())
             ):
                 # Rows before the first test row may learn from each other, as a final model's do.
                 train = learned[learned < max(test[0], first_tested)] if in_time else learned

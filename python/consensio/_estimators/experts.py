@@ -42,7 +42,8 @@ _FOREST_DOC = f"""
 
     Parameters
     ----------
-    n_estimators : int, default=64
+    n_estimators : int, optional
+        By default 64, and 32 beyond 10,000 rows.
     min_samples_leaf : int, optional
         By default it grows with the rows, which bounds the size of the model.
     max_features : float, optional
@@ -119,7 +120,7 @@ class NeighborsClassifier(_Neighbors, TableClassifier):
 
 @estimator()
 class _Forest(TableModel):
-    n_estimators: int = 64
+    n_estimators: int | None = None
     min_samples_leaf: int | None = None
     max_features: float | None = None
     monotonic_cst: Constraints = None

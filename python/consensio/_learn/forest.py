@@ -21,6 +21,8 @@ from consensio._model.trees import MAX_LEAVES, Trees
 # Each tree leaves out one part in this many. Fewer parts give each row more trees to judge it.
 _PARTS = 4
 _MAX_ROWS = 100_000
+# On more rows the forest has little weight, and half the trees give the ensemble the same loss.
+_MAX_ROWS_FOR_MANY_TREES = 10_000
 # Leaves times classes of one tree, which bounds the memory that many classes take.
 _MAX_VALUES = 2**18
 _MAX_SPLIT_FEATURES = 32
@@ -30,12 +32,14 @@ _MAX_SPLIT_FEATURES = 32
 class ForestLearner(Learner):
     cost = 1.5
 
-    n_estimators: int
+    n_estimators: int | None
     min_samples_leaf: int | None
     max_features: float | None
 
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
-        n_trees = check_count("n_estimators", self.n_estimators, low=_PARTS)
+        usual = 64 if len(dataset) <= _MAX_ROWS_FOR_MANY_TREES else 32
+        n_trees = usual if self.n_estimators is None else self.n_estimators
+        n_trees = check_count("n_estimators", n_trees, low=_PARTS)
         task = Task.of(dataset, validation, min(_MAX_ROWS, budget.affords(Pace.FOREST_ROWS)))
         inputs = np.asfortranarray(task.tree_inputs(blank_missing=False))
         kind = ExtraTreeClassifier if task.objective.n_classes > 2 else ExtraTreeRegressor

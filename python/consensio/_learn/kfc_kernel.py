@@ -42,8 +42,8 @@ _MAX_COLUMNS = 100
 _FIRST_RADIUS = 0.3
 # The share of the variance that the dropped directions of the learned space may hold.
 _NEGLIGIBLE_VARIANCE = 1e-4
-# The steps that the metrics share. More rows support a longer search.
-_STEPS_BY_LOG_ROWS = (2.0, 3.7, 4.7), (120, 320, 1000)
+# A metric's least steps. More rows support a longer search.
+_STEPS_BY_LOG_ROWS = (2.0, 3.7, 4.7), (60, 160, 500)
 # A metric that is learned on few rows is noisy, so small tables get four metrics and not two.
 _MAX_ROWS_FOR_FOUR_METRICS = 15_000
 # The share of the first metric that ignores relevance, which is blind to pure interactions.
@@ -235,7 +235,7 @@ def _learn_metrics(
         judging = judging._replace(points=inputs.transform(judging.points))
         all_inputs.append(inputs)
         problems.append((fitting, judging, _initial_scales(inputs, fitting.points, shares[kept])))
-    n_steps = int(np.interp(np.log10(len(sample.weights)), *_STEPS_BY_LOG_ROWS)) // len(splits)
+    n_steps = int(np.interp(np.log10(len(sample.weights)), *_STEPS_BY_LOG_ROWS))
     seconds = _SHARE_OF_TIME * budget.remaining
     learned = native.learn(problems, frequencies, n_steps, seconds, seed, thread_count())
 

@@ -191,8 +191,9 @@ class Order(Block):
 
     def _rank(self, value: object) -> float:
         name = "" if value is None else tidy(as_text(value))
-        if (rank := _find(self.ranks, name, self.hashed)) is not None:
-            return rank
+        for spelling in name, as_number_text(name):
+            if (rank := _find(self.ranks, spelling, self.hashed)) is not None:
+                return rank
         if self.middles is None or math.isnan(middle := bin_middle(name, INTERVAL, RANGE)):
             return self.fill
         return float(np.interp(middle, self.middles, np.arange(len(self.middles))))
