@@ -13,7 +13,9 @@ from consensio._learn.intervals import calibrate
 def prepared(model, X, y, weights=None, groups=None):
     """The dataset and the validation that the model's learner would be given."""
     learner = model._learner()
-    dataset, validation = read_rows(learner, X, y, weights, groups, classify=is_classifier(model))
+    ((dataset, validation),) = read_rows(
+        learner, X, {None: y}, weights, groups, classify=is_classifier(model)
+    )
     raw = read_columns(learner, dataset)
     validation = validation.with_duplicates(raw.columns.values())
     raw = decide_kinds(learner, dataset, validation, raw)

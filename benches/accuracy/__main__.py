@@ -14,6 +14,7 @@ STUDIES = (
     "arena",
     "clusters",
     "cobra",
+    "decisions",
     "distillation",
     "factorization",
     "kfc",
@@ -30,9 +31,10 @@ group = parser.add_argument_group("compare")
 group.add_argument("--models", nargs="+", help="by default all that are installed")
 group = parser.add_argument_group("arena")
 group.add_argument("--efforts", type=int, nargs="+", help="by default 1")
-group = parser.add_argument_group("compare untuned, and arena")
-group.add_argument("--folder", type=Path, help=tables.in_folder.__doc__)
+group = parser.add_argument_group("compare untuned")
 group.add_argument("--size", choices=tables.SIZES, help="by default small")
+group = parser.add_argument_group("compare untuned, and arena")
+group.add_argument("--folder", type=Path, help=f"For compare: {tables.in_folder.__doc__}")
 group.add_argument("--chart", help="a picture file for loss against time")
 group = parser.add_argument_group("compare tuned")
 group.add_argument("--rows", nargs="+", help="caps on a table's rows, by default 3000 all")

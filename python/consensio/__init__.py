@@ -8,6 +8,7 @@ from consensio._estimators.kfc import KFCClassifier, KFCRegressor
 from consensio._estimators.kfc_boost import KFCBoostClassifier, KFCBoostRegressor
 from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
 from consensio._parsing.column import TableWarning
+from consensio._report.page import report
 from consensio.cluster import (
     BregmanKMeans,
     BregmanMixture,
@@ -41,5 +42,6 @@ __all__ = [
     "io",
     "load",
     "pairwise_divergences",
+    "report",
     "save",
 ]

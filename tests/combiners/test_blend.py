@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 from sklearn import metrics
+from sklearn.metrics import get_scorer
 
 from consensio.combiners import Blend
 
@@ -101,7 +102,7 @@ def test_a_scorer_sees_the_labels_as_they_are():
 @pytest.mark.parametrize(
     ("scoring", "message"),
     [
-        ("auc", "not a valid|must be a str among"),
+        ("auc", "a scorer or its name"),
         (3, "must be a scorer"),
         (lambda *_: np.nan, "NaN"),
     ],
@@ -109,3 +110,27 @@ def test_a_scorer_sees_the_labels_as_they_are():
 def test_a_faulty_scoring(scoring, message):
     with pytest.raises(ValueError, match=message):
         blend(scoring, VALUES, Y)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_median_absolute_error"])
+def test_the_cross_fitted_score_is_no_flattery(scoring):
+    random = np.random.default_rng(0)
+    predictions, y = random.normal(size=(60, 40)), random.normal(size=60)
+    blend = Blend(scoring=scoring).fit(predictions, y)
+    seen = get_scorer(scoring or "neg_mean_squared_error")(blend, predictions, y)
+    assert 4 * seen < blend.held_out_score_ < 1.2 * seen
+
+
+@pytest.mark.parametrize(
+    ("scoring", "change", "message"),
+    [
+        ("roc_auc", lambda p: p, "cannot score a blend for numbers"),
+        (lambda truth, predicted: 0, lambda p: p, "make_scorer"),
+        (None, lambda p: [p[:, 0], p[:9, 1]], "different shapes"),
+        (None, lambda p: list(p.T), "second axis"),
+    ],
+)
+def test_mismatched_inputs_name_the_cure(scoring, change, message):
+    predictions = np.random.default_rng(0).random((30, 2))
+    with pytest.raises(ValueError, match=message):
+        Blend(scoring=scoring).fit(change(predictions), predictions.sum(axis=1))

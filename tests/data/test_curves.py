@@ -45,3 +45,17 @@ def test_broad_shapes_noise_and_repeated_values_get_no_curve():
 
 def test_a_constraint_rules_curves_out():
     assert not with_curves(X, WAVE, monotonic_cst={"a": 1})
+
+
+def test_tiny_values_light_rows_and_missing_values_do_not_mislead():
+    assert with_curves(X * 1e-306, WAVE) == [0]
+    weights, junk = np.where(X.c < 0.25, 1e-9, 1), np.where(X.c < 0.25, 9 * X.d, WAVE)
+    encoder = prepared(ConsensusRegressor(), X, junk, weights)[0].table.encoder
+    assert "curve" in encoder.roles
+    assert not with_curves(X.assign(a=X.a.where(X.c > 0.05)), X.b + 4 * (X.c <= 0.05) + X.d / 9)
+
+
+def test_a_curve_holds_its_last_height():
+    encoder = prepared(ConsensusRegressor(), X, WAVE)[0].table.encoder
+    last, beyond = encoder.transform(X[:2].assign(a=[X.a.max(), 2]))[:, encoder.roles == "curve"]
+    assert last == beyond != 0

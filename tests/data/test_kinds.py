@@ -151,7 +151,7 @@ def test_codes_are_found_in_whatever_type_they_arrive():
 
 def test_ratings_have_an_order_in_whatever_type_they_arrive():
     encoder = encoder_of(one([1, 2, 10]), {"x": "category"})
-    expected = np.column_stack([[0, 1, 2], np.eye(3)[[0, 2, 1]]])
+    expected = np.column_stack([np.eye(3)[[0, 2, 1]], [0, 1, 2]])
     for values in [1, 2, 10], ["1", "2", "10"], ["01", "2.0", "10"]:
         np.testing.assert_array_equal(encoder.transform(one(values)), expected)
 

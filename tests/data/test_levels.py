@@ -261,3 +261,11 @@ def test_each_common_tag_has_an_indicator(hold):
 def test_a_comma_alone_makes_no_tags():
     places = [f"{town}, {land}" for town in TOWNS for land in ("North", "South", "East")]
     assert encoder_of(one(places * 9)).kinds == ["category"]
+
+
+def test_a_new_rating_gets_the_mean_of_the_known_ones():
+    ratings = np.repeat([1, 2, 3, 4, 5], [180, 30, 30, 30, 30])
+    model = KFCBoostRegressor(columns={"x": "category"}, random_state=0)
+    model.fit(pd.DataFrame({"x": ratings}), ratings**2 + np.arange(300) % 2)
+    known, new = (model.predict(pd.DataFrame({"x": one})) for one in (ratings, [6, np.nan]))
+    np.testing.assert_allclose(new, known.mean())

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import skops.io
 
+import consensio
 from consensio import BregmanKMeans
 from consensio._core import estimator as _estimator
 from tests.io import models
+from tests.io.models import as_file, from_file
 
 HERE = Path(__file__).parent
 REOPEN = """
@@ -59,3 +61,28 @@ def test_arrays_may_arrive_at_any_address():
     shifted = [memoryview(b"\0" + bytes(buffer))[1:] for buffer in buffers]
     reopened = pickle.loads(saved, buffers=shifted)
     np.testing.assert_array_equal(reopened.predict(models.X), model.labels_)
+
+
+def test_metadata_travels_with_the_file_until_the_next_fit(tmp_path):
+    model, path = (
+        consensio.KFCBoostRegressor(max_iter=3).fit(models.X, models.VALUES),
+        tmp_path / "m",
+    )
+    consensio.save(
+        model, path, {"run": "é", "scores": {"rmse": np.float32(0.5), "n": np.arange(2)}}
+    )
+    loaded = from_file(as_file(consensio.load(path)))
+    assert loaded.metadata_ == {"run": "é", "scores": {"rmse": 0.5, "n": [0, 1]}}
+    assert from_file(as_file(loaded.fit(models.X, models.VALUES))).metadata_ == {}
+    path.write_bytes(path.read_bytes().replace(b"rmse", b"loss"))
+    with pytest.raises(ValueError, match="altered"):
+        consensio.load(path)
+
+
+@pytest.mark.parametrize(
+    "metadata", [["a"], {1: "a"}, {"a": np.nan}, {"a": {"b"}}, {"a": [{2: 3}]}]
+)
+def test_metadata_that_json_would_change_is_refused(tmp_path, metadata):
+    with pytest.raises((TypeError, ValueError), match="dict of JSON values"):
+        consensio.save(consensio.BregmanKMeans(), tmp_path / "m", metadata)
+    assert not list(tmp_path.iterdir())

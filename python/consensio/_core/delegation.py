@@ -4,9 +4,10 @@ import inspect
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.feature_selection import RFECV
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import get_scorer_names
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
@@ -101,3 +102,33 @@ def class_probabilities(classifier: BaseEstimator, X: Table, classes: np.ndarray
     probabilities = np.zeros((len(own), len(classes)))
     probabilities[:, np.searchsorted(classes, known)] = own
     return probabilities
+
+
+def is_scorer(given: object) -> bool:
+    return callable(given) or (isinstance(given, str) and given in get_scorer_names())
+
+
+def labels_for(scoring: object, classes: np.ndarray) -> np.ndarray:
+    """A scorer that is named takes 1 for the positive class. Without a 1, that is the second."""
+    renumbered = isinstance(scoring, str) and 1 not in classes.tolist()
+    return np.arange(len(classes)) if renumbered else classes
+
+
+class AsRegressor(RegressorMixin, BaseEstimator):
+    """What a scorer asks for predictions. Its input is the predictions themselves."""
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+
+class AsClassifier(ClassifierMixin, BaseEstimator):
+    """The same for probabilities."""
+
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes = self.classes_ = classes
+
+    def predict_proba(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities.clip(0, 1)
+
+    def predict(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.classes_[probabilities.argmax(axis=1)]

@@ -113,14 +113,19 @@ def distinct_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.nd
 
 def accuracy(y: ArrayLike, predicted: np.ndarray, sample_weight: ArrayLike | None) -> float:
     """For labels of any type, of which scikit-learn's `accuracy_score` takes only some."""
+    return float(
+        np.average(are_right(y, predicted), weights=read_weights(sample_weight, len(predicted)))
+    )
+
+
+def are_right(y: ArrayLike, predicted: np.ndarray) -> np.ndarray:
     labels, codes = distinct_labels(y, len(predicted))
     if isinstance(labels[0], str) != isinstance(predicted[0], str):
         raise ValueError(
             f"y has labels such as {labels[0]!r}, but the classes are such as {predicted[0]!r}. "
             "Convert y to their type."
         )
-    weights = read_weights(sample_weight, len(predicted))
-    return float(np.average(labels[codes] == predicted, weights=weights))
+    return labels[codes] == predicted
 
 
 def read_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:

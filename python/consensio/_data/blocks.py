@@ -218,13 +218,29 @@ def fit_indicators(
 
 
 def fit_unknown_levels(fitted: list[FittedBlock]) -> UnknownLevels | None:
-    starts = np.cumsum([0, *(len(block.roles) for block, _ in fitted)])
-    found = [
-        (start, values[0, 0], values[1:], np.cumsum(shares)[:-1])
-        for start, (block, encoded) in zip(starts, fitted, strict=False)
-        for values, shares in filter(None, [block.alternatives(encoded)])
-    ]
+    starts, found = np.cumsum([0, *(len(block.roles) for block, _ in fitted)]), []
+    for place, (block, encoded) in enumerate(fitted):
+        if (alternatives := block.alternatives(encoded)) is not None:
+            values, shares = alternatives
+            known = _with_ranks(values[1:], *fitted[place : place + 2])
+            found.append((starts[place], values[0, 0], known, np.cumsum(shares)[:-1]))
     if not found:
         return None
     firsts, means, options, cuts = zip(*found, strict=True)
     return UnknownLevels(np.array(firsts), np.array(means), list(options), list(cuts))
+
+
+def _with_ranks(
+    known: np.ndarray, own: FittedBlock, following: FittedBlock | None = None
+) -> np.ndarray:
+    """Each known level's indicators, and its rank too unless a new level can have its own."""
+    if following is None or not isinstance(order := following[0], Order):
+        return known
+    if (
+        order.sources != own[0].sources
+        or order.middles is not None
+        or len(order.ranks) > len(known)
+    ):
+        return known
+    rows = [(own[1] == indicators).all(axis=1).argmax() for indicators in known]
+    return np.hstack([known, following[1][rows]])

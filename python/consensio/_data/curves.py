@@ -4,7 +4,7 @@ Beside other columns, greedy splits and learned metrics miss such detail, since 
 toward it pays. A smoother of that column alone finds it, and its value becomes a feature.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from scipy.ndimage import gaussian_filter1d
 from consensio._data.blocks import FittedBlock
 from consensio._data.target import Target
 from consensio._model.blocks import Curve, Numbers
+from consensio._model.scaling import interpolate
 
 _SCREENED_ROWS, _MIN_ROWS, _MAX_COLUMNS = 4000, 300, 100
 # The broad shape, which every model finds by itself, is linear between this many knots.
@@ -29,15 +30,20 @@ _NEGLIGIBLE = 0.02
 
 def fit_curves(fitted: list[FittedBlock], target: Target) -> Iterator[FittedBlock]:
     """For those of the numbers among the `fitted` blocks that have such detail."""
-    numbers = {block: encoded[:, 0] for block, encoded in fitted if isinstance(block, Numbers)}
-    n_rows = len(target.y)
+    numbers = {block: encoded for block, encoded in fitted if isinstance(block, Numbers)}
+    n_rows, weights = len(target.y), target.weights
     if n_rows < max(_MIN_ROWS, 3 * _BROAD_KNOTS * len(numbers)) or len(numbers) > _MAX_COLUMNS:
         return
+    # The flags for missing values come first, or their effect would look like a spike.
+    columns = [column for encoded in numbers.values() for column in encoded.T[::-1]]
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _SCREENED_ROWS), replace=False)
-    left = _less_broad_shapes([one[rows] for one in numbers.values()], target.outputs[rows])
-    if likely := [block for block, one in numbers.items() if _may_have_detail(one[rows], left)]:
-        left = _less_broad_shapes(numbers.values(), target.outputs)
-        yield from filter(None, (_fit_curve(one, numbers[one], left, target) for one in likely))
+    left = _less_broad_shapes([one[rows] for one in columns], target.outputs[rows], weights[rows])
+    likely = [
+        b for b, one in numbers.items() if _may_have_detail(one[rows, 0], left, weights[rows])
+    ]
+    if likely:
+        left = _less_broad_shapes(columns, target.outputs, weights)
+        yield from filter(None, (_fit_curve(b, numbers[b][:, 0], left, target) for b in likely))
 
 
 def _fit_curve(
@@ -61,22 +67,31 @@ def _fit_curve(
 
     width = max(_WIDTHS, key=lambda one: target.gains(cross_fitted(one), detail).sum())
     gains = target.gains(held_out := cross_fitted(width), detail)
-    if gains.mean() < _MATERIAL * detail.var(axis=0).sum():
+    if gains.mean() < _MATERIAL * _mean_square(detail, target.weights):
         return None
     block = Curve(numbers.sources, numbers, knots, smoothed(slice(None), width))
     return (block, held_out) if target.is_significant(gains) else None
 
 
-def _may_have_detail(values: np.ndarray, detail: np.ndarray) -> bool:
+def _may_have_detail(values: np.ndarray, detail: np.ndarray, weights: np.ndarray) -> bool:
     """Whether rows that are neighbours in this column depart alike from the broad shapes."""
     order = np.argsort(values, kind="stable")
     # Rows with one value often share other columns too, so only jumps to a new value count.
-    jumps = np.diff(detail[order], axis=0)[values[order[1:]] > values[order[:-1]]]
-    if len(jumps) < 3 * _BROAD_KNOTS:
+    rises = values[order[1:]] > values[order[:-1]]
+    after, before = order[1:][rises], order[:-1][rises]
+    if len(after) < 3 * _BROAD_KNOTS:
         return False
     # Half the mean squared jump is the variance that no curve can explain.
-    total, noise = detail.var(axis=0).sum(), np.mean(jumps**2, axis=0).sum() / 2
-    return bool(total > _NEGLIGIBLE and noise < (1 - _MATERIAL) * total)
+    noise = (
+        _mean_square(detail[after] - detail[before], np.minimum(weights[after], weights[before]))
+        / 2
+    )
+    total = _mean_square(detail, weights)
+    return total > _NEGLIGIBLE and noise < (1 - _MATERIAL) * total
+
+
+def _mean_square(errors: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(np.sum(errors**2, axis=1), weights=weights))
 
 
 def _knots(values: np.ndarray, count: int) -> np.ndarray:
@@ -86,15 +101,18 @@ def _knots(values: np.ndarray, count: int) -> np.ndarray:
 
 def _hats(values: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
     """The (rows, knots) matrix that interpolates linearly between values at the knots."""
-    places = np.interp(values / 2, knots / 2, np.arange(len(knots)))
+    places = interpolate(values, knots, np.arange(len(knots)))[:, 0].clip(0, len(knots) - 1)
     return BSpline.design_matrix(places, np.arange(-1.0, len(knots) + 1), 1)
 
 
-def _less_broad_shapes(columns: Collection[np.ndarray], outputs: np.ndarray) -> np.ndarray:
+def _less_broad_shapes(
+    columns: list[np.ndarray], outputs: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """The residuals of an additive model, by backfitting."""
-    outputs = outputs - outputs.mean(axis=0)
-    for values in [*columns] * _SWEEPS:
+    outputs = outputs - np.average(outputs, axis=0, weights=weights)
+    for values in columns * _SWEEPS:
         if len(knots := _knots(values, _BROAD_KNOTS)) > 1:
             hats = _hats(values, knots)
-            outputs -= hats @ np.linalg.lstsq((hats.T @ hats).toarray(), hats.T @ outputs)[0]
+            weighted = hats.T * weights
+            outputs -= hats @ np.linalg.lstsq((weighted @ hats).toarray(), weighted @ outputs)[0]
     return outputs

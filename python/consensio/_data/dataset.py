@@ -15,6 +15,7 @@ from consensio._core.inputs import Table, as_rows, count_rows, take_rows
 from consensio._core.numerics import subsample, unit_weights
 from consensio._core.targets import read_labels, read_target, read_weights
 from consensio._data.scaling import fit_scaling, rank_table, relevance
+from consensio._model.model import TargetLabel
 from consensio._model.scaling import Scaling, to_ranks
 from consensio._model.table import Header, PreparedTable
 from consensio._objective.losses import LogLoss, SquaredError
@@ -130,6 +131,9 @@ class Dataset:
     weights: np.ndarray | None
     #: Whether `weights` come from `class_weight` alone. An expert may then go without them.
     only_class_weights: bool = False
+    #: What `class_weight` has multiplied each class's weights by.
+    class_factors: np.ndarray | None = None
+    label: TargetLabel | None = None
     #: If only some of the user's rows are here: where each stood among them.
     positions: np.ndarray | None = None
     #: Further rows with no target, for the combiners that learn from them.
@@ -203,7 +207,9 @@ class Dataset:
             totals = np.bincount(self.y, weights, len(self.classes))
             factors = totals.mean() / np.where(totals > 0, totals, np.inf)
         product = read_weights(weights * factors[self.y], len(self.y))
-        return replace(self, weights=product, only_class_weights=self.weights is None)
+        return replace(
+            self, weights=product, only_class_weights=self.weights is None, class_factors=factors
+        )
 
     def with_table(self, table: PreparedTable) -> Self:
         prepared = TrainingTable(table, self.objective.targets, self.y, self.weights)

@@ -1,7 +1,7 @@
 """Reading the training table's columns, and fitting an encoder to them."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -82,6 +82,8 @@ class RawTable:
     time: int | None = None
     #: Whether it has been warned of already.
     quiet: bool = False
+    #: The positions of the columns that give the target away.
+    leaks: Collection[int] = ()
 
     @classmethod
     def read(cls, X: Table, kinds: Kinds | None = None, lenient: bool = False) -> Self:
@@ -146,6 +148,7 @@ def fit_encoder(
         },
         [block for block, _ in fitted],
         None if target is None else fit_unknown_levels(fitted),
+        [place for place, one in enumerate(planner.readings) if one.doubt or place in raw.leaks],
     )
     encoder = encoder if raw.subject is None else _with_subject_hashed(encoder, raw.subject)
     if batch.warn is not None:
@@ -209,12 +212,14 @@ def _warn_of_doubts(names: list[Hashable], readings: list[Reading]) -> None:
             )
 
 
-def encoder_if_table(X: Table) -> Encoder | None:
+def encoder_if_table(X: Table, dropped: Collection[int] = ()) -> Encoder | None:
     """A lenient encoder, or None for inputs such as documents, images and sparse matrices."""
     if isinstance(X, PreparedTable):
         return X.encoder
     try:
-        return None if X is None else fit_encoder(RawTable.read(as_rows(X), lenient=True))[0]
+        labels = labels_of(X) if dropped else None
+        kinds = {place if labels is None else labels[place]: DROP for place in dropped}
+        return None if X is None else fit_encoder(RawTable.read(as_rows(X), kinds, lenient=True))[0]
     except (TypeError, ValueError):
         return None
 
@@ -285,7 +290,10 @@ class Planner:
             statistics = list(self._statistics(self._target, wanted))
             read = {s for block, _ in statistics if "count" in block.roles for s in block.sources}
             idle -= read
-        fitted += [self._indicators(source, most, source in idle) for source in self.levels]
+        indicators = [self._indicators(source, most, source in idle) for source in self.levels]
+        # A level's rank follows its indicators, so that both can be set for an unknown level.
+        orders = [one for one in fitted if isinstance(one[0], Order)]
+        fitted = [one for one in fitted if not isinstance(one[0], Order)] + indicators + orders
         for source in self.levels:
             self._note_spellings(source)
         fitted = [(block, encoded) for block, encoded in fitted + statistics if block.roles]

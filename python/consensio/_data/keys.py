@@ -40,6 +40,9 @@ _SUBJECT_NAMES = re.compile(
     r"|child|employee|firm|company|store|shop|site|device|machine|unit|item|product|sku)\b"
 )
 _MEASURES = re.compile(r"\b(age|year|quarter|month|week|weekday|day|hour|hr|minute|time)s?\b")
+_CALENDAR_NAMES = re.compile(
+    r"(\w+ )?(yr|year|season|quarter|mo|mnth|month|week|weekday|day|dow|hour|hr)( of \w+| sold)?"
+)
 # The fewest levels of a subject: where something else suggests one, and where nothing does.
 _MIN_SUBJECTS, _MIN_PLAIN_SUBJECTS = 6, 30
 # The greatest share of the rows that may be alone in their level, likewise.
@@ -202,6 +205,16 @@ def likely_clocks(raw: RawTable, positions: Collection[int]) -> list[Clock]:
     return sorted((one for one in clocks if one and len(one.distinct) >= _MIN_TIMES), key=rank)
 
 
+def follows_calendar(column: Column) -> bool:
+    """Whether it is a year, a month or the like, of which a batch has only the latest."""
+    name = words_of(column.name)
+    return (
+        _are_years(column, name)
+        or _are_months(column, name)
+        or bool(_CALENDAR_NAMES.fullmatch(name))
+    )
+
+
 def _are_months(column: Column, name: str) -> bool:
     """Whether they are whole numbers such as 202403."""
     values = column.values[:: len(column.values) // 64 + 1]
@@ -338,5 +351,7 @@ def fit_key_reader(
         levels[source] = with_hashed_names(found)
         blocks.append(LevelNumber((source,), len(found), found.numbers.get(MISSING_LEVEL, -1)))
     labelled = labels_of(raw.X) is not None
-    reader = Encoder(raw.names, labelled, [], [], {}, False, [*categories], levels, blocks, None)
+    reader = Encoder(
+        raw.names, labelled, [], [], {}, False, [*categories], levels, blocks, None, []
+    )
     return reader, reader.encode(Batch(dict(raw.columns), None), count_rows(raw.X))

@@ -1,6 +1,7 @@
 """Columns that give the target away, as no column of a new row will."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,12 +16,13 @@ _MIN_ROWS, _MAX_ROWS = 20, 2000
 _COPY_CORRELATION = 1 - 1e-5
 
 
-def warn_of_leaks(
+def with_leaks_noted(
     raw: RawTable, target: Target, counted: np.ndarray, keys: Collection[int | None]
-) -> None:
-    """`target` is that of the `counted` rows. The time and the subject are the `keys`."""
+) -> RawTable:
+    """It warns too. `target` is that of the `counted` rows, and `keys` are the time and subject."""
     if len(counted) < _MIN_ROWS:
-        return
+        return raw
+    readings, leaks = list(raw.readings), []
     some = subsample(len(counted), _MAX_ROWS, np.random.default_rng(0))
     few = Target(target.y[some], target.n_classes, target.weights[some], None, list)
     for position, whole in raw.columns.items():
@@ -41,6 +43,9 @@ def warn_of_leaks(
             f"Column {name!r} {fault}. If new rows will not have it so, the model will do far "
             f"worse than it claims: drop it with columns={{{name!r}: 'drop'}}."
         )
+        readings[position] = reading.noting(f"it {fault}")
+        leaks.append(position)
+    return replace(raw, readings=readings, leaks=leaks)
 
 
 def _gives_classes(values: np.ndarray, target: Target) -> bool:

@@ -76,7 +76,7 @@ def level_order(column: Column) -> Sequence[object] | None:
 
 
 def _ratings(column: Column) -> list[str] | None:
-    """Whole numbers from 0 to 10 are a scale more often than codes, and an order harms no codes."""
+    """Whole numbers from 0 to 10 are a scale more often than codes. They keep their indicators."""
     distinct = column.as_objects()
     if len(distinct.values) > len(_RATINGS) + 1:
         return None

@@ -1,6 +1,5 @@
 """What every table model offers. Its whole fitted state is one `Model`."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -8,30 +7,50 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._core.checks import Seed, check_fraction
+from consensio._core.checks import Seed
 from consensio._core.estimator import estimator
-from consensio._core.inputs import Table, check_input_features, check_same_order
+from consensio._core.inputs import (
+    Table,
+    as_rows,
+    check_input_features,
+    count_rows,
+    frame_labels,
+)
 from consensio._core.results import ResultTable
-from consensio._core.targets import accuracy
 from consensio._data.budget import Budget
 from consensio._data.encoding import Kinds
+from consensio._estimators.targets import (
+    as_figures,
+    as_first,
+    as_list,
+    as_mean,
+    as_one_check,
+    as_one_explanation,
+    as_one_table,
+    findings_table,
+    for_each_target,
+    prefixed,
+    side_by_side,
+)
 from consensio._explain.reasons import explain, importances
-from consensio._fit.pipeline import fit_model
-from consensio._fit.reading import groups_by_name, read_rows
+from consensio._fit.pipeline import fit_targets
+from consensio._fit.reading import groups_by_name, read_rows, targets_in
 from consensio._learn.ensemble import without_idle_experts
 from consensio._learn.learner import AUTO, Learner
 from consensio._model.adapted import AdaptedCombiner
 from consensio._model.cases import expectations, key_columns
 from consensio._model.ensemble import Ensemble
-from consensio._model.model import Model, Summary
+from consensio._model.model import Model, Summary, Targets
+from consensio._model.table import PreparedTable
+from consensio._parsing.containers import find_labels
 from consensio.combiners.names import named_combiner
 
-_NOT_VALIDATED = "it is an expert of an ensemble, or an earlier release saved it"
+NOT_VALIDATED = "it is an expert of an ensemble, or an earlier release saved it"
 #: The parameters that every table model has, for its docstring.
 TABLE_DOC = """columns : dict, optional
         Kinds for some columns, by label or position: "number", "category", "text", "tags",
@@ -42,6 +61,15 @@ TABLE_DOC = """columns : dict, optional
         "auto" finds those that matter, if `cv` is no splitter and every expert is built in.
     random_state : int or RandomState, optional
         Seeds the splits, and every part that has no seed of its own."""
+
+
+#: The parameters that every table classifier has.
+CLASSIFIER_DOC = """class_weight : dict or "balanced", optional
+        For the classifier: multiplies the weights of each class's rows.
+    decision : str, scorer or dict, optional
+        For the classifier: what `predict` optimises. A scorer or its name, such as "f1", sets the
+        `threshold_` of two classes. Costs are given as `{(true, predicted): cost}`, in which any
+        other mistake costs 1. It never changes `predict_proba`."""
 
 
 def _is_ensemble(shell: "TableModel") -> bool:
@@ -61,6 +89,7 @@ class TableModel(BaseEstimator, ABC):
     subject: Hashable = AUTO
     random_state: Seed = None
 
+    _takes_several_targets = False
     # Groups meant for an outer split must hold in the inner ones too.
     __metadata_request__fit: ClassVar = {"groups": True}
 
@@ -81,6 +110,7 @@ class TableModel(BaseEstimator, ABC):
         ----------
         X : data frame, array or list of dicts, of shape (rows, columns)
         y : array-like of shape (rows,)
+            The Consensus and KFCBoost estimators also take several targets, as (rows, targets).
         sample_weight : array-like of shape (rows,), optional
             Only their proportions matter, except to an estimator of your own, such as `Ridge`.
         groups : array-like of shape (rows,), or a column's name, optional
@@ -100,10 +130,14 @@ class TableModel(BaseEstimator, ABC):
         groups, dropped = groups_by_name(X, groups)
         learner = self._dropping(dropped)._learner()
         budget = Budget.after(learner.time_limit)
-        dataset, validation = read_rows(
-            learner, X, y, weights, groups, classify=is_classifier(self)
-        )
-        self._model = fit_model(learner, replace(dataset, unlabeled=unlabeled), validation, budget)
+        targets = targets_in(y, several=self._takes_several_targets)
+        read = read_rows(learner, X, targets, weights, groups, classify=is_classifier(self))
+        read = [(replace(dataset, unlabeled=unlabeled), validation) for dataset, validation in read]
+        return self._keep(fit_targets(learner, read, budget))
+
+    def _keep(self, models: list[Model]) -> Self:
+        self._model: Model | Targets = models[0] if len(models) == 1 else Targets(models)
+        self.__dict__.pop("metadata_", None)
         return self
 
     def _dropping(self, dropped: Kinds) -> Self:
@@ -121,7 +155,34 @@ class TableModel(BaseEstimator, ABC):
     def _fitted(self) -> Model:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+        if isinstance(self._model, Targets):
+            raise AttributeError("This model has several targets. Ask each of its estimators_.")
         return self._model
+
+    @property
+    def _models(self) -> list[Model]:
+        """One for each target."""
+        several = vars(self).get("_model")
+        return several.models if isinstance(several, Targets) else [self._fitted]
+
+    def _read(self, X: Table) -> PreparedTable:
+        """The rows to predict. A batch that is clearly broken gets a warning."""
+        table, profiles = self._fitted.read(X), self._fitted.profiles
+        if profiles is not None:
+            profiles.warn_if_broken(table)
+        return table
+
+    def _targets_like(self, y: Any) -> list[Any]:
+        """The columns of `y` in the order of the targets of `fit`, by label if both have them."""
+        names = self.target_names_
+        given = targets_in(y, several=len(names) > 1)
+        if len(names) > 1 and frame_labels(y) is not None and names != list(range(len(names))):
+            return [list(given.values())[place] for place in find_labels(list(given), names)]
+        if len(given) != len(names):
+            raise ValueError(
+                f"y has {len(given)} column(s), and this model {len(names)} target(s)."
+            )
+        return list(given.values())
 
     def _holding(self, model: Model) -> Self:
         """A shallow copy with that model."""
@@ -130,11 +191,24 @@ class TableModel(BaseEstimator, ABC):
         return shell
 
     @property
+    def estimators_(self) -> list[Self]:
+        """With several targets, a fitted estimator for each."""
+        models = _present(self._models if len(self._models) > 1 else None, "it has one target")
+        return [self._holding(model) for model in models]
+
+    @property
+    def target_names_(self) -> list[Hashable | None]:
+        """The name of each target, or its position. A lone target with no name has None."""
+        return [None if one.target is None else one.target.name for one in self._models]
+
+    @property
+    @for_each_target(as_first)
     def n_features_in_(self) -> int:
         """The number of columns in `fit`."""
         return _present(self._fitted.n_columns, "X had no columns")
 
     @property
+    @for_each_target(as_first)
     def feature_names_in_(self) -> np.ndarray:
         """Their labels, if all were strings."""
         labels = self._fitted.labels
@@ -142,11 +216,13 @@ class TableModel(BaseEstimator, ABC):
         return _present(np.array(labels, object) if named else None, "X had no column names")
 
     @property
+    @for_each_target(as_list)
     def classes_(self) -> np.ndarray:
         """A classifier's classes, in sorted order."""
         return _present(self._fitted.classes, "it is a regressor")
 
     @property
+    @for_each_target(as_first)
     def columns_(self) -> Bunch:
         """How each input column was read: its `name`, `kind` and a `note`, for a data frame."""
         encoder = _present(self._fitted.encoder, "only its own experts read X")
@@ -155,50 +231,79 @@ class TableModel(BaseEstimator, ABC):
         )
 
     @property
+    @for_each_target(as_list)
     def time_(self) -> Hashable | None:
         """The column that was used as the time, or None."""
         return key_columns(self._fitted)[0]
 
     @property
+    @for_each_target(as_list)
     def subject_(self) -> Hashable | None:
         """The column that was used as the subject, or None."""
         return key_columns(self._fitted)[1]
 
     @property
+    @for_each_target(as_one_table)
     def validation_(self) -> Bunch:
         """Each `case`'s `loss`, its `standard_error`, and the best constant's `baseline_loss`.
 
         The cases are those that apply, of "shuffled", "duplicate", "new_subject" and "future".
         Squared error is given as the RMSE.
         """
-        losses = _present(self._fitted.validation or None, _NOT_VALIDATED)
+        losses = _present(self._fitted.validation or None, NOT_VALIDATED)
         return ResultTable(
             case=[one.case for one in losses],
             loss=np.array([one.loss for one in losses]),
             standard_error=np.array([one.standard_error for one in losses]),
             baseline_loss=np.array([one.baseline_loss for one in losses]),
-        ).with_remarks(expectations(self._model))
+        ).with_remarks(expectations(self._fitted))
 
     @property
+    @for_each_target(as_list)
     def held_out_rows_(self) -> np.ndarray:
         """The positions of the training rows on which the whole model was validated."""
-        return _present(self._fitted.held_out, _NOT_VALIDATED).rows
+        return _present(self._fitted.held_out, NOT_VALIDATED).rows
 
     @property
+    @for_each_target(as_list)
     def held_out_predictions_(self) -> np.ndarray:
         """Their out-of-fold values or probabilities. An ensemble's combiner is cross-fitted."""
-        held_out = _present(self._fitted.held_out, _NOT_VALIDATED)
-        return _present(held_out.predictions, _NOT_VALIDATED)
+        held_out = _present(self._fitted.held_out, NOT_VALIDATED)
+        return _present(held_out.predictions, NOT_VALIDATED)
 
     @property
+    @for_each_target(as_figures)
     def held_out_loss_(self) -> float:
         """Their loss, or NaN if they are too few to cross-fit a combiner.
 
         It is that of later dates if `time` names a column, and otherwise that of new subjects if
         `subject` does or `groups` were given.
         """
-        return _present(self._fitted.held_out, _NOT_VALIDATED).loss
+        return _present(self._fitted.held_out, NOT_VALIDATED).loss
 
+    @for_each_target(as_one_check)
+    def check(self, X: Table) -> Bunch:
+        """Which columns of a batch no longer look as they did in `fit`.
+
+        Returns
+        -------
+        Bunch
+            A table with a row for each column in use. `shifted` says whether its change is large
+            and beyond chance, and `note` what changed. `missing` and `unseen` are the shares of
+            missing values, and of new levels or unparsable values. `distance`, from 0 to 1, is
+            Kolmogorov-Smirnov's for numbers and the total variation for categories. A time that
+            has moved on, and new subjects, are no shift.
+        """
+        if (profiles := self._fitted.profiles) is None:
+            raise ValueError(
+                "This model kept no summary of its columns: X was no table, or "
+                f"{NOT_VALIDATED}. Fit it again."
+            )
+        if not count_rows(X := as_rows(X)):
+            raise ValueError("X has no rows. Give a batch of one row or more.")
+        return findings_table(profiles.check(X, profiles.columns))
+
+    @for_each_target(as_one_explanation)
     def explain(self, X: Table) -> Bunch:
         """Each row's prediction, split among the input columns.
 
@@ -209,18 +314,20 @@ class TableModel(BaseEstimator, ABC):
             `predict`, or for two classes the second's log odds. With more classes both have a last
             axis of classes, and the sum's softmax is `predict_proba`. `columns` has the names.
             KFCBoost, and KFC with its built-in models and a linear combiner, add each row's
-            `clusters`. The other models' contributions are Shapley values.
+            `clusters`. The other models' contributions are Shapley values. Several targets add
+            a last axis, or if any has three classes make lists.
         """
-        return explain(self._fitted, self._model.read(X))
+        return explain(self._fitted, self._fitted.read(X))
 
     @property
+    @for_each_target(as_mean)
     def feature_importances_(self) -> np.ndarray:
         """Each input column's share of the mean absolute contribution, over 100 training rows."""
         return importances(self._fitted)
 
     def __dir__(self) -> list[str]:
         """scikit-learn's asks for every attribute, which would compute the importances."""
-        if not self.__sklearn_is_fitted__() or self._model.examples is None:
+        if not self.__sklearn_is_fitted__() or self._models[0].examples is None:
             return super().__dir__()
         return [*dir(self._without_examples()), "feature_importances_"]
 
@@ -229,12 +336,18 @@ class TableModel(BaseEstimator, ABC):
         return BaseEstimator._get_fitted_attr_html(self._without_examples(), doc_link)
 
     def _without_examples(self) -> Self:
-        fitted = self.__sklearn_is_fitted__()
-        return self._holding(replace(self._model, examples=None)) if fitted else self
+        if not self.__sklearn_is_fitted__():
+            return self
+        return self._holding(self._models[0])._keep(
+            [replace(one, examples=None) for one in self._models]
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = self._takes_several_targets
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = self._takes_several_targets
         return tags
 
     # The rest is for ensembles: the Consensus and KFC estimators.
@@ -242,7 +355,8 @@ class TableModel(BaseEstimator, ABC):
     def _current_combiner(self) -> BaseEstimator | None:
         if not self.__sklearn_is_fitted__():
             return self._learner().given_combiner
-        return None if self._model.summary is None else self._model.summary.combiner
+        summary = self._models[0].summary
+        return None if summary is None else summary.combiner
 
     @property
     def _summary(self) -> Summary:
@@ -264,6 +378,7 @@ class TableModel(BaseEstimator, ABC):
         return list(self._ensemble.names)
 
     @available_if(_is_ensemble)
+    @for_each_target(as_one_table)
     def summary(self) -> Bunch:
         """Each expert's out-of-fold loss, weight and time, and last the plain mean's.
 
@@ -281,9 +396,10 @@ class TableModel(BaseEstimator, ABC):
             loss=self._summary.expert_losses.copy(),
             weight=np.append(self._ensemble.weights, np.nan),
             seconds=np.append(seconds, seconds.sum()),
-        ).with_remarks(expectations(self._model))
+        ).with_remarks(expectations(self._fitted))
 
     @available_if(combiner_has("neighbors"))
+    @for_each_target(as_list)
     def neighbors(self, X: Table, n_neighbors: int = 5) -> tuple[np.ndarray, np.ndarray]:
         """The training rows that each prediction leans on most, if the combiner has a kernel.
 
@@ -307,6 +423,7 @@ class TableModel(BaseEstimator, ABC):
             ensemble.ask(table, ensemble.active), inputs=inputs, **options
         )
 
+    @for_each_target(side_by_side)
     def _expert_columns(self, X: Table) -> np.ndarray:
         table, ensemble = self._fitted.read(X), self._ensemble
         predictions = ensemble.ask(table, np.arange(len(ensemble.names)))
@@ -314,8 +431,9 @@ class TableModel(BaseEstimator, ABC):
             return predictions[:, :, 1]
         return predictions.reshape(len(predictions), -1)
 
+    @for_each_target(prefixed)
     def _expert_column_names(self, input_features: ArrayLike | None) -> np.ndarray:
-        names, classes = self._ensemble.names, self._model.classes
+        names, classes = self._ensemble.names, self._fitted.classes
         check_input_features(self, input_features)
         if classes is not None and len(classes) > 2:
             names = [f"{name}_{label}" for name in names for label in classes]
@@ -345,79 +463,3 @@ def with_combiner_object(
     return parameters | {
         "combiner": combiner_object(parameters.get("combiner", shell.combiner), default)
     }
-
-
-class TableRegressor(RegressorMixin, TableModel):
-    def predict(self, X: Table) -> np.ndarray:
-        """The predicted value of each row."""
-        return self._fitted.predict(self._model.read(X))
-
-    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The coefficient of determination."""
-        check_same_order(X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
-
-    def predict_quantiles(self, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
-        """Quantiles of each row's target, calibrated on the rows held out in `fit`.
-
-        They never cross, and are not negative if no training target was.
-
-        Parameters
-        ----------
-        X : data frame, array or list of dicts
-        quantiles : float or array-like of shape (levels,), default=(0.05, 0.5, 0.95)
-            Above 0 and below 1, in any order.
-
-        Returns
-        -------
-        ndarray of shape (rows, levels), or (rows,) for one number
-        """
-        levels = [check_fraction("quantiles", level) for level in np.ravel(quantiles).tolist()]
-        found = self._quantiles(X, np.array(levels))
-        return found if np.ndim(quantiles) else found[:, 0]
-
-    def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds: the quantiles that leave (1 - coverage) / 2 on each side.
-
-        The coverage is calibrated on held-out rows, not guaranteed.
-        """
-        tail = (1 - check_fraction("coverage", coverage)) / 2
-        # Rounded, so that a coverage of 0.9 gives exactly the quantiles at 0.05 and 0.95.
-        lower, upper = self._quantiles(X, np.round([tail, 1 - tail], 15)).T
-        return lower.copy(), upper.copy()
-
-    def _quantiles(self, X: Table, levels: np.ndarray) -> np.ndarray:
-        table, intervals = self._fitted.read(X), self._model.intervals
-        if intervals is None:
-            raise ValueError("No row was held out in fit, so there are no errors to learn from.")
-        n_rows, coverage = intervals.n_rows, np.abs(2 * levels - 1).max(initial=0)
-        if coverage * (n_rows + 1) > n_rows + 1e-9:
-            warnings.warn(
-                f"{n_rows} held-out rows support a coverage of at most {n_rows / (n_rows + 1):.4g}"
-                f", so the bounds for {coverage:g} are a guess. Fit on more rows, or ask for less.",
-                stacklevel=3,
-            )
-        return self._model.predict_quantiles(table, levels.clip(1e-15, 1 - 1e-15))
-
-
-class TableClassifier(ClassifierMixin, TableModel):
-    def predict_proba(self, X: Table) -> np.ndarray:
-        """Probabilities of shape (rows, classes)."""
-        return self._fitted.predict(self._model.read(X))
-
-    def predict(self, X: Table) -> np.ndarray:
-        """The likeliest class of each row, or that which an ensemble's combiner chooses."""
-        return self._fitted.predict_labels(self._model.read(X))
-
-    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy."""
-        check_same_order(X, y=y, sample_weight=sample_weight)
-        return accuracy(y, self.predict(X), sample_weight)
-
-    @available_if(combiner_has("trust"))
-    def trust(self, X: Table) -> np.ndarray:
-        """The weight that each expert's answer carried, of shape (rows, experts).
-
-        The combiner must be `CFEnsemble` or `FactorPool`.
-        """
-        return self._ask_combiner("trust", X)

@@ -23,10 +23,9 @@ from consensio._data.dataset import ClassWeight
 from consensio._data.encoding import Kinds
 from consensio._data.kinds import DROP
 from consensio._estimators.base import (
+    CLASSIFIER_DOC,
     TABLE_DOC,
-    TableClassifier,
     TableModel,
-    TableRegressor,
     combiner_object,
     with_combiner_object,
 )
@@ -42,6 +41,7 @@ from consensio._estimators.experts import (
 )
 from consensio._estimators.kfc_boost import LOSS_DOC, KFCBoostClassifier, KFCBoostRegressor
 from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
+from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._fit.consensus import ConsensusLearner, NamedExperts
 from consensio._fit.members import learner_of
 from consensio._learn.ensemble import pruned
@@ -49,7 +49,7 @@ from consensio._learn.learner import Constraints, Learner
 from consensio._model.adapted import Adapted
 from consensio._model.cases import NewSubjects
 from consensio._model.ensemble import Ensemble, Pool
-from consensio._model.model import Model, OwnTable, Summary
+from consensio._model.model import Model, OwnTable, Summary, Targets
 from consensio._model.predictor import Predictor
 from consensio.combiners.base import CLASSIFICATION, REGRESSION
 
@@ -102,6 +102,8 @@ class _Consensus(TransformerMixin, TableModel):
     time_limit: float | None = None
     monotonic_cst: Constraints = None
 
+    _takes_several_targets = True
+
     def _learner(self) -> Learner:
         combiner, experts = (
             combiner_object(self.combiner, _DEFAULT_COMBINER),
@@ -134,12 +136,12 @@ class _Consensus(TransformerMixin, TableModel):
         It gives the same answers, and is smaller. `transform`, `summary` and `named_estimators_`
         then have only the experts that remain.
         """
-        shell = self._holding(_pruned(self._fitted))
-        ensemble = shell._ensemble
+        models = [_pruned(model) for model in self._models]
+        shell = self._holding(models[0])
+        shell._model = models[0] if len(models) == 1 else Targets(models)
+        kept = {name for model in models for name in cast(Ensemble, model.predictor).names}
         if self.estimators is not None:
-            shell.estimators = [
-                (n, e if n in ensemble.names else "drop") for n, e in self.estimators
-            ]
+            shell.estimators = [(n, e if n in kept else "drop") for n, e in self.estimators]
         return shell
 
     @property
@@ -316,15 +318,19 @@ class ConsensusRegressor(_Consensus, TableRegressor):
 
 @estimator("ConsensusClassifier")
 class ConsensusClassifier(_Consensus, TableClassifier):
-    """Classifiers, joined by a combiner that learns from their held-out probabilities.
+    __doc__ = f"""Classifiers, joined by a combiner that learns from their held-out probabilities.
 
     An expert with no `predict_proba` gives probability 1 to its label. As in scikit-learn's
     stacking, experts learn classes numbered from 0, unless they are frozen or have or search a
     `class_weight` dictionary.
 
     The parameters and attributes are those of `ConsensusRegressor`, with `classes_` besides, and
-    `class_weight` (a dict or "balanced", as in scikit-learn) in place of the loss. `monotonic_cst`
-    is for two classes, and binds the second's probability.
+    these in place of the loss. `monotonic_cst` is for two classes, and binds the second's
+    probability.
+
+    Parameters
+    ----------
+    {CLASSIFIER_DOC}
 
     Examples
     --------
@@ -355,7 +361,7 @@ class ConsensusClassifier(_Consensus, TableClassifier):
         Parameters
         ----------
         X : array or data frame of shape (rows, columns)
-        y : array-like of shape (rows,)
+        y : array-like of shape (rows,) or (rows, targets)
         sample_weight : array-like of shape (rows,), optional
         groups : array-like of shape (rows,), or a column's name, optional
             Rows of one group are never on both sides of an inner split.

@@ -3,7 +3,8 @@
 from typing import cast
 
 from consensio._core.estimator import estimator
-from consensio._estimators.base import TABLE_DOC, TableClassifier, TableModel, TableRegressor
+from consensio._estimators.base import TABLE_DOC, TableModel
+from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._learn.boosting import BoostingLearner
 from consensio._learn.forest import ForestLearner
 from consensio._learn.learner import Constraints, Learner

@@ -12,13 +12,13 @@ from consensio._core.estimator import estimator
 from consensio._core.inputs import Table
 from consensio._data.dataset import ClassWeight
 from consensio._estimators.base import (
+    CLASSIFIER_DOC,
     TABLE_DOC,
-    TableClassifier,
     TableModel,
-    TableRegressor,
     combiner_object,
     with_combiner_object,
 )
+from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._learn.learner import Learner
 from consensio._model.encoder import Encoder
 from consensio.cluster.divergence import DIVERGENCES
@@ -60,8 +60,7 @@ _SHARED_DOC = f"""
     verbose : bool, default=False
         Whether to show progress bars.
     {TABLE_DOC}
-    class_weight : dict or "balanced", optional
-        Only for the classifier: multiplies the weights of each class's rows.
+    {CLASSIFIER_DOC}
 """
 _DEFAULT_COMBINER = "anchored"
 
@@ -106,7 +105,7 @@ class BaseKFC(TransformerMixin, TableModel):
     def views_(self) -> list[Bunch]:
         """Each view's `divergence`, the input `columns` that it clusters, and its `centers`."""
         views = cast(LocalModels, self._ensemble.experts).clustering.views
-        sources = cast(Encoder, self._model.encoder).sources[:, 0]
+        sources = cast(Encoder, self._fitted.encoder).sources[:, 0]
         return [
             Bunch(
                 divergence=view.divergence,

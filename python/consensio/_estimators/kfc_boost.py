@@ -8,7 +8,9 @@ import numpy as np
 from consensio._core.estimator import estimator
 from consensio._core.inputs import Table
 from consensio._data.dataset import ClassWeight
-from consensio._estimators.base import TABLE_DOC, TableClassifier, TableModel, TableRegressor
+from consensio._estimators.base import CLASSIFIER_DOC, TABLE_DOC, TableModel
+from consensio._estimators.targets import as_figures, as_list, by_row, for_each_target
+from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._explain.shapley import as_scores
 from consensio._learn.kfc_boost import KFCBoostLearner
 from consensio._model.kfc_boost import Rounds
@@ -54,8 +56,6 @@ LOSS_DOC = """loss : str, default="squared_error"
         The level of `loss="quantile"`.
     power : float, default=1.5
         That of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma)."""
-_CLASS_WEIGHT_DOC = """class_weight : dict or "balanced", optional
-        Multiplies the weights of each class's rows."""
 
 
 @estimator()
@@ -79,13 +79,18 @@ class BaseKFCBoost(TableModel):
         return cast(Rounds, self._fitted.predictor)
 
     @property
+    @for_each_target(as_figures)
     def n_iter_(self) -> int:
-        """The rounds kept."""
+        """The rounds kept. Under an ensemble's `effort`, they are those of all its fits."""
         return len(self._rounds.stages.sizes)
 
     @property
+    @for_each_target(as_list)
     def loss_curve_(self) -> np.ndarray:
-        """The fold models' loss at the start and after each round, with squared error as RMSE."""
+        """The fold models' loss at the start and after each round, with squared error as RMSE.
+
+        Under an ensemble's `effort`, it is that of the first fit.
+        """
         return self._rounds.loss_curve
 
 
@@ -107,11 +112,13 @@ class KFCBoostRegressor(BaseKFCBoost, TableRegressor):
     quantile: float = 0.5
     power: float = 1.5
 
+    _takes_several_targets = True
+
 
 @estimator("KFCBoostClassifier")
 class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
     __doc__ = f"""Gradient boosting whose steps are clusterwise linear models, for classes.
-    {_SHARED_DOC.format(_CLASS_WEIGHT_DOC)}
+    {_SHARED_DOC.format(CLASSIFIER_DOC)}
     Examples
     --------
     >>> from sklearn.datasets import make_moons
@@ -124,13 +131,16 @@ class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
 
     class_weight: ClassWeight = None
 
+    _takes_several_targets = True
+
+    @for_each_target(by_row)
     def decision_function(self, X: Table) -> np.ndarray:
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
         table = self._fitted.read(X)
         scores = table.in_batches(self._rounds.scores)
         # These rows' probabilities are not those of one sum of rounds.
-        special = [np.flatnonzero(case.find(table)[0]) for case in self._model.cases]
+        special = [np.flatnonzero(case.find(table)[0]) for case in self._fitted.cases]
         special += [] if table.scenarios is None else [table.scenarios.rows]
         if len(rows := np.unique(np.concatenate([np.arange(0), *special]))):
-            scores[rows] = as_scores(self._model.predict(table.take(rows)))
+            scores[rows] = as_scores(self._fitted.predict(table.take(rows)))
         return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -2,7 +2,8 @@
 
 from consensio._core.estimator import estimator
 from consensio._data.dataset import ClassWeight
-from consensio._estimators.base import TABLE_DOC, TableClassifier, TableModel, TableRegressor
+from consensio._estimators.base import CLASSIFIER_DOC, TABLE_DOC, TableModel
+from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._learn.kfc_kernel import KFCKernelLearner
 from consensio._learn.learner import Learner
 
@@ -16,8 +17,7 @@ _SHARED_DOC = f"""
     {TABLE_DOC}
     verbose : bool, default=False
         Whether to show a progress bar.
-    class_weight : dict or "balanced", optional
-        Only for the classifier: multiplies the weights of each class's rows.
+    {CLASSIFIER_DOC}
 """
 
 

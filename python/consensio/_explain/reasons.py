@@ -36,15 +36,42 @@ def explain(model: Model, table: PreparedTable) -> Bunch:
     )
 
 
-def importances(model: Model) -> np.ndarray:
+def importances(model: Model, most_rows: int | None = None) -> np.ndarray:
     """Each input column's share of the mean absolute contribution, over the model's examples."""
-    if model not in _IMPORTANCES:
-        table = _as_table(model, _examples(model).sample.for_model())
-        sizes = np.abs(_split(replace(model, cases=()), table)[1]).mean(axis=(0, 2))
-        # A constant model treats its columns alike.
-        sizes = sizes if sizes.any() else np.ones(len(sizes))
+    if model in _IMPORTANCES:
+        return _IMPORTANCES[model].copy()
+    sample = _examples(model).sample
+    some = sample.take(_evenly_spaced(len(sample), most_rows or len(sample)))
+    contributions = _split(replace(model, cases=()), _as_table(model, some.for_model()))[1]
+    sizes = np.abs(contributions).mean(axis=(0, 2))
+    # A constant model treats its columns alike.
+    sizes = sizes if sizes.any() else np.ones(len(sizes))
+    if len(some) == len(sample):
         _IMPORTANCES[model] = sizes / sizes.sum()
-    return _IMPORTANCES[model].copy()
+    return sizes / sizes.sum()
+
+
+def _evenly_spaced(n_rows: int, most: int) -> np.ndarray:
+    """The examples are sorted by their target, so these span it."""
+    return ((np.arange(size := min(n_rows, most)) + 0.5) * n_rows / size).astype(np.intp)
+
+
+def partial_dependence(model: Model, column: int, donors: np.ndarray, most_rows: int) -> np.ndarray:
+    """The ordinary model's mean answer for its examples, with the column as in each of `donors`."""
+    sample: Any = _examples(model).sample
+    others = _evenly_spaced(len(sample), most_rows)
+    own = np.tile(np.arange(sample.n_columns) == column, (len(donors) * len(others), 1))
+    mixed = sample.mix(donors.repeat(len(others)), sample, np.tile(others, len(donors)), own)
+    answers = replace(model, cases=()).predict(_as_table(model, mixed.for_model()))
+    return (answers / len(others)).reshape(len(donors), len(others), *answers.shape[1:]).sum(axis=1)
+
+
+def column_contributions(model: Model, table: PreparedTable, column: int) -> np.ndarray:
+    """One column's part of the ordinary model's `explain`, as (rows, outputs), in less time."""
+    model = replace(model, cases=())
+    if model.encoder is not None and model.predictor.break_down(table.take(np.arange(1))):
+        return _split_by_case(model, table)[1][:, column]
+    return _shapley_values(model, table, [column])[1][:, 0]
 
 
 def _split_by_case(model: Model, table: PreparedTable) -> _Split:
@@ -119,18 +146,24 @@ def _(
 def _split(model: Model, table: PreparedTable) -> _Split:
     """For a model with no cases."""
     if model.encoder is None or (found := model.predictor.break_down(table)) is None:
-        background: Any = _examples(model).background
-
-        def predict(rows: Table) -> np.ndarray:
-            return model.predict(_as_table(model, rows))
-
-        return *shapley_values(predict, background.like(table), background, model.tree_sums()), {}
+        return *_shapley_values(model, table, slice(None)), {}
     joined = np.zeros((len(model.encoder.names), *found.contributions.shape[1:]))
     for sources, contribution in zip(model.encoder.sources, found.contributions, strict=True):
         # The two columns of a pair get half each.
         for source in set(sources):
             joined[source] += contribution / len(set(sources))
     return found.baseline, joined.transpose(1, 0, 2), {"clusters": found.clusters.astype(np.intp)}
+
+
+def _shapley_values(
+    model: Model, table: PreparedTable, columns: list[int] | slice
+) -> tuple[np.ndarray, np.ndarray]:
+    background: Any = _examples(model).background
+
+    def predict(rows: Table) -> np.ndarray:
+        return model.predict(_as_table(model, rows))
+
+    return shapley_values(predict, background.like(table), background, model.tree_sums(), columns)
 
 
 def _credit_unknown_levels(

@@ -42,16 +42,22 @@ class _Design:
     after: np.ndarray
     #: (columns, steps): a column's value is this weighted sum of the steps' gains.
     weights: sparse.csr_array
+    #: The columns that `weights` has.
+    columns: list[int] | slice
 
     @classmethod
-    def of(cls, n_columns: int, n_background: int) -> Self:
+    def of(cls, n_columns: int, n_background: int, wanted: list[int] | slice) -> Self:
         exact = n_columns <= _MAX_EXACT_COLUMNS
         members, before, after, columns, weights = (
             _every_coalition(n_columns, n_background) if exact else _walks(n_columns, n_background)
         )
         background = np.arange(len(members)) * n_background // len(members)
         by_column = sparse.csr_array((weights / n_background, (columns, np.arange(len(columns)))))
-        return cls(members, background, before, after, by_column)
+        steps = np.flatnonzero(np.isin(columns, np.arange(n_columns)[wanted]))
+        used, ends = np.unique([before[steps], after[steps]], return_inverse=True)
+        return cls(
+            members[used], background[used], ends[0], ends[1], by_column[wanted][:, steps], wanted
+        )
 
     def values(self, scores: np.ndarray) -> np.ndarray:
         """From (rows, coalitions, outputs) to (rows, columns, outputs)."""
@@ -93,6 +99,7 @@ def shapley_values(
     rows: _Rows,
     background: _Rows,
     tree_sums: Sequence[TreeSum] = (),
+    columns: list[int] | slice = slice(None),
 ) -> tuple[np.ndarray, np.ndarray]:
     """The background's mean score (outputs,), and the contributions (rows, columns, outputs)."""
     if (n_columns := background.n_columns) > _MAX_COLUMNS:
@@ -100,7 +107,7 @@ def shapley_values(
             f"explain takes up to {_MAX_COLUMNS:,} columns, and this model has {n_columns:,}. "
             "Select columns first, or use KFCBoost, which splits its predictions directly."
         )
-    design = _Design.of(n_columns, len(background))
+    design = _Design.of(n_columns, len(background), columns)
     sampled = n_columns > _MAX_EXACT_COLUMNS and isinstance(rows, EncodedRows)
     controls: Sequence[TreeSum] = tree_sums if sampled else ()
     size = min(_BATCH_ROWS, _BATCH_CELLS // n_columns)
@@ -152,4 +159,6 @@ def _correction(
     offsets = sums - sums.mean(axis=1, keepdims=True)
     moments = np.sum(offsets * (scores - scores[:, :1]), axis=1), np.sum(offsets**2, axis=1)
     slopes = np.divide(*moments, out=np.zeros_like(moments[0]), where=moments[1] > 1e-20)
-    return part.weight * slopes[:, None] * (_centered(exact) - design.values(sums))
+    return (
+        part.weight * slopes[:, None] * (_centered(exact[:, design.columns]) - design.values(sums))
+    )

@@ -20,6 +20,7 @@ from consensio._core.delegation import check_libraries, seeded_clone
 from consensio._core.estimator import is_built_in
 from consensio._core.extras import progress
 from consensio._core.folds import average_held_out, is_fold_count
+from consensio._core.results import printable
 from consensio._data.budget import Budget, Pace, Paces
 from consensio._data.dataset import Dataset, sample_size
 from consensio._data.validation import Validation
@@ -149,12 +150,7 @@ class ConsensusLearner(EnsembleLearner):
         jobs.sort(key=lambda job: job.member.cost)
         if not is_fold_count(self.cv):
             validation = replace(validation, fixed_splits=None)
-        steps = progress(
-            _schedule(jobs, budget),
-            verbose=bool(self.verbose),
-            label="Fitting experts",
-            total=len(jobs),
-        )
+        steps = _schedule(jobs, budget, bool(self.verbose))
         if effective_n_jobs(self.n_jobs) == 1:
             # scikit-learn's Parallel swaps the process's warning filters, which all threads share.
             return [_run_job(job, dataset, validation, own) for job, own in steps]
@@ -187,12 +183,13 @@ def _experts_budget(dataset: Dataset, budget: Budget) -> Budget:
     return budget.less(min(needed, _MAX_COMBINER_SHARE * budget.remaining))
 
 
-def _schedule(jobs: list[_Job], budget: Budget) -> Iterator[tuple[_Job, Budget]]:
+def _schedule(jobs: list[_Job], budget: Budget, verbose: bool) -> Iterator[tuple[_Job, Budget]]:
     """Each job with its share of the remaining time. Once that is up, only an expert's first."""
     started, costs = set(), np.array([job.member.cost for job in jobs])
-    for index, job in enumerate(jobs):
+    for index, job in enumerate(bar := progress(jobs, verbose=verbose, label="Fitting experts")):
         if not (budget.passed and job.member.name in started):
             started.add(job.member.name)
+            bar.set_postfix_str(printable(job.member.name))
             yield job, budget.share(float(costs[index] / costs[index:].sum()))
 
 

@@ -8,9 +8,12 @@ from consensio._core.memory import check_room
 from consensio._core.results import printable
 from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset
-from consensio._data.leaks import warn_of_leaks
+from consensio._data.encoding import RawTable
+from consensio._data.leaks import with_leaks_noted
+from consensio._data.profiles import fit_profiles
 from consensio._data.validation import Validation
 from consensio._fit.cases import fit_cases
+from consensio._fit.decisions import read_decision, with_decisions
 from consensio._fit.reading import decide_kinds, read_columns, sample_for_reading, target_for
 from consensio._fit.rows import Fitted, Rows
 from consensio._fit.search import Structure, find_structure
@@ -26,12 +29,33 @@ _VALUES_PER_CLASS = 24
 _TOLERATED_OVERRUN = 0.15
 
 
+def fit_targets(
+    learner: Learner, targets: list[tuple[Dataset, Validation]], budget: Budget
+) -> list[Model]:
+    """A model for each target of one table, whose columns are read once."""
+    for dataset, _ in targets:
+        read_decision(learner.decision, dataset.classes)
+    models, raw = [], None
+    for done, (dataset, validation) in enumerate(targets):
+        own = budget.share(1 / (len(targets) - done))
+        # Dask brings a sample of its table, which it has read and split already.
+        rows = Rows(None, dataset, validation)
+        if dataset.prepared is None:
+            rows = _read(learner, dataset, validation, own, raw)
+        models.append(_fit_rows(learner, rows, own))
+        raw = rows.raw
+    _warn_if_late(learner.time_limit, budget)
+    return models
+
+
 def fit_model(learner: Learner, dataset: Dataset, validation: Validation, budget: Budget) -> Model:
-    """Read, search for a time and a subject, fit the ordinary model, and then each other case."""
-    # Dask brings a sample of its table, which it has read and split already.
-    rows, structure = Rows(None, dataset, validation), Structure()
-    if dataset.prepared is None:
-        rows = _read(learner, dataset, validation, budget)
+    return fit_targets(learner, [(dataset, validation)], budget)[0]
+
+
+def _fit_rows(learner: Learner, rows: Rows, budget: Budget) -> Model:
+    """Search for a time and a subject, fit the ordinary model and each other case, and decide."""
+    structure = Structure()
+    if rows.dataset.prepared is None:
         structure = find_structure(learner, rows, budget)
         rows = _checked(rows, structure)
 
@@ -49,18 +73,32 @@ def fit_model(learner: Learner, dataset: Dataset, validation: Validation, budget
         cases=[case for case, _ in found],
         validation=list({one.case: one.score(objective) for one in judged}.values()),
         held_out=HeldOut(main.positions, main.predictions, main.loss(objective)),
+        target=rows.dataset.label,
+        profiles=fit_profiles(
+            fitted.dataset, model.encoder, model.header.unread if model.header else ()
+        ),
     )
+    model = with_decisions(model, learner.decision, judged, main, rows.dataset)
     if learner.verbose:
         print(*map(printable, expectations(model)), sep="\n", file=sys.stderr)
-    _warn_if_late(learner.time_limit, budget)
     return model
 
 
-def _read(learner: Learner, dataset: Dataset, validation: Validation, budget: Budget) -> Rows:
+def _read(
+    learner: Learner,
+    dataset: Dataset,
+    validation: Validation,
+    budget: Budget,
+    known: RawTable | None,
+) -> Rows:
+    """`known` is the table as it was read for another target."""
     learner.check()
     if learner.reads_table:
         _check_classes(dataset)
     dataset, validation = sample_for_reading(learner, dataset, validation, budget)
+    if known is not None and known.X is dataset.X:
+        validation = validation.with_duplicates(known.columns.values())
+        return Rows(replace(known, quiet=True), dataset, validation)
     if (raw := read_columns(learner, dataset)) is None:
         return Rows(None, dataset, validation)
     validation = validation.with_duplicates(raw.columns.values())
@@ -72,7 +110,7 @@ def _checked(rows: Rows, structure: Structure) -> Rows:
     if (raw := rows.raw) is None:
         return rows
     if (target := target_for(raw, rows.dataset, rows.validation)) is not None:
-        warn_of_leaks(raw, target, rows.validation.weighted_rows, structure.columns)
+        raw = with_leaks_noted(raw, target, rows.validation.weighted_rows, structure.columns)
     time, subject = keys = (
         rows.dataset.keys if structure.columns == (None, None) else structure.columns
     )

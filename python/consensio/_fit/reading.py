@@ -2,12 +2,14 @@
 
 import math
 import numbers
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from consensio._core.inputs import (
     Table,
@@ -16,6 +18,7 @@ from consensio._core.inputs import (
     check_length,
     check_same_order,
     count_rows,
+    frame_labels,
     take_rows,
 )
 from consensio._data.budget import Budget
@@ -28,8 +31,15 @@ from consensio._data.text import text_characters
 from consensio._data.totals import rows_to_learn_from
 from consensio._data.validation import Validation
 from consensio._learn.learner import Learner
+from consensio._model.model import TargetLabel
 from consensio._model.table import Header, PreparedTable
-from consensio._parsing.containers import count_columns, labels_of, native_columns, read_column
+from consensio._parsing.containers import (
+    count_columns,
+    find_labels,
+    labels_of,
+    native_columns,
+    read_column,
+)
 
 _PROBE_ROWS = 200
 
@@ -37,24 +47,54 @@ _PROBE_ROWS = 200
 def read_rows(
     learner: Learner,
     X: Table,
-    y: ArrayLike,
+    targets: dict[Hashable, Any],
     sample_weight: ArrayLike | None,
     groups: ArrayLike | None,
     *,
     classify: bool,
-) -> tuple[Dataset, Validation]:
-    """The arguments of `fit`, checked, and without any empty rows or row of totals."""
-    X = as_rows(X)
-    check_same_order(X, y=y, sample_weight=sample_weight, groups=groups)
-    if (rows := None if y is None else rows_to_learn_from(X, y)) is not None:
-        per_row = {"y": y, "sample_weight": sample_weight, "groups": groups}
-        y, sample_weight, groups = (
-            _take(name, one, rows, count_rows(X)) for name, one in per_row.items()
-        )
+) -> list[tuple[Dataset, Validation]]:
+    """The arguments of `fit` for each target, checked, and without empty rows or totals."""
+    X, first = as_rows(X), next(iter(targets.values()))
+    check_same_order(X, y=first, sample_weight=sample_weight, groups=groups)
+    rows, n_rows = None if first is None else rows_to_learn_from(X, first), count_rows(X)
+    if rows is not None:
         X = take_rows(X, rows)
-    dataset = replace(Dataset.read(X, y, sample_weight, classify=classify), positions=rows)
-    dataset = learner.configure(dataset)
-    return dataset, Validation.of(dataset, groups, learner.random_state)
+    weights = _take("sample_weight", sample_weight, rows, n_rows)
+    groups, read = _take("groups", groups, rows, n_rows), []
+    for name, y in targets.items():
+        try:
+            dataset = Dataset.read(X, _take("y", y, rows, n_rows), weights, classify=classify)
+            label = TargetLabel(name, _class_order(y, dataset.classes))
+            dataset = learner.configure(replace(dataset, positions=rows, label=label))
+        except ValueError as error:
+            if len(targets) == 1:
+                raise
+            raise ValueError(f"In the target {name!r}: {error}") from error
+        read.append((dataset, Validation.of(dataset, groups, learner.random_state)))
+    return read
+
+
+def targets_in(y: Any, *, several: bool) -> dict[Hashable, Any]:
+    """Each target by its name. A lone one that has no name is under None."""
+    width = None
+    if isinstance(y, list | tuple) or (hasattr(y, "shape") and not sparse.issparse(y)):
+        width = count_columns(y)
+    if not several or (width or 1) == 1:
+        names = frame_labels(y) or [getattr(y, "name", None)]
+        return {names[0] if isinstance(names[0], str | int) and names[0] != "" else None: y}
+    if hasattr(y, "iloc"):
+        find_labels(labels := y.columns.tolist(), labels)
+        return dict(y.items())
+    return {name: nw.to_native(one, pass_through=True) for name, one in native_columns(y).items()}
+
+
+def _class_order(y: Any, classes: np.ndarray | None) -> list[int] | None:
+    """The classes' positions in the order of an ordered categorical."""
+    series = nw.from_native(y, series_only=True, pass_through=True)
+    if classes is None or not (isinstance(series, nw.Series) and nw.is_ordered_categorical(series)):
+        return None
+    order, labels = read_column("y", series).order, classes.tolist()
+    return None if order is None else [labels.index(one) for one in order if one in labels]
 
 
 def groups_by_name(X: Table, groups: Any) -> tuple[Any, Kinds]:
@@ -66,8 +106,8 @@ def groups_by_name(X: Table, groups: Any) -> tuple[Any, Kinds]:
     return level_codes(read_column(label, natives[label])), {label: DROP}
 
 
-def _take(name: str, values: Any, rows: np.ndarray, n_rows: int) -> Any:
-    if values is None or isinstance(values, numbers.Real):
+def _take(name: str, values: Any, rows: np.ndarray | None, n_rows: int) -> Any:
+    if rows is None or values is None or isinstance(values, numbers.Real):
         return values
     check_length(name, len(values), n_rows)
     return take_rows(values if isinstance(values, list) else as_array(values), rows)

@@ -40,6 +40,10 @@ class Judged:
     #: The errors of rows in one block may depend on each other.
     blocks: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Judged":
+        arrays = self.positions, self.predictions, self.y, self.weights, self.blocks
+        return Judged(self.case, *(array[rows] for array in arrays))
+
     def loss(self, objective: Objective, among: np.ndarray | bool = True) -> float:
         weights = self.weights * among
         return loss_where_answered(self.predictions, self.y, weights, objective)

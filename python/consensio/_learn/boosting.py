@@ -53,7 +53,7 @@ _FIXED_OPTIONS = {
     "deterministic": True,
     "verbosity": -1,
 }
-# Every second of repeated fits has leaves and a penalty this many times as large, to err elsewhere.
+# Every second of repeated fits has this many times the least rows in a leaf, and the L2 penalty.
 _FIRMNESS = 5
 _STAGE_ROUNDS = 10
 # The share of the held-out loss by which it must fall to count as progress.
@@ -302,12 +302,13 @@ class BoostingLearner(Learner):
 
     def _options(self, task: Task, firmness: int) -> dict[str, object]:
         """Under LightGBM's names."""
+        leaf_rows = check_count("min_samples_leaf", self.min_samples_leaf)
         share = check_number("max_features", self.max_features, 0, 1, above=True)
         signs, n_features = self.encoded_signs(task.dataset), task.dataset.table.values.shape[1]
         return {
             "max_bin": int(np.clip(_MAX_BINS // n_features, 15, 255)),
             "num_class": task.objective.n_outputs,
-            "min_data_in_leaf": firmness * check_count("min_samples_leaf", self.min_samples_leaf),
+            "min_data_in_leaf": max(leaf_rows, min(firmness * leaf_rows, len(task.y) // 25)),
             "feature_fraction_bynode": share,
             "lambda_l2": firmness * check_number("l2_regularization", self.l2_regularization),
             # Under the log link, one huge target would otherwise overflow its leaf.

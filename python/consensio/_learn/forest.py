@@ -37,7 +37,7 @@ class ForestLearner(Learner):
     max_features: float | None
 
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
-        usual = 64 if len(dataset) <= _MAX_ROWS_FOR_MANY_TREES else 32
+        usual = 64 if len(validation.weighted_rows) <= _MAX_ROWS_FOR_MANY_TREES else 32
         n_trees = usual if self.n_estimators is None else self.n_estimators
         n_trees = check_count("n_estimators", n_trees, low=_PARTS)
         task = Task.of(dataset, validation, min(_MAX_ROWS, budget.affords(Pace.FOREST_ROWS)))

@@ -136,7 +136,10 @@ class KFCKernelLearner(Learner):
         few_rows = n_rows <= min(_MAX_ROWS_FOR_FOUR_METRICS, budget.affords(Pace.KERNEL_ROWS) / 4)
         n_folds, metrics, solved, scores = 4 if few_rows else 2, [], [], []
         with progress(
-            None, verbose=bool(self.verbose), label="Solving clusters", total=n_folds * n_rows
+            None,
+            verbose=bool(self.verbose),
+            label="Solving clusters",
+            total=self.effort * n_folds * n_rows,
         ) as bar:
             for _ in budget.turns(self.effort):
                 splits, seed = validation.folds(n_folds), validation.seed()

@@ -73,6 +73,7 @@ class Learner(ABC):
     quantile: float = 0.5
     power: float = 1.5
     class_weight: ClassWeight = None
+    decision: object = None
     monotonic_cst: Constraints = None
     random_state: Seed = None
     verbose: bool = False

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from consensio._core.estimator import part
+from consensio._model.scaling import interpolate
 from consensio._parsing.column import Column, as_text
 from consensio._parsing.lists import numbers_in
 from consensio._parsing.spelling import describe_unparsable, find_unparsable, marker_key
@@ -150,7 +151,7 @@ class Numbers(Filled):
 
 @part("curve")
 class Curve(Block):
-    """The fine detail of the target along one number. It is zero beyond the training range."""
+    """The fine detail of the target along one number. It is constant beyond the training range."""
 
     numbers: Numbers
     knots: np.ndarray
@@ -162,9 +163,7 @@ class Curve(Block):
         return ["curve"] * self.heights.shape[1]
 
     def _at(self, values: np.ndarray) -> np.ndarray:
-        # Halves cannot overflow when they are subtracted.
-        curves = [np.interp(values / 2, self.knots / 2, one, 0, 0) for one in self.heights.T]
-        return np.column_stack(curves)
+        return np.hstack([interpolate(values, self.knots, one) for one in self.heights.T])
 
     def encode(self, batch: Batch) -> np.ndarray:
         return self._at(self.numbers.encode(replace(batch, warn=None))[:, 0])

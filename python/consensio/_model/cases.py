@@ -305,19 +305,22 @@ def key_columns(model: Model) -> tuple[Hashable | None, Hashable | None]:
     )
 
 
-def expectations(model: Model) -> list[str]:
-    """What loss to expect on each kind of row, in plain words."""
+def describe_cases(model: Model) -> dict[str, str]:
+    """Each kind of row, in plain words."""
     time, subject = key_columns(model)
-    rows = {
+    subjects = f"new subjects (any {subject!r} that fit never saw)"
+    dates = f"later dates (any {time!r} after the training rows')"
+    return {
         SHUFFLED: "rows drawn like the training rows",
         DUPLICATE: "rows whose inputs repeat a training row's",
-        NEW_SUBJECT: "new groups"
-        if subject is None
-        else f"new subjects (a {subject!r} that fit never saw)",
-        FUTURE: "later rows"
-        if time is None
-        else f"later dates (a {time!r} after the training rows')",
+        NEW_SUBJECT: "new groups" if subject is None else subjects,
+        FUTURE: "later rows" if time is None else dates,
     }
+
+
+def expectations(model: Model) -> list[str]:
+    """What loss to expect on each kind of row."""
+    rows = describe_cases(model)
     return [
         f"On {rows[one.case]}, expect a loss of {figure(one.loss)}"
         + f" ± {figure(one.standard_error)}" * math.isfinite(one.standard_error)

@@ -189,7 +189,7 @@ class Order(Block):
     def roles(self) -> list[str]:
         return ["order"]
 
-    def _rank(self, value: object) -> float:
+    def rank(self, value: object) -> float:
         name = "" if value is None else tidy(as_text(value))
         for spelling in name, as_number_text(name):
             if (rank := _find(self.ranks, spelling, self.hashed)) is not None:
@@ -200,13 +200,13 @@ class Order(Block):
 
     def encode(self, batch: Batch) -> np.ndarray:
         column = batch.columns[self.sources[0]].as_objects()
-        return column.per_row(np.array([self._rank(value) for value in column.values], float))[
+        return column.per_row(np.array([self.rank(value) for value in column.values], float))[
             :, None
         ]
 
     def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float] | None:
         value = row[self.sources[0]]
-        return [self._rank(value)] if isinstance(value, str | int | None) else None
+        return [self.rank(value)] if isinstance(value, str | int | None) else None
 
 
 @part("statistics")

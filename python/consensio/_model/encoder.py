@@ -1,7 +1,7 @@
 """From a raw table to a finite matrix."""
 
 import warnings
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 
 import narwhals.stable.v2 as nw
@@ -12,7 +12,7 @@ from consensio._core.inputs import Table, count_rows, frame_labels
 from consensio._core.memory import check_room, chunks
 from consensio._core.numerics import as_native
 from consensio._model.blocks import Batch, Block, Numbers
-from consensio._model.categories import Levels
+from consensio._model.categories import Levels, Order
 from consensio._model.unknown_levels import UnknownLevels
 from consensio._parsing.column import Column, TableWarning
 from consensio._parsing.containers import (
@@ -59,6 +59,8 @@ class Encoder:
     levels: dict[int, Levels]
     blocks: list[Block]
     unknown_levels: UnknownLevels | None
+    #: The positions of the columns that `fit` warned of.
+    doubtful: Sequence[int]
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -99,6 +101,13 @@ class Encoder:
     def _respellers(self) -> dict[int, Callable[[object], object]]:
         levels = self.levels
         return {s: levels[s].respell if s in levels else tidy_value for s in self.respelled}
+
+    def level_ranks(self, position: int, values: Iterable[object]) -> list[float] | None:
+        """Their places in that column's order, or None if it has none."""
+        for block in self.blocks:
+            if isinstance(block, Order) and block.sources == (position,):
+                return list(map(block.rank, values))
+        return None
 
     def is_encoded(self, X: Table) -> bool:
         """Whether X is a matrix that encoding would not change."""

@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator
 
 from consensio._core.estimator import part
 from consensio._core.inputs import Table
+from consensio._model.decisions import Costs, Diagnostics, SetBounds, Threshold
+from consensio._model.drift import Profiles
 from consensio._model.encoder import Encoder
 from consensio._model.examples import Examples
 from consensio._model.predictor import Predictor, TreeSum
@@ -56,6 +58,15 @@ class HeldOut:
     loss: float
 
 
+@part("target_label")
+class TargetLabel:
+    """What the container of `y` said of it."""
+
+    name: Hashable | None
+    #: If it was an ordered categorical: the positions of the classes, lowest first.
+    order: Sequence[int] | None
+
+
 class Case(ABC):
     """A kind of row that has an answer of its own. `rest` is the model without this case."""
 
@@ -98,6 +109,13 @@ class Model(Predictor):
     #: An expert in an ensemble has neither.
     validation: Sequence[CaseLoss] = ()
     held_out: HeldOut | None = None
+    #: The rest is for the whole model, and is lacking in those of earlier formats.
+    target: TargetLabel | None = None
+    decision: Threshold | Costs | None = None
+    #: For the ordinary rows, and then for each of the `cases`.
+    set_bounds: Sequence[SetBounds] = ()
+    diagnostics: Diagnostics | None = None
+    profiles: Profiles | None = None
 
     def read(self, X: Table) -> PreparedTable:
         return PreparedTable.read(X, self.header, self.encoder)
@@ -138,9 +156,29 @@ class Model(Predictor):
             lambda case, rest, rows, keys: case.predict(rest, rows, keys),
         )
 
+    def choose(self, probabilities: np.ndarray) -> np.ndarray:
+        """Each row's class, by its position."""
+        return (
+            probabilities.argmax(axis=1)
+            if self.decision is None
+            else self.decision.choose(probabilities)
+        )
+
+    def predict_sets(self, table: PreparedTable, coverage: float) -> np.ndarray:
+        """Booleans of shape (rows, classes)."""
+        return self.by_case(
+            table,
+            lambda model, rows: self.set_bounds[0].sets(model.predict(rows), coverage),
+            lambda case, rest, rows, keys: self.set_bounds[1 + len(rest.cases)].sets(
+                case.predict(rest, rows, keys), coverage
+            ),
+        )
+
     def predict_labels(self, table: PreparedTable) -> np.ndarray:
         classes = self.classes
         assert classes is not None
+        if self.decision is not None:
+            return classes[self.choose(self.predict(table))]
 
         def labels(batch: PreparedTable) -> np.ndarray:
             if (chosen := self.predictor.predict_labels(batch)) is not None:
@@ -191,6 +229,13 @@ class Model(Predictor):
         if self.encoder is not None:
             return len(self.encoder.names)
         return None if self.header is None else self.header.n_columns
+
+
+@part("targets")
+class Targets:
+    """A model for each of several targets."""
+
+    models: list[Model]
 
 
 @part("own_table")

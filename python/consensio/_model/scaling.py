@@ -18,6 +18,11 @@ def to_ranks(X: np.ndarray, table: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     return native.transform(as_native(X), as_native(knots), as_native(ranks), thread_count())
 
 
+def interpolate(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """As `numpy.interp` gives them, as one column, and safe at any magnitude."""
+    return to_ranks(values[:, None], (knots[None], heights[None]))
+
+
 @part("scaling")
 class Scaling:
     """From columns to *features*: their standardised midranks, then their standardised values."""

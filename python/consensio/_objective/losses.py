@@ -271,6 +271,16 @@ _WITHOUT_PARAMETERS = {
     "gamma": Tweedie(2.0),
 }
 LOSSES = (*_WITHOUT_PARAMETERS, "quantile", "tweedie")
+#: What `Objective.summary` gives under each.
+LOSS_TITLES = {
+    "squared_error": "RMSE",
+    "absolute_error": "mean absolute error",
+    "huber": "Huber loss",
+    "quantile": "pinball loss",
+    "poisson": "Poisson deviance",
+    "gamma": "gamma deviance",
+    "tweedie": "Tweedie deviance",
+}
 
 
 def regression_loss(name: str, quantile: float = 0.5, power: float = 1.5) -> Objective:

@@ -183,7 +183,8 @@ class Combiner(BaseEstimator, ABC):
         check_same_order(predictions, y=y, sample_weight=sample_weight, inputs=inputs)
         if self.task_ == CLASSIFICATION:
             return accuracy(y, predicted, sample_weight)
-        return float(r2_score(y, predicted, sample_weight=sample_weight))
+        y, weights = read_target(y, len(predicted)), read_weights(sample_weight, len(predicted))
+        return float(r2_score(y, predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -230,6 +231,12 @@ class Combiner(BaseEstimator, ABC):
         )
         values = read_array(predictions)
         n_rows, n_classes = len(values), 0
+        if np.shape(y)[:1] == values.shape[1:2] != (n_rows,):
+            raise ValueError(
+                f"Found inconsistent numbers of samples: y has {values.shape[1]} values, and "
+                f"predictions the shape {values.shape}. The experts belong on the second axis: "
+                "pass numpy.stack(predictions, axis=1)."
+            )
         self.task_ = self._choose_task(values, y)
         if self.task_ == REGRESSION:
             target = read_target(y, n_rows)

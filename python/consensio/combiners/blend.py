@@ -1,20 +1,25 @@
 """A weighted mean whose weights are chosen for the user's own metric."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
+from consensio._core.delegation import AsClassifier, AsRegressor, is_scorer, labels_for
 from consensio._core.estimator import estimator
+from consensio._core.folds import make_folds
+from consensio._core.numerics import subsample
 from consensio._model.stacks import Stack
 from consensio.combiners.base import Sample, WeightedCombiner
 from consensio.combiners.linear import least_squares
 
 # The search scores this many rows in all, but never stops before it has tried so many blends.
 _SEARCHED_ROWS, _MIN_TRIALS = 6 * 10**7, 400
+_FOLDS, _MAX_CROSS_FITTED_ROWS = 3, 10_000
 _STEPS = np.repeat(0.5 ** np.arange(1, 8), 3)
 
 #: A blend's score. Higher is better.
@@ -44,6 +49,9 @@ class Blend(WeightedCombiner):
     Attributes
     ----------
     weights_ : ndarray of shape (experts,)
+    held_out_score_ : float
+        The score to expect on new rows: that of up to 10,000 rows, each blended by weights that
+        were chosen without its fold or its group. Higher is better. NaN if the rows are too few.
 
     Examples
     --------
@@ -59,58 +67,80 @@ class Blend(WeightedCombiner):
     task: str = "auto"
 
     def _fit(self, sample: Sample) -> None:
-        live = slice(None) if sample.weights.all() else sample.weights > 0
-        rows = sample.predictions[live], sample.y[live], sample.weights[live]
-        metric = known_metric(self.scoring, *rows)
+        live = np.flatnonzero(sample.weights)
+        self.weights_ = self._best_weights(sample, live, _SEARCHED_ROWS)
+        self.held_out_score_ = self._cross_fitted_score(sample, live)
+
+    def _best_weights(self, sample: Sample, rows: np.ndarray, searched_rows: int) -> np.ndarray:
+        chosen = slice(None) if len(rows) == len(sample.y) else rows
+        data = sample.predictions[chosen], sample.y[chosen], sample.weights[chosen]
+        metric = known_metric(self.scoring, *data)
         exact = metric is not None
-        metric = metric or usual_metric(*rows)
-        experts = metric.experts if exact else rows[0].swapaxes(0, 1)
-        score = metric.score if exact else self._scorer(*rows[1:])
+        metric = metric or usual_metric(*data)
+        experts = metric.experts if exact else data[0].swapaxes(0, 1)
+        score = metric.score if exact else self._scorer(*data[1:])
         alone = np.array([score(expert) for expert in experts])
         if np.isnan(alone).all():
             raise ValueError(f"scoring={self.scoring!r} gives NaN for every expert. Use another.")
         order = np.argsort(-alone, kind="stable")
         starts = np.eye(len(experts))[order[0]], metric.solve()
         weights = max(starts, key=lambda weights: score(np.tensordot(weights, experts, 1)))
-        self.weights_ = weights if exact else _search(weights, experts, score, order)
+        return weights if exact else _search(weights, experts, score, order, searched_rows)
+
+    def _cross_fitted_score(self, sample: Sample, live: np.ndarray) -> float:
+        """NaN if a part of the rows is too few to fit or to score, as when it lacks a class."""
+        rows = live[subsample(len(live), _MAX_CROSS_FITTED_ROWS, np.random.default_rng(0))]
+        y, weights, predictions = sample.y[rows], sample.weights[rows], sample.predictions[rows]
+        groups, blends = (
+            None if sample.groups is None else sample.groups[rows],
+            np.empty_like(predictions[:, 0]),
+        )
+        options: Any = {"stratify": sample.n_classes > 0, "random": np.random.RandomState(0)}
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                for train, test in make_folds(
+                    _FOLDS, None, y, weights=None, groups=groups, **options
+                ):
+                    found = self._best_weights(sample, rows[train], 0)
+                    blends[test] = np.tensordot(found, predictions[test], (0, 1))
+                return self._scorer(y, weights)(blends)
+        except ValueError:
+            return np.nan
 
     def _scorer(self, y: np.ndarray, weights: np.ndarray) -> Score:
-        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+        classes = getattr(self, "classes_", None)
+        usual = "neg_mean_squared_error" if classes is None else "neg_log_loss"
+        scoring = usual if self.scoring is None else self.scoring
+        if not is_scorer(scoring):
             raise ValueError(f"scoring must be a scorer or its name, not {self.scoring!r}.")
-        scorer, estimator = get_scorer(self.scoring), _Values()
-        if hasattr(self, "classes_"):
-            estimator, y = _Probabilities(self.classes_), self.classes_[y]
+        scorer, estimator = get_scorer(scoring), AsRegressor()
+        if classes is not None:
+            classes = labels_for(scoring, classes)
+            estimator, y = AsClassifier(classes), classes[y]
         keywords = {"sample_weight": weights} if np.ptp(weights) else {}
-        return lambda blend: float(scorer(estimator, blend, y, **keywords))
+
+        def score(blend: np.ndarray) -> float:
+            try:
+                return float(scorer(estimator, blend, y, **keywords))
+            except (AttributeError, TypeError, ValueError) as error:
+                target = "numbers" if classes is None else f"{len(classes)} classes"
+                raise ValueError(
+                    f"scoring={scoring!r} cannot score a blend for {target} ({error}). Choose a "
+                    "scorer for that, such as make_scorer(metric), or give the right `task`."
+                ) from error
+
+        return score
 
     def _combination(self) -> Stack:
         return Stack(self.weights_)
 
 
-class _Values(RegressorMixin, BaseEstimator):
-    """What a scorer asks for predictions. Its input is the blend itself."""
-
-    def predict(self, blend: np.ndarray) -> np.ndarray:
-        return blend
-
-
-class _Probabilities(ClassifierMixin, BaseEstimator):
-    def __init__(self, classes: np.ndarray) -> None:
-        self.classes = self.classes_ = classes
-
-    def predict_proba(self, blend: np.ndarray) -> np.ndarray:
-        return blend.clip(0, 1)
-
-    def predict(self, blend: np.ndarray) -> np.ndarray:
-        return self.classes_[blend.argmax(axis=1)]
-
-
 def _search(
-    weights: np.ndarray, experts: np.ndarray, score: Score, order: np.ndarray
+    weights: np.ndarray, experts: np.ndarray, score: Score, order: np.ndarray, searched_rows: int
 ) -> np.ndarray:
     """Pattern search on the simplex, toward and away from each expert, with ever shorter steps."""
     blend = np.tensordot(weights, experts, 1)
-    best, trials = score(blend), max(_SEARCHED_ROWS // len(blend), _MIN_TRIALS)
+    best, trials = score(blend), max(searched_rows // len(blend), _MIN_TRIALS)
     # With few trials, long steps would use them all: each length gets its share.
     order, settled = order[: max(trials // 12, 1)], np.inf
     for step in _STEPS:

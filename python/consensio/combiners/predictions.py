@@ -59,7 +59,15 @@ def read_array(predictions: Table) -> np.ndarray:
         raise TypeError("Predictions cannot be sparse. Pass an array, with NaN for no answer.")
     if isinstance(predictions, np.ma.MaskedArray):
         predictions = np.ma.filled(predictions.astype(object), np.nan)
-    values = np.asarray(predictions)
+    try:
+        values = np.asarray(predictions)
+    except ValueError:
+        shapes = sorted({np.shape(np.asarray(one, object)) for one in predictions})
+        raise ValueError(
+            f"Predictions have parts of different shapes, such as {shapes[0]} and {shapes[-1]}. "
+            "Every expert must predict the same rows and classes. Join them with "
+            "numpy.stack(parts, axis=1)."
+        ) from None
     if values.dtype.kind == "U" and isinstance(predictions, list | tuple):
         values = np.array(predictions, dtype=object)  # NumPy would turn NaN into "nan".
     if values.ndim not in (2, 3) or not values.size:

@@ -14,12 +14,14 @@ from consensio._core.estimator import estimator
 from consensio._core.inputs import Table
 from consensio._data.budget import Budget
 from consensio._data.dataset import SAMPLE_ROWS, ClassWeight, sample_size
-from consensio._estimators.base import TableClassifier, TableModel, TableRegressor, combiner_has
+from consensio._estimators.base import TableModel, combiner_has
 from consensio._estimators.kfc import BaseKFC
 from consensio._estimators.kfc_boost import BaseKFCBoost
-from consensio._fit.pipeline import fit_model
+from consensio._estimators.tasks import TableClassifier, TableRegressor
+from consensio._fit.pipeline import fit_targets
 from consensio.dask.blocks import Output, PerRow
 from consensio.dask.lazy import computed, lazily, lazy, r_squared, share_right
+from consensio.dask.pairing import fitted_columns
 from consensio.dask.partitions import with_target
 from consensio.dask.scheduler import keep_alive
 from consensio.dask.table import read_partitions
@@ -49,10 +51,8 @@ def _fit(
             "for it. Compute the rows or a sample, and use the estimator in consensio itself. "
             "For subjects, KFCBoost on Dask also takes groups= in fit."
         )
-    self._model = fit_model(
-        learner, *read_partitions(learner, partitions, is_classifier(self)), budget
-    )
-    return self
+    read = read_partitions(learner, partitions, is_classifier(self))
+    return self._keep(fit_targets(learner, [read], budget))
 
 
 def _predict_quantiles(self: Any, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Any:
@@ -88,7 +88,7 @@ class KFCBoostRegressor(BaseKFCBoost, TableRegressor):
     score = cast(Any, r_squared)
     explain = computed(TableModel.explain)
     predict, predict_quantiles = lazy(TableRegressor.predict), _predict_quantiles
-    predict_interval = computed(TableRegressor.predict_interval)
+    predict_interval, check = computed(TableRegressor.predict_interval), computed(TableModel.check)
 
 
 @estimator("dask.KFCBoostClassifier")
@@ -114,6 +114,13 @@ class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
     score = cast(Any, share_right)
     explain = computed(TableModel.explain)
     predict, predict_proba = lazy(TableClassifier.predict), lazy(TableClassifier.predict_proba)
+    check = computed(TableModel.check)
+
+    def predict_set(self, X: Table, coverage: float = 0.9) -> Output:
+        """As on one machine, and lazy for Dask input. A frame's result has a column a class."""
+        method, classes = MethodType(TableClassifier.predict_set, self), list(self.classes_)
+        empty = np.empty((0, len(classes)), bool)
+        return lazily(method, fitted_columns(self, X), empty, {"coverage": coverage}, classes)
 
     def decision_function(self, X: Table) -> Output:
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
@@ -143,7 +150,7 @@ class KFCRegressor(BaseKFC, TableRegressor):
     score = cast(Any, r_squared)
     explain, transform = computed(TableModel.explain), lazy(BaseKFC.transform)
     predict, predict_quantiles = lazy(TableRegressor.predict), _predict_quantiles
-    predict_interval = computed(TableRegressor.predict_interval)
+    predict_interval, check = computed(TableRegressor.predict_interval), computed(TableModel.check)
     neighbors = available_if(combiner_has("neighbors"))(computed(TableModel.neighbors))
 
     def fit(

@@ -125,6 +125,8 @@ class Writer:
             del state[FORMAT_KEY]
             # scikit-learn's record of `set_fit_request` and the like.
             state.pop("_metadata_request", None)
+            # The user's metadata stands beside the model in a file.
+            state.pop("metadata_", None)
         else:
             fields = (field for field in dataclasses.fields(value) if field.compare)
             state = {field.name: getattr(value, field.name) for field in fields}

@@ -1,35 +1,32 @@
 """Model files: arrays and JSON in the safetensors format, with no code."""
 
 import contextlib
-import errno
 import hashlib
 import json
 import math
 import os
-import stat
-import uuid
 from collections.abc import Iterator, Mapping
-from functools import partial
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 from safetensors import safe_open
 from sklearn.base import BaseEstimator
 
 from consensio._consensio_native import __version__
 from consensio._core.estimator import FORMAT_VERSION, check_format, class_of, is_built_in
+from consensio._core.files import regular_file_status, replacing
 from consensio.io.document import Arrays, Reader, Writer
 from consensio.io.migrations.old_classes import old_class
 
 _KEY = "consensio"
 # An empty array takes no bytes, however long its other axes.
 _LONGEST_EMPTY_AXIS = 2**24
-# The extended attribute in which Linux keeps a file's access control list.
-_ACL = "system.posix_acl_access"
 
 
-def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
+def save(
+    model: BaseEstimator, path: str | os.PathLike[str], metadata: Mapping[str, Any] | None = None
+) -> None:
     """Write a model to one safetensors file, which `load` opens without running any code.
 
     The file appears whole or not at all. If saving fails, an earlier file stays as it was.
@@ -39,6 +36,9 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     ----------
     model : estimator or combiner of consensio
     path : str or path
+    metadata : dict, optional
+        JSON values, such as a run's id, which the loaded model has as `metadata_`. By default a
+        model that was loaded keeps its own.
 
     Raises
     ------
@@ -62,19 +62,45 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
             f"save(model, path) takes a model of consensio, not a {type(model).__name__}. Save "
             "other libraries' objects with joblib or skops."
         )
+    metadata = _plain_metadata(getattr(model, "metadata_", {}) if metadata is None else metadata)
     writer = Writer()
-    written = writer.write(model, type(model).__name__)
-    _replace(os.fspath(path), pack(written, writer.arrays))
+    content = pack(writer.write(model, type(model).__name__), writer.arrays, metadata)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
-def pack(model: object, arrays: Arrays) -> bytes:
+def _plain_metadata(metadata: object) -> dict[str, Any]:
+    """As `load` will give it back. NumPy's numbers and arrays become Python's."""
+
+    def as_python(value: object) -> object:
+        if not isinstance(value, np.generic | np.ndarray):
+            raise TypeError(f"it has a {type(value).__name__}")
+        return value.tolist()
+
+    def has_string_keys(value: object) -> bool:
+        if isinstance(value, dict):
+            return all(isinstance(key, str) and has_string_keys(one) for key, one in value.items())
+        return not isinstance(value, list | tuple) or all(map(has_string_keys, value))
+
+    try:
+        plain = json.loads(json.dumps(metadata, allow_nan=False, default=as_python))
+        if not (isinstance(metadata, dict) and has_string_keys(metadata)):
+            raise TypeError("it is no dict, or has a key that is no string")
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"metadata must be a dict of JSON values ({error}). Convert the others to strings."
+        ) from None
+    return plain
+
+
+def pack(model: object, arrays: Arrays, metadata: Mapping[str, Any] | None = None) -> bytes:
     """The bytes of a file that holds what a `Writer` gave."""
     document = {
         "format": FORMAT_VERSION,
         "release": __version__,
         "size": sum(array.size for array in arrays.values()),
         "model": model,
-    }
+    } | ({"metadata": metadata} if metadata else {})
     document = {"sha256": _checksum(document, arrays)} | document
     try:
         return safetensors.numpy.save(arrays, {_KEY: _as_json(document)})
@@ -90,88 +116,14 @@ def _as_json(value: object) -> str:
 
 
 def _checksum(document: Mapping[str, object], arrays: Arrays) -> str:
-    covered = [document[key] for key in ("format", "release", "model")]
+    covered = [
+        document[key] for key in ("format", "release", "model", "metadata") if key in document
+    ]
     digest = hashlib.sha256(_as_json(covered).encode())
     for name, array in sorted(arrays.items()):
         digest.update(_as_json([name, array.dtype.str, array.shape]).encode())
         digest.update(array.reshape(-1).data)
     return digest.hexdigest()
-
-
-def _regular_file_status(path: str) -> os.stat_result:
-    """Opening a FIFO waits for its other end, and a rename would destroy it, or a device."""
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        code, kind = errno.EINVAL, "a FIFO, a device or a socket"
-        if stat.S_ISDIR(status.st_mode):
-            code, kind = errno.EISDIR, "a directory"
-        raise OSError(code, f"The path is {kind}. Give the path of a regular file", path)
-    return status
-
-
-def _replace(path: str, content: bytes) -> None:
-    try:
-        old = _regular_file_status(path)
-    except FileNotFoundError:
-        old = None
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    # Permissions are checked on opening, so a draft starts unreadable if it is to copy them.
-    opener = partial(os.open, mode=0o200 if old else 0o666)
-    try:
-        with open(draft, "xb", opener=opener) as file:
-            if old:
-                _copy_access(target, old, file.fileno())
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        error.filename, error.filename2 = path, None
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _copy_access(source: Path, status: os.stat_result, draft: int) -> None:
-    """The group comes before the permissions, which must never apply to another group."""
-    attributes, created = _attribute_names(source), os.fstat(draft)
-    if created.st_gid != status.st_gid:
-        try:
-            os.fchown(draft, -1, status.st_gid)
-        except OSError as error:
-            # A group with the same rights as everyone else can change without effect.
-            if _ACL in attributes or (status.st_mode >> 3) & 0o7 != status.st_mode & 0o7:
-                raise PermissionError(
-                    errno.EPERM,
-                    f"Cannot keep the file's group, {status.st_gid}, so saving would change who "
-                    "may use it. Save as a member of that group, or remove the file first",
-                ) from error
-    for name in attributes:
-        # Other attributes, such as a signature, may describe the old content.
-        if name.startswith(("user.", "security.selinux")):
-            with contextlib.suppress(OSError):
-                os.setxattr(draft, name, os.getxattr(source, name))
-    if _ACL in attributes:
-        os.setxattr(draft, _ACL, os.getxattr(source, _ACL))
-    elif _ACL in _attribute_names(draft):
-        # The draft inherited the directory's default list, which the old file did not have.
-        os.removexattr(draft, _ACL)
-    os.fchmod(draft, stat.S_IMODE(status.st_mode))
-    if created.st_uid != status.st_uid:
-        # Only a privileged process may give a file away.
-        with contextlib.suppress(OSError):
-            os.fchown(draft, status.st_uid, -1)
-
-
-def _attribute_names(file: Path | int) -> list[str]:
-    """Python reads extended attributes only on Linux, and not every file system has them."""
-    try:
-        return os.listxattr(file) if hasattr(os, "listxattr") else []
-    except OSError as error:
-        if error.errno != errno.ENOTSUP:
-            raise
-        return []
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -189,7 +141,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         If `path` cannot be opened, or is not a regular file.
     """
     path = os.fspath(path)
-    _regular_file_status(path)
+    regular_file_status(path)
     # A path that cannot be opened is an OSError, as everywhere.
     open(path, "rb").close()
     with _faults_of(path), safe_open(path, "numpy") as file:
@@ -214,6 +166,11 @@ def _read_model(document: dict[str, Any], file: Any) -> BaseEstimator:
     model = Reader(arrays, document["format"], find_class).read(document["model"])
     if not isinstance(model, BaseEstimator):
         raise ValueError("it holds no estimator")
+    # scikit-learn takes any attribute that ends in an underscore for a sign of a fit.
+    if "metadata" in document or any(
+        name.endswith("_") or name == "_model" for name in vars(model)
+    ):
+        model.metadata_ = dict(document.get("metadata", {}))
     return model
 
 

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator, is_classifier
 
 from consensio._core.inputs import Table
+from consensio._objective.losses import LOSS_TITLES
 from consensio.plot.display import (
     BLUE,
     ORANGE,
@@ -23,15 +24,6 @@ from consensio.plot.display import (
 
 # More names than this would overlap.
 _MAX_EXPERTS = 20
-_LOSS_NAMES = {
-    "squared_error": "RMSE",
-    "absolute_error": "mean absolute error",
-    "huber": "Huber loss",
-    "quantile": "pinball loss",
-    "poisson": "Poisson deviance",
-    "gamma": "gamma deviance",
-    "tweedie": "Tweedie deviance",
-}
 
 
 @dataclass(eq=False)
@@ -65,7 +57,7 @@ class ExpertDisplay(Display):
         shown = by_loss[kept]
         names = [summary.expert[index] for index in shown]
         loss = getattr(estimator, "loss", "squared_error")
-        loss_name = "log loss" if is_classifier(estimator) else _LOSS_NAMES[loss]
+        loss_name = "log loss" if is_classifier(estimator) else LOSS_TITLES[loss]
         display = cls(
             names, summary.loss[shown], summary.weight[shown], summary.loss[-1], loss_name
         )

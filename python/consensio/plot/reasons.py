@@ -4,7 +4,7 @@ import numbers
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from consensio._core.checks import check_choice, check_count
 from consensio._core.inputs import Table, count_rows, is_missing, take_rows
 from consensio._estimators.base import TableModel
+from consensio._explain.reasons import column_contributions
+from consensio._model.drift import format_of
+from consensio._model.model import Model
+from consensio._parsing.column import NUMBERS
 from consensio._parsing.containers import labels_of, native_columns, read_column
 from consensio.plot.display import (
     AS_TYPED,
@@ -174,6 +178,8 @@ class EffectDisplay(Display):
     contributions: np.ndarray
     #: What the contributions are.
     label: str
+    #: If the levels are ordered, the place of each row's.
+    ranks: list[float] | None = None
 
     @classmethod
     def from_estimator(
@@ -187,7 +193,8 @@ class EffectDisplay(Display):
     ) -> Self:
         """Draw a column, given by name or position, over at most 300 evenly spaced rows of `X`.
 
-        With three classes or more, `target` says which to draw.
+        With three classes or more, `target` says which to draw. The contributions are those of
+        the ordinary model, whatever the rows' case.
         """
         check_is_fitted(estimator)
         classes = list(getattr(estimator, "classes_", ()))
@@ -199,16 +206,15 @@ class EffectDisplay(Display):
         position = names.index(column) if column in names else column
         if position not in columns:
             raise ValueError(f"column={column!r} is not a column of X.")
-        explanation, output = estimator.explain(X), -1
-        contributions = explanation.contributions[:, position]
-        if len(classes) > 2:
-            contributions = contributions[:, (output := classes.index(target))]
-        read = read_column(column, columns[position])
-        values = read.per_row(read.values)
-        if read.holds == {"numbers"}:
-            values = values.astype(object if read.categorical else float)
-        label = _axis_label(estimator, output)
-        return cls(explanation.columns[position], values, contributions, label).plot(ax)
+        output = classes.index(target) if len(classes) > 2 else -1
+        model, position = estimator._fitted, cast(int, position)
+        contributions = column_contributions(model, model.read(X), position)[:, output]
+        values, name = (
+            _values(model, position, columns[position]),
+            (names or {position: f"x{position}"})[position],
+        )
+        ranks = model.encoder and model.encoder.level_ranks(position, values)
+        return cls(name, values, contributions, _axis_label(estimator, output), ranks).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         name = _shortened(self.name, 2 * _LONGEST_NAME)
@@ -233,11 +239,12 @@ class EffectDisplay(Display):
             ax.tick_params("x", labelrotation=30)
 
     def _draw_levels(self, ax: Axes) -> None:
-        """The commonest levels by their mean contribution, and then all others together."""
+        """The commonest levels, by their order or mean contribution, and then all the others."""
         texts = np.array([_as_text(value, _LONGEST_NAME) for value in self.values])
         counts = Counter(texts.tolist())
         levels = [level for level, _ in counts.most_common(_MAX_BARS)]
-        levels.sort(key=lambda level: -self.contributions[texts == level].mean())
+        keys = -self.contributions if self.ranks is None else np.array(self.ranks)
+        levels.sort(key=lambda level: keys[texts == level].mean())
         places = [levels.index(text) if text in levels else len(levels) for text in texts]
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(texts))
         ax.axvline(0, color="black", linewidth=0.8)
@@ -245,6 +252,16 @@ class EffectDisplay(Display):
         ax.locator_params("x", nbins=4)
         hidden = len(counts) - len(levels)
         name_rows(ax, levels + [f"{hidden} more"] * (hidden > 0))
+
+
+def _values(model: Model, position: int, native: Table) -> np.ndarray:
+    """A column's numbers or dates as the model reads them, however they are written."""
+    column, encoder = read_column(position, native), model.encoder
+    is_category = column.categorical if encoder is None else position in encoder.levels
+    if (form := format_of(encoder, position)) is not None and not is_category:
+        return column.per_row(form.read(column))
+    values = column.per_row(column.values)
+    return values.astype(object if is_category else float) if column.holds == {NUMBERS} else values
 
 
 def _labels(estimator: BaseEstimator) -> list[Hashable]:

@@ -149,7 +149,7 @@ def _encoder(state: State) -> Encoder:
         origins = state["sources_"] if "sources_" in state else state["sources"][:, 0]
         notes = [""] * len(kinds)
         return PlanEncoder(
-            names, labelled, kinds, notes, {}, False, [], {}, [], None, state["_plans"], origins
+            names, labelled, kinds, notes, {}, False, [], {}, [], None, [], state["_plans"], origins
         )
     blocks, readings = state["_blocks"], state["_readings"]
     needed = {source for block in blocks for source in block.sources}
@@ -164,6 +164,7 @@ def _encoder(state: State) -> Encoder:
         {source: levels for source, levels in state["_levels"].items() if source in needed},
         blocks,
         None,
+        [],
     )
 
 
