@@ -11,6 +11,7 @@ nav:
       - Ensembles: ensembles.md
       - Losses and constraints: losses.md
       - Intervals and quantiles: intervals.md
+      - Decisions, checks and reports: decisions.md
       - Explanations and plots: explanations.md
       - Saving and serving: saving.md
       - Scaling out: dask.md

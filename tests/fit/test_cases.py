@@ -143,10 +143,10 @@ def test_a_file_keeps_every_case_and_no_subject(both, tmp_path):
 
 
 def test_the_summary_and_the_progress_say_what_was_found(both, capsys):
-    assert "On new subjects (a 'person' that fit never saw), expect" in repr(both.summary())
+    assert "On new subjects (any 'person' that fit never saw), expect" in repr(both.summary())
     assert len(pd.DataFrame(both.summary())) == 5
     boost(verbose=True).fit(*PAST)
-    assert "On later dates (a 'date' after" in capsys.readouterr().err
+    assert "On later dates (any 'date' after" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("named", "case"), [("time", "future"), ("subject", "new_subject")])

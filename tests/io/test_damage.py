@@ -93,6 +93,12 @@ def test_a_forged_file_is_refused(document, arrays, fault):
         models.from_file(pack(document, arrays))
 
 
+def test_a_flag_that_is_a_number_is_refused():
+    state = {"sources": [0], "fills": [], "flags_missing": 2**40}
+    with pytest.raises(ValueError, match="'flags_missing' of its Vectors is no bool"):
+        models.from_file(pack({"instance": ["vectors", state]}, {}))
+
+
 def test_endless_nesting_is_refused():
     with pytest.raises(ValueError, match="RecursionError"):
         models.from_file(safetensors.numpy.save({}, {"consensio": "[" * 100_000}))

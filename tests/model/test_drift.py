@@ -109,3 +109,9 @@ def test_a_model_of_the_users_own_experts_checks_too():
     X = np.random.default_rng(0).normal(size=(400, 2))
     model = ConsensusClassifier([("a", LogisticRegression())]).fit(X, X[:, 0] > 0)
     assert shifted(model, X * [1, 50]) == ["x1"]
+
+
+def test_a_year_may_move_on_but_not_lose_its_century():
+    X = pd.DataFrame({"year": 2000 + np.arange(300) % 20})
+    model = KFCBoostRegressor(max_iter=3).fit(X, np.arange(300) % 7)
+    assert not shifted(model, X + 30) and shifted(model, X - 2000) == ["year"]

@@ -38,6 +38,9 @@ def fit_profiles(
     with warnings.catch_warnings(action="ignore"):
         natives = encoder.select(X, used)
     columns = {one: _fit_profile(encoder, one, natives[one], one in dataset.keys) for one in used}
+    if subject is not None:
+        # Which subjects a batch has says nothing, and their numbers need not be kept.
+        columns[subject] = replace(columns[subject], distribution=None, mode=math.nan, others=None)
     screen = None if encoder.lenient else _fit_screen(encoder, columns, dataset)
     return Profiles(encoder, columns, subject, screen)
 

@@ -160,12 +160,19 @@ class Profile:
         if self.others is not None:
             far, beyond_chance = self.others.compare(others, n_independent)
             shifted |= beyond_chance and far > 2 * _LARGE_DISTANCE
-        if shifted and not self.moves:
+        if shifted and (not self.moves or self._is_no_time(values)):
             notes.append(self._describe(others))
             low, high = self.usual_range
             outside = np.count_nonzero((others < low) | (others > high))
             broken |= outside > max(_BROKEN_RANGE * len(others), _MIN_VALUES)
         return Finding(name, bool(notes), missing, unseen, distance, "; ".join(notes), bool(broken))
+
+    def _is_no_time(self, values: np.ndarray) -> bool:
+        """Years and dates are far from zero, so no passing of time multiplies them."""
+        if self.distribution is None or not self.distribution.ordered:
+            return False
+        first, last = self.distribution.at(0.01, 0.99)
+        return bool(first > last / 1.5 > 1000 and not first / 5 < np.median(values) < 5 * last)
 
     def _is_no_chance(self, before: float, now: float, n_rows: float) -> bool:
         """By the binomial tail, under a training share that is moved two standard errors closer."""

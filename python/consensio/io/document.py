@@ -9,6 +9,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from decimal import Decimal
+from inspect import get_annotations
 from typing import Any
 
 import numpy as np
@@ -211,9 +212,19 @@ class Reader:
             instance = kind.__new__(kind)
             instance.__setstate__(state | {FORMAT_KEY: self._version})
         else:
+            _check_scalars(kind, state)
             instance = kind(**state)
         self._instances.append((instance, self._unshared_size - before))
         return instance
+
+
+def _check_scalars(kind: type, state: dict[str, object]) -> None:
+    """A flag that is a large number could ask for any amount of memory."""
+    declared = {name: hint for base in kind.__mro__ for name, hint in get_annotations(base).items()}
+    for name, value in state.items():
+        for hint, allowed in (bool, bool | np.bool_), (str, str):
+            if declared.get(name) is hint and not isinstance(value, allowed):
+                raise ValueError(f"{name!r} of its {kind.__name__} is no {hint.__name__}")
 
 
 def _view(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
