@@ -1,24 +1,18 @@
-"""Combine models by where they agree."""
+"""Accurate predictions from a raw table, by combining models.
 
-from consensio import combiners, io
+scikit-learn takes a second to import, for which the command line's help must not wait. So the
+names here are imported when the first is asked for.
+"""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING
+
 from consensio._consensio_native import __version__
-from consensio._core.estimator import _restore
-from consensio._estimators.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
-from consensio._estimators.kfc import KFCClassifier, KFCRegressor
-from consensio._estimators.kfc_boost import KFCBoostClassifier, KFCBoostRegressor
-from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
-from consensio._parsing.column import TableWarning
-from consensio._report.page import report
-from consensio.cluster import (
-    BregmanKMeans,
-    BregmanMixture,
-    Divergence,
-    DomainScaler,
-    pairwise_divergences,
-)
-from consensio.distillation import DistilledClassifier
-from consensio.factorization import WeightedALS
-from consensio.io import load, save
+from consensio._core import threads as _threads  # A thread limit that is set next must find it.
+
+if TYPE_CHECKING:
+    from consensio._public import *  # noqa: F403
 
 __all__ = [
     "BregmanKMeans",
@@ -45,3 +39,28 @@ __all__ = [
     "report",
     "save",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in (*__all__, "_restore"):
+        raise AttributeError(f"module 'consensio' has no attribute {name!r}")
+    public = importlib.import_module("consensio._public")
+    globals().update({one: getattr(public, one) for one in public.__all__})
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]
+
+
+class _Migrations:
+    """Old pickles name modules that have gone. The migrations find them, once imported."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> object:
+        if not name.startswith("consensio."):
+            return None
+        return importlib.import_module("consensio.io.migrations.old_classes").old_module(name)
+
+
+sys.meta_path.append(_Migrations)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from consensio import (
     KFCBoostClassifier,
     KFCClassifier,
     KFCKernelClassifier,
+    report,
 )
 from consensio.combiners import Vote
 from tests.io.models import as_file, from_file
@@ -141,3 +142,17 @@ def test_a_new_subject_gets_sets_of_its_own():
 def test_votes_give_sets_too():
     model = fitted(FOUR, MODELS[3], combiner=Vote())
     assert model.predict_set(X[TEST])[np.arange(20_000), FOUR[TEST]].mean() > 0.88
+
+
+@pytest.mark.parametrize("labels", [("legit", "fraud"), ("no", "yes"), (2, 1)])
+def test_a_named_scorer_is_about_the_same_rows_whatever_they_are_called(labels):
+    y = np.array(labels)[1 * (RARE == "yes")]
+    model = fitted(y, decision="f1")
+    assert f1_score(RARE[TEST] == "yes", model.predict(X[TEST]) == labels[1]) > 0.3
+    assert f"“{labels[1]}” is predicted where its probability is above 0.1" in report(model).html
+
+
+def test_the_higher_of_two_ordered_classes_is_positive():
+    y = pd.Categorical.from_codes(1 * (RARE == "no"), ["low", "high"], ordered=True)
+    for given in (y, pd.DataFrame({"level": y})):
+        assert "“high” is predicted" in report(fitted(given, decision="f1")).html

@@ -96,3 +96,15 @@ def test_a_fault_names_its_target_and_leaves_the_model_as_it_was():
     assert model.predict(X).shape == (90,) and not hasattr(model, "estimators_")
     with pytest.raises(ValueError, match="1d array"):
         KFCRegressor().fit(X, Y)
+
+
+def test_each_target_decides_how_codes_are_read_and_a_broken_batch_warns_once():
+    random = np.random.default_rng(0)
+    codes, x = random.integers(40, size=600), random.normal(size=600)
+    table = pd.DataFrame({"code": (codes + 1).astype(str), "x": x})
+    y = np.column_stack([x, 3 * random.normal(size=40)[codes] + x])
+    model = clone(BOOST).fit(table, y)
+    assert [one.columns_.kind[0] for one in model.estimators_] == ["number", "category"]
+    with pytest.warns(TableWarning, match="no longer look") as caught:
+        model.predict(table.assign(x=1000 * x))
+    assert len(caught) == 1

@@ -115,3 +115,24 @@ def test_a_year_may_move_on_but_not_lose_its_century():
     X = pd.DataFrame({"year": 2000 + np.arange(300) % 20})
     model = KFCBoostRegressor(max_iter=3).fit(X, np.arange(300) % 7)
     assert not shifted(model, X + 30) and shifted(model, X - 2000) == ["year"]
+
+
+@pytest.mark.parametrize("name", ["x", "salary_month", "rate_hr"])
+@pytest.mark.parametrize("factor", [1000, 0.001])
+def test_a_unit_shows_under_any_name_around_zero_and_in_two_subjects(name, factor):
+    X = pd.DataFrame({"shop": np.arange(3000) // 150, name: np.sin(np.arange(3000))})
+    model = KFCBoostRegressor(subject="shop", max_iter=3).fit(X, X[name] + X.shop % 3)
+    batch = X[:300].assign(**{name: factor * X[name]})
+    assert shifted(model, batch) == [name] and not shifted(model, X[:300])
+    with pytest.warns(TableWarning, match=name):
+        model.predict(batch)
+
+
+def test_rows_of_a_group_are_no_independent_draws():
+    def visits(n_patients, seed):
+        heights = np.random.default_rng(seed).normal(size=n_patients).repeat(20)
+        return pd.DataFrame({"patient": np.arange(len(heights)) // 20, "height": heights})
+
+    X = visits(60, 0)
+    model = KFCBoostRegressor(max_iter=3).fit(X, X.height + X.index % 2, groups="patient")
+    assert not any(shifted(model, visits(10, seed)) for seed in range(1, 20))

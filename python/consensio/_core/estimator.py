@@ -89,6 +89,7 @@ def is_built_in(value: object) -> bool:
 
 
 def class_of(tag: str) -> Any:
+    importlib.import_module("consensio._public")
     if (package := tag.partition(".")[0]) in _OPTIONAL_PACKAGES:
         importlib.import_module(f"consensio.{package}")
     if tag not in CLASSES:

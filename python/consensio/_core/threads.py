@@ -11,7 +11,6 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any
 
-import joblib
 import threadpoolctl
 
 from consensio._consensio_native import __version__
@@ -50,6 +49,8 @@ def _default_count() -> int:
 @functools.cache
 def _usable_cores(process: int) -> int:
     """Cached for each process, because joblib reads the container's quota from disk."""
+    import joblib
+
     return joblib.cpu_count()
 
 

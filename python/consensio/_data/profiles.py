@@ -13,6 +13,7 @@ from consensio._data.dataset import Dataset
 from consensio._data.encoding import encoder_if_table
 from consensio._data.keys import follows_calendar
 from consensio._data.kinds import DATE
+from consensio._data.validation import Validation
 from consensio._model.blocks import Batch
 from consensio._model.drift import Distribution, Profile, Profiles, Screen, observe
 from consensio._model.encoder import Encoder, read_or_blank
@@ -23,10 +24,12 @@ _MAX_ROWS = 3000
 _LEVELS, _MAX_LEVELS = np.r_[0.01, np.linspace(0.025, 0.975, 39), 0.99], 15
 # A number that this share of the rows have is set aside, if so many others remain.
 _MODE_SHARE, _MIN_OTHERS = 0.3, 20
+# With all the seasons, weekdays, months or hours, no new level is to be expected.
+_WHOLE_CYCLES = (4, 7, 12, 24)
 
 
 def fit_profiles(
-    dataset: Dataset, encoder: Encoder | None, unread: Collection[int]
+    dataset: Dataset, validation: Validation, encoder: Encoder | None, unread: Collection[int]
 ) -> Profiles | None:
     """None if X is no table. With no `encoder`, one is fitted to all but the `unread` columns."""
     rows = np.flatnonzero(dataset.unit_weights)
@@ -42,7 +45,9 @@ def fit_profiles(
         # Which subjects a batch has says nothing, and their numbers need not be kept.
         columns[subject] = replace(columns[subject], distribution=None, mode=math.nan, others=None)
     screen = None if encoder.lenient else _fit_screen(encoder, columns, dataset)
-    return Profiles(encoder, columns, subject, screen)
+    groups = validation.given_groups
+    group_size = 1.0 if groups is None else len(groups) / len(np.unique(groups))
+    return Profiles(encoder, columns, subject, group_size, screen)
 
 
 def _fit_profile(encoder: Encoder, position: int, native: Table, is_key: bool) -> Profile:
@@ -51,9 +56,12 @@ def _fit_profile(encoder: Encoder, position: int, native: Table, is_key: bool) -
     moves = (
         is_key
         or encoder.kinds[position] == DATE
-        or follows_calendar(read_or_blank(name, native, lenient=True))
+        or (follows_calendar(read_or_blank(name, native, lenient=True)) and _are_periods(values))
     )
-    unseen = max(seen.unseen.mean(), 0 if levels is None else 1 if moves else levels.novelty)
+    novelty = 0.0 if levels is None else levels.novelty
+    if levels is not None and moves and (is_key or len(levels) not in _WHOLE_CYCLES):
+        novelty = 1.0
+    unseen = max(seen.unseen.mean(), novelty)
     distribution, mode, others = None, math.nan, None
     if len(values):
         distribution = _fit_distribution(values, ordered=levels is None)
@@ -71,6 +79,12 @@ def _fit_profile(encoder: Encoder, position: int, native: Table, is_key: bool) -
         mode,
         others,
     )
+
+
+def _are_periods(values: np.ndarray) -> bool:
+    """Whether they could number the parts of a year, or be years. A salary by the month cannot."""
+    possible = (values >= 0) & (values <= 366) | (values >= 1800) & (values <= 2200)
+    return bool((possible & (values % 1 == 0)).all())
 
 
 def _fit_distribution(values: np.ndarray, *, ordered: bool) -> Distribution:

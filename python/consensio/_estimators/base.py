@@ -90,6 +90,8 @@ class TableModel(BaseEstimator, ABC):
     random_state: Seed = None
 
     _takes_several_targets = False
+    # Of several targets, only the first warns of a broken batch.
+    _warns_of_drift = True
     # Groups meant for an outer split must hold in the inner ones too.
     __metadata_request__fit: ClassVar = {"groups": True}
 
@@ -168,7 +170,7 @@ class TableModel(BaseEstimator, ABC):
     def _read(self, X: Table) -> PreparedTable:
         """The rows to predict. A batch that is clearly broken gets a warning."""
         table, profiles = self._fitted.read(X), self._fitted.profiles
-        if profiles is not None:
+        if profiles is not None and self._warns_of_drift:
             profiles.warn_if_broken(table)
         return table
 
@@ -176,7 +178,8 @@ class TableModel(BaseEstimator, ABC):
         """The columns of `y` in the order of the targets of `fit`, by label if both have them."""
         names = self.target_names_
         given = targets_in(y, several=len(names) > 1)
-        if len(names) > 1 and frame_labels(y) is not None and names != list(range(len(names))):
+        by_label = names != list(range(len(names))) or set(names) <= set(given)
+        if len(names) > 1 and frame_labels(y) is not None and by_label:
             return [list(given.values())[place] for place in find_labels(list(given), names)]
         if len(given) != len(names):
             raise ValueError(
@@ -224,7 +227,7 @@ class TableModel(BaseEstimator, ABC):
     @property
     @for_each_target(as_first)
     def columns_(self) -> Bunch:
-        """How each input column was read: its `name`, `kind` and a `note`, for a data frame."""
+        """How each input column was read (for the first target): its `name`, `kind` and `note`."""
         encoder = _present(self._fitted.encoder, "only its own experts read X")
         return ResultTable(
             name=encoder.column_names, kind=list(encoder.kinds), note=list(encoder.notes)

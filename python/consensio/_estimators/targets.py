@@ -23,7 +23,10 @@ def for_each_target(join: _Join) -> Callable[[_Method], _Method]:
         def extended(shell: Any, *arguments: Any, **options: Any) -> Any:
             if not isinstance(vars(shell).get("_model"), Targets):
                 return method(shell, *arguments, **options)
-            answers = [method(one, *arguments, **options) for one in shell.estimators_]
+            shells = shell.estimators_
+            for one in shells[1:]:
+                one._warns_of_drift = False
+            answers = [method(one, *arguments, **options) for one in shells]
             return join(answers, shell.target_names_)
 
         return cast(_Method, extended)

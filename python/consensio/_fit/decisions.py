@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer
 
-from consensio._core.delegation import is_scorer, labels_for
+from consensio._core.delegation import is_scorer
 from consensio._core.numerics import unit_weights, weighted_quantile
 from consensio._data.dataset import Dataset
 from consensio._fit.rows import Judged
 from consensio._model.decisions import Costs, Diagnostics, SetBounds, Threshold
-from consensio._model.model import Model
+from consensio._model.model import Model, TargetLabel
 
 _N_THRESHOLDS, _MAX_SET_BOUNDS = 80, 512
 # A curve of scores is smoothed over this share of the thresholds, times the rarer class's rows
@@ -28,7 +28,9 @@ _MIN_BIN_ROWS, _MAX_BINS, _MAX_CONFUSED_CLASSES = 25, 12, 20
 _Score = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
 
 
-def read_decision(given: object, classes: np.ndarray | None) -> np.ndarray | _Score | None:
+def read_decision(
+    given: object, classes: np.ndarray | None, label: TargetLabel | None
+) -> np.ndarray | _Score | None:
     """The `decision` parameter, checked: a matrix of costs, or a score to maximise."""
     if given is None or classes is None:
         return None
@@ -44,8 +46,10 @@ def read_decision(given: object, classes: np.ndarray | None) -> np.ndarray | _Sc
             f"A scorer as decision is for two classes, but y has {len(classes)}. Give costs, as "
             "{(true, predicted): cost}."
         )
-    labels = labels_for(given, classes)
-    scorer, chooser = get_scorer(given), _Chooser(labels)
+    # A scorer that is named takes 1 for the positive class.
+    positive = 1 if label is None else label.positive
+    labels = np.array([1 - positive, positive]) if isinstance(given, str) else classes
+    scorer, chooser = get_scorer(given), _Chooser(np.sort(labels))
 
     def score(y: np.ndarray, chosen: np.ndarray, weights: np.ndarray) -> float:
         keywords = {"sample_weight": weights} if np.ptp(weights) > 1e-9 * weights.max() else {}
@@ -96,7 +100,7 @@ def with_decisions(
 ) -> Model:
     """`judged` has the ordinary rows, and then those of each case. `main` is one of them."""
     factors = dataset.class_factors
-    rule, rows = read_decision(given, model.classes), _as_they_come(main, factors)
+    rule, rows = read_decision(given, model.classes, model.target), _as_they_come(main, factors)
     if isinstance(rule, np.ndarray):
         model = replace(model, decision=_least_cost(rule, factors))
     elif rule is not None:
@@ -184,7 +188,7 @@ def diagnose(
     weights, said, truth = unit_weights(weights, len(y)), predictions, y
     n_classes = 0 if model.classes is None else len(model.classes)
     if n_classes:
-        shown = np.ones(len(y), np.intp) if n_classes == 2 else predictions.argmax(axis=1)
+        shown = np.full(len(y), model.positive) if n_classes == 2 else predictions.argmax(axis=1)
         said, truth = predictions[np.arange(len(y)), shown], y == shown
     n_bins = int(np.clip(len(y) // _MIN_BIN_ROWS, 1, _MAX_BINS))
     # Ties go in random order, since the rows may be sorted by their target.
@@ -206,7 +210,7 @@ def diagnose(
         pairs = y * n_classes + model.choose(predictions)
         confusion = np.bincount(pairs, shares, n_classes**2).reshape(n_classes, n_classes)
     if n_classes == 2:
-        thresholds = np.unique(np.append(_thresholds(said, y, weights), 0))
-        above = [np.bincount(y, shares * (said > one), 2) for one in thresholds]
+        thresholds = np.unique(np.append(_thresholds(said, 1 * truth, weights), 0))
+        above = [np.bincount(truth, shares * (said > one), 2) for one in thresholds]
         trade_off = np.column_stack([thresholds, above])
     return Diagnostics(predicted, observed, confusion=confusion, trade_off=trade_off)

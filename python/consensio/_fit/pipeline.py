@@ -34,7 +34,7 @@ def fit_targets(
 ) -> list[Model]:
     """A model for each target of one table, whose columns are read once."""
     for dataset, _ in targets:
-        read_decision(learner.decision, dataset.classes)
+        read_decision(learner.decision, dataset.classes, dataset.label)
     models, raw = [], None
     for done, (dataset, validation) in enumerate(targets):
         own = budget.share(1 / (len(targets) - done))
@@ -75,7 +75,10 @@ def _fit_rows(learner: Learner, rows: Rows, budget: Budget) -> Model:
         held_out=HeldOut(main.positions, main.predictions, main.loss(objective)),
         target=rows.dataset.label,
         profiles=fit_profiles(
-            fitted.dataset, model.encoder, model.header.unread if model.header else ()
+            fitted.dataset,
+            fitted.validation,
+            model.encoder,
+            model.header.unread if model.header else (),
         ),
     )
     model = with_decisions(model, learner.decision, judged, main, rows.dataset)
@@ -97,9 +100,10 @@ def _read(
         _check_classes(dataset)
     dataset, validation = sample_for_reading(learner, dataset, validation, budget)
     if known is not None and known.X is dataset.X:
-        validation = validation.with_duplicates(known.columns.values())
-        return Rows(replace(known, quiet=True), dataset, validation)
-    if (raw := read_columns(learner, dataset)) is None:
+        raw: RawTable | None = replace(known, quiet=True)
+    else:
+        raw = read_columns(learner, dataset)
+    if raw is None:
         return Rows(None, dataset, validation)
     validation = validation.with_duplicates(raw.columns.values())
     return Rows(decide_kinds(learner, dataset, validation, raw), dataset, validation)

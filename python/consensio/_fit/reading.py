@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,7 @@ from consensio._parsing.containers import (
 )
 
 _PROBE_ROWS = 200
+_YES = frozenset(("1", "1.0", "true", "yes", "y", "positive"))
 
 
 def read_rows(
@@ -64,7 +65,7 @@ def read_rows(
     for name, y in targets.items():
         try:
             dataset = Dataset.read(X, _take("y", y, rows, n_rows), weights, classify=classify)
-            label = TargetLabel(name, _class_order(y, dataset.classes))
+            label = TargetLabel(name, _class_order(y, dataset))
             dataset = learner.configure(replace(dataset, positions=rows, label=label))
         except ValueError as error:
             if len(targets) == 1:
@@ -88,13 +89,27 @@ def targets_in(y: Any, *, several: bool) -> dict[Hashable, Any]:
     return {name: nw.to_native(one, pass_through=True) for name, one in native_columns(y).items()}
 
 
-def _class_order(y: Any, classes: np.ndarray | None) -> list[int] | None:
-    """The classes' positions in the order of an ordered categorical."""
-    series = nw.from_native(y, series_only=True, pass_through=True)
-    if classes is None or not (isinstance(series, nw.Series) and nw.is_ordered_categorical(series)):
+def _class_order(y: Any, dataset: Dataset) -> list[int] | None:
+    """The classes' positions, if they have an order. Of two classes, the positive one is last."""
+    if dataset.classes is None:
         return None
-    order, labels = read_column("y", series).order, classes.tolist()
-    return None if order is None else [labels.index(one) for one in order if one in labels]
+    labels = dataset.classes.tolist()
+    if (order := _declared_order(y)) is not None:
+        return [labels.index(one) for one in order if one in labels]
+    if len(labels) != 2:
+        return None
+    says_yes, counts = [str(one).lower() in _YES for one in labels], np.bincount(dataset.y)
+    return [1, 0] if (says_yes[0], counts[1]) > (says_yes[1], counts[0]) else None
+
+
+def _declared_order(y: Any) -> Sequence[object] | None:
+    if getattr(y, "ordered", False) is True:
+        return y.categories.tolist()
+    found = nw.from_native(y, allow_series=True, pass_through=True)
+    series = found.get_column(found.columns[0]) if isinstance(found, nw.DataFrame) else found
+    if isinstance(series, nw.Series) and nw.is_ordered_categorical(series):
+        return read_column("y", series).order
+    return None
 
 
 def groups_by_name(X: Table, groups: Any) -> tuple[Any, Kinds]:

@@ -92,6 +92,10 @@ class NewSubjects(Case):
     #: The share of the answer that the ordinary model keeps.
     ordinary_share: float
 
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [self.subjects, *self.model.encoders]
+
     def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
         numbers = self.subjects.transform(table.X, quiet=True)
         return numbers[:, 0] < 0, numbers
@@ -234,6 +238,11 @@ class Future(Case):
     #: One of these two is None.
     tempering: Tempering | None
     errors: ForecastErrors | None
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        own = [self.reader] if self.subjects is None else [self.reader, self.subjects]
+        return own if self.shape is None else own + self.shape.encoders
 
     def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
         values = self.reader.transform(table.X, quiet=True)

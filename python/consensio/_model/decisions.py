@@ -46,7 +46,7 @@ class Diagnostics:
     """Predictions against the truth, in sums that show no single row."""
 
     #: For bins of like predictions: the mean prediction, and the mean truth. For two classes they
-    #: are of the second class, and for more of the likeliest.
+    #: are of the positive class, and for more of the likeliest.
     predicted: np.ndarray
     observed: np.ndarray
     #: For values: (2, bins), the errors' quantiles at 0.1 and 0.9.
@@ -54,5 +54,5 @@ class Diagnostics:
     #: For up to 20 classes: the share of the rows by true class and chosen class.
     confusion: np.ndarray | None = None
     #: For two classes, by column: a threshold, and the shares of the rows that are above it and of
-    #: the first class and of the second.
+    #: the negative class and of the positive.
     trade_off: np.ndarray | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from consensio._core.estimator import part
-from consensio._core.inputs import Table, take_rows
+from consensio._core.inputs import Table, count_rows, take_rows
 from consensio._core.numerics import subsample
 from consensio._core.results import figure
 from consensio._model.blocks import Filled, Format
@@ -27,6 +27,8 @@ _LARGE_MISSING, _LARGE_UNSEEN, _LARGE_DISTANCE = 0.1, 0.02, 0.2
 # A column is broken if these shares of its values have gone missing, or left their usual range.
 _BROKEN_MISSING, _BROKEN_RANGE = 0.5, 0.35
 _MIN_VALUES = 10
+# Numbers that are this many times too large or too small are in another unit.
+_OTHER_UNIT = 20
 
 
 class Observed(NamedTuple):
@@ -144,8 +146,10 @@ class Profile:
     def compare(self, name: Hashable, seen: Observed, n_independent: float) -> Finding:
         missing, unseen, notes = seen.missing.mean(), seen.unseen.mean(), []
         n_rows, values = min(len(seen.values), n_independent), seen.values[~np.isnan(seen.values)]
-        if abs(missing - self.missing) >= _LARGE_MISSING and self._is_no_chance(
-            self.missing, missing, n_rows
+        gone = not self.missing and missing == 1 and len(seen.values) >= _MIN_VALUES
+        if gone or (
+            abs(missing - self.missing) >= _LARGE_MISSING
+            and self._is_no_chance(self.missing, missing, n_rows)
         ):
             notes.append(f"{missing:.0%} are missing, against {self.missing:.0%} in fit")
         broken = bool(notes) and missing - self.missing > _BROKEN_MISSING * (1 - self.missing)
@@ -160,19 +164,33 @@ class Profile:
         if self.others is not None:
             far, beyond_chance = self.others.compare(others, n_independent)
             shifted |= beyond_chance and far > 2 * _LARGE_DISTANCE
-        if shifted and (not self.moves or self._is_no_time(values)):
+        if self._has_other_unit(others):
+            notes, broken = [*notes, self._describe(others)], True
+        elif shifted and (not self.moves or self._is_no_time(values)):
             notes.append(self._describe(others))
             low, high = self.usual_range
             outside = np.count_nonzero((others < low) | (others > high))
             broken |= outside > max(_BROKEN_RANGE * len(others), _MIN_VALUES)
         return Finding(name, bool(notes), missing, unseen, distance, "; ".join(notes), bool(broken))
 
+    def _has_other_unit(self, values: np.ndarray) -> bool:
+        """No choice of subjects explains that, however few they are."""
+        low, high = self.usual_range
+        if not np.isfinite(low) or low == high or len(np.unique(values)) < _MIN_VALUES:
+            return False
+        largest, (lower, upper) = max(-low, high), np.quantile(np.abs(values), [0.5, 0.95])
+        usual = (self.others or self.distribution).at(0.25, 0.75)  # type: ignore[union-attr]
+        least = low if low > 0 else np.abs(usual).max()
+        return bool(lower / _OTHER_UNIT > largest or upper < least / _OTHER_UNIT)
+
     def _is_no_time(self, values: np.ndarray) -> bool:
-        """Years and dates are far from zero, so no passing of time multiplies them."""
+        """No passing of time multiplies years and dates, or takes hours into the hundreds."""
         if self.distribution is None or not self.distribution.ordered:
             return False
         first, last = self.distribution.at(0.01, 0.99)
-        return bool(first > last / 1.5 > 1000 and not first / 5 < np.median(values) < 5 * last)
+        if first > last / 1.5 > 1000:
+            return not first / 5 < np.median(values) < 5 * last
+        return bool(1 < last <= 366 and np.median(values) > _OTHER_UNIT * last)
 
     def _is_no_chance(self, before: float, now: float, n_rows: float) -> bool:
         """By the binomial tail, under a training share that is moved two standard errors closer."""
@@ -211,7 +229,9 @@ class Screen:
         (low, high), (mode, blank) = self.ranges, self.commonest
         outside = ((values < low) | (values > high)) & (values != mode)
         counts = np.array([outside, values == blank]).sum(axis=1)
-        return self.columns[(counts > len(values) * self.limits).any(axis=0)].tolist()
+        shrunk = np.abs(values).max(axis=0) * _OTHER_UNIT < np.where(np.isinf(high), 0, high - low)
+        suspect = (counts > len(values) * self.limits).any(axis=0)
+        return self.columns[suspect | (shrunk & np.isnan(mode))].tolist()
 
 
 @part("profiles")
@@ -222,6 +242,8 @@ class Profiles:
     columns: dict[int, Profile]
     #: The position of the subject, whose rows are no independent draws.
     subject: int | None
+    #: Nor are those of a group. This is the mean size of the groups of `fit`, or 1.
+    group_size: float
     #: None if a prediction need not encode its rows.
     screen: Screen | None
 
@@ -233,7 +255,7 @@ class Profiles:
         natives = self.encoder.select(
             X, {one for one in wanted if given is None or str(names[one]) in given}
         )
-        n_independent = math.inf
+        n_independent = max(count_rows(X) / self.group_size, 1)
         if self.subject in natives:
             subjects = read_or_blank(names[self.subject], natives[self.subject], lenient=True)
             n_independent = float(np.count_nonzero(subjects.as_objects().counts)) or math.inf

@@ -122,9 +122,12 @@ class Ensemble(Predictor):
         combined = self._combined(predictions, table)
         return combined, with_answers(predictions, combined)
 
-    def predict_labels(self, table: PreparedTable) -> np.ndarray | None:
-        if not isinstance(self.combiner, AdaptedCombiner):
-            return None
+    @property
+    def chooses_labels(self) -> bool:
+        return isinstance(self.combiner, AdaptedCombiner)
+
+    def predict_labels(self, table: PreparedTable) -> np.ndarray:
+        assert isinstance(self.combiner, AdaptedCombiner)
         return self.combiner.labels(self.ask(table, self.active), table)
 
     @cached_property

@@ -63,14 +63,23 @@ class TargetLabel:
     """What the container of `y` said of it."""
 
     name: Hashable | None
-    #: If it was an ordered categorical: the positions of the classes, lowest first.
+    #: The positions of the classes, lowest first. Of two, the last is the positive class.
     order: Sequence[int] | None
+
+    @property
+    def positive(self) -> int:
+        return self.order[-1] if self.order else 1
 
 
 class Case(ABC):
     """A kind of row that has an answer of its own. `rest` is the model without this case."""
 
     name: ClassVar[str]
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        """Those by which it reads X itself."""
+        return []
 
     @abstractmethod
     def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
@@ -119,6 +128,29 @@ class Model(Predictor):
 
     def read(self, X: Table) -> PreparedTable:
         return PreparedTable.read(X, self.header, self.encoder)
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        """Its own, and those of its cases."""
+        own = [] if self.encoder is None else [self.encoder]
+        return own + [encoder for case in self.cases for encoder in case.encoders]
+
+    @property
+    def used_columns(self) -> set[int]:
+        """The positions of the columns that a prediction needs."""
+        raw = () if self.header is None else range(self.header.n_columns or 0)
+        unread = () if self.header is None else self.header.unread
+        return (set(raw) - set(unread)).union(*(one.needed for one in self.encoders))
+
+    @property
+    def positive(self) -> int:
+        """Of two classes, the position of that which scores and charts are about."""
+        return 1 if self.target is None else self.target.positive
+
+    @property
+    def labels_follow_probabilities(self) -> bool:
+        """False if a combiner may choose another class than `choose` would."""
+        return self.decision is not None or not self.predictor.chooses_labels
 
     @cached_property
     def rest(self) -> "Model":
@@ -177,17 +209,11 @@ class Model(Predictor):
     def predict_labels(self, table: PreparedTable) -> np.ndarray:
         classes = self.classes
         assert classes is not None
-        if self.decision is not None:
+        if self.labels_follow_probabilities:
             return classes[self.choose(self.predict(table))]
-
-        def labels(batch: PreparedTable) -> np.ndarray:
-            if (chosen := self.predictor.predict_labels(batch)) is not None:
-                return chosen
-            return classes[self.predictor.predict(batch).argmax(axis=1)]
-
         return self.by_case(
             table,
-            lambda model, rows: model._in_batches(labels, rows),
+            lambda model, rows: model._in_batches(model.predictor.predict_labels, rows),
             lambda case, rest, rows, keys: classes[case.predict(rest, rows, keys).argmax(axis=1)],
         )
 

@@ -43,9 +43,13 @@ class Predictor(ABC):
         """The prediction and, from an ensemble, its experts', whose spread says how sure it is."""
         return self.predict(table), None
 
-    def predict_labels(self, table: PreparedTable) -> np.ndarray | None:
-        """Each row's class, if that need not be the likeliest."""
-        return None
+    @property
+    def chooses_labels(self) -> bool:
+        """Whether it has `predict_labels`, which need not give the likeliest class."""
+        return False
+
+    def predict_labels(self, table: PreparedTable) -> np.ndarray:
+        raise NotImplementedError
 
     @property
     def reads_raw_rows(self) -> bool:

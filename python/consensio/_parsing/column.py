@@ -120,12 +120,14 @@ class Column:
         """Which of `values` are missing."""
         if self.codes is None:
             return self.values != self.values
-        return np.array([value is None for value in self.values])
+        return np.array([value is None for value in self.values], bool)
 
     @cached_property
     def counts(self) -> np.ndarray:
         """How many rows hold each of `values`; zero for a missing value."""
-        return (1 if self.codes is None else np.bincount(self.codes)) * ~self.missing
+        return (
+            1 if self.codes is None else np.bincount(self.codes, minlength=len(self.values))
+        ) * ~self.missing
 
     @cached_property
     def holds(self) -> set[str]:

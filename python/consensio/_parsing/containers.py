@@ -144,7 +144,7 @@ def read_column(name: Hashable, native: Table) -> Column:
     if hasattr(getattr(own, "dtype", None), "pyarrow_dtype"):
         own = nw.Implementation.PYARROW.to_native_namespace().chunked_array(own)
     if nw.dependencies.is_pyarrow_chunked_array(own):
-        return _read_arrow(name, own)
+        return read_arrow(name, own)
     if native.implementation.is_pandas() and own.dtype == "category":
         return _read_pandas_categorical(name, own.array)
     order = native.dtype.categories if isinstance(native.dtype, nw.Enum) else None
@@ -161,7 +161,7 @@ def _read_pandas_categorical(name: Hashable, array: Table) -> Column:
     return Column(name, column.values, column.per_row(np.arange(len(used)))[codes], True, order)
 
 
-def _read_arrow(name: Hashable, array: Table) -> Column:
+def read_arrow(name: Hashable, array: Table) -> Column:
     """Arrow's own conversion of a dictionary to NumPy loses the nulls, so it is decoded first."""
     arrow = nw.Implementation.PYARROW.to_native_namespace()
     if arrow.types.is_dictionary(kind := array.type):
@@ -171,10 +171,15 @@ def _read_arrow(name: Hashable, array: Table) -> Column:
         order = list(dict.fromkeys(levels)) if kind.ordered else None
         plain = arrow.large_string() if kind.value_type == arrow.string_view() else kind.value_type
         parts = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]
-        column = _read_arrow(name, arrow.chunked_array(parts, plain))
+        column = read_arrow(name, arrow.chunked_array(parts, plain))
         return replace(column, categorical=True, order=order)
     series = nw.from_native(array, series_only=True)
-    if series.dtype in (nw.String, nw.Unknown):
+    if series.dtype == nw.String:
+        # Only the distinct strings become Python's.
+        coded = array.cast(arrow.large_string()).combine_chunks().dictionary_encode("encode")
+        column = Column.of_objects(name, coded.dictionary.to_pylist())
+        return replace(column, codes=np.asarray(column.codes)[coded.indices.to_numpy()])
+    if series.dtype == nw.Unknown:
         return Column.of_objects(name, array.to_pylist())
     return _read_series(name, series)
 

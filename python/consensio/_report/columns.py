@@ -50,7 +50,10 @@ def typical_values(profiles: Profiles, position: int) -> str:
     if profile is None or (found := profile.distribution) is None:
         return ""
     if found.ordered:
-        return " to ".join(map(_speller(encoder, position), found.at(0.05, 0.95)))
+        tail = max(0.05, (_MIN_SHOWN_ROWS + 0.5) / found.n_values)
+        return " to ".join(map(_speller(encoder, position), found.at(tail, 1 - tail))) * (
+            tail < 0.3
+        )
     count = f"{len(encoder.levels[position]):,} levels"
     names, first = _level_names(encoder, position), found.shares[:-1].argmax()
     if names is None or found.shares[first] * found.n_values < _MIN_SHOWN_ROWS:

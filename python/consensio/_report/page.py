@@ -41,10 +41,15 @@ class Report:
     _title: str
     _body: str = field(repr=False)
 
+    @property
+    def html(self) -> str:
+        """The whole document."""
+        return str(_template().module.document(self._title, self._body))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as one HTML file, which appears whole or not at all."""
         with replacing(path) as draft:
-            draft.write_text(_template().module.document(self._title, self._body), "utf-8")
+            draft.write_text(self.html, "utf-8")
 
     def _repr_html_(self) -> str:
         return str(self._body)
@@ -179,9 +184,9 @@ def _class_order(model: Model) -> list[int]:
 
 
 def _reasons(model: Model) -> dict[str, Any]:
-    """Effects are on the second of two classes, and otherwise on the last in their order."""
+    """Effects are on the last class in their order, which of two is the positive one."""
     order, shares = _class_order(model), column_importances(model)
-    output = 1 if len(order) <= 2 else order[-1]
+    output = order[-1] if order else 1
     names = model.labels or [f"x{place}" for place in range(model.n_columns or 0)]
     return {
         "importances": None if shares is None else importance_bars(names, shares),
@@ -199,7 +204,7 @@ def _diagnoses(shell: Any, test: Evaluation | None) -> dict[str, Any]:
     if test is not None:
         rows = test.rows
         found["Test rows"] = diagnose(model, rows.predictions, rows.y, np.ones(len(rows.y)))
-    threshold = shell.threshold_ if len(order) == 2 else None
+    threshold = abs(order[0] - shell.threshold_) if len(order) == 2 else None
     return {
         "calibration": [calibration(one, title) for title, one in found.items()],
         "threshold": threshold,

@@ -166,12 +166,12 @@ def calibration(found: Diagnostics, title: str) -> Chart:
 
 
 def trade_off(found: Diagnostics, threshold: float, title: str) -> Chart:
-    assert found.trade_off is not None and found.confusion is not None
+    assert found.trade_off is not None
     thresholds, false, true = found.trade_off[found.trade_off[:, 1:].any(axis=1)].T
     lines = [
         Line(np.full(2, threshold), np.array([0.0, 1]), "guide", "threshold in use"),
         Line(thresholds, true / (true + false), "first plain", "precision"),
-        Line(thresholds, true / (found.confusion[1].sum() or np.nan), "second plain", "recall"),
+        Line(thresholds, true / (true.max(initial=0) or np.nan), "second plain", "recall"),
         Line(thresholds, true + false, "third plain", "rows flagged"),
     ]
     return line_chart(title, "Threshold", lines, percent, percent)

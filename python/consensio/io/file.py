@@ -73,7 +73,7 @@ def _plain_metadata(metadata: object) -> dict[str, Any]:
     """As `load` will give it back. NumPy's numbers and arrays become Python's."""
 
     def as_python(value: object) -> object:
-        if not isinstance(value, np.generic | np.ndarray):
+        if not isinstance(value, np.generic | np.ndarray) or value.dtype.kind in "mM":
             raise TypeError(f"it has a {type(value).__name__}")
         return value.tolist()
 

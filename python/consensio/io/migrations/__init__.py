@@ -3,7 +3,5 @@
 from consensio._core.estimator import MIGRATIONS
 from consensio.io.migrations.format_1 import from_format_1
 from consensio.io.migrations.format_2 import from_format_2
-from consensio.io.migrations.old_classes import install_old_modules
 
 MIGRATIONS |= {1: from_format_1, 2: from_format_2}
-install_old_modules()

@@ -4,10 +4,10 @@ An estimator's leads to the present class, whose state is then migrated. Any oth
 `Record`, which only holds the saved fields until the estimator around it is migrated.
 """
 
-import importlib.util
+import importlib.abc
 import re
-import sys
 import types
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from consensio._core.estimator import class_of
@@ -116,11 +116,17 @@ class _OldModule(types.ModuleType):
             raise AttributeError(name) from None
 
 
-def install_old_modules() -> None:
-    for module in _ESTIMATORS.keys() | _RECORDS.keys():
-        parts = module.split(".")
-        for depth in range(1, len(parts) + 1):
-            # A package that has gone is needed too, since Python imports a module's parents first.
-            name = ".".join(["consensio", *parts[:depth]])
-            if name not in sys.modules and (depth > 1 or not importlib.util.find_spec(name)):
-                sys.modules[name] = _OldModule(name)
+class _OldModules(importlib.abc.Loader):
+    def create_module(self, spec: ModuleSpec) -> types.ModuleType:
+        return _OldModule(spec.name)
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        importlib.import_module("consensio._public")
+
+
+def old_module(name: str) -> ModuleSpec | None:
+    """A package that has gone is needed too, since Python imports a module's parents first."""
+    known = (f"consensio.{module}." for module in _ESTIMATORS.keys() | _RECORDS.keys())
+    if any(module.startswith(f"{name}.") for module in known):
+        return ModuleSpec(name, _OldModules(), is_package=True)
+    return None
