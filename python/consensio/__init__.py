@@ -38,6 +38,7 @@ __all__ = [
     "pairwise_divergences",
     "report",
     "save",
+    "to_onnx",
 ]
 
 

@@ -8,6 +8,7 @@ from consensio._estimators.consensus import ConsensusClassifier, ConsensusRegres
 from consensio._estimators.kfc import KFCClassifier, KFCRegressor
 from consensio._estimators.kfc_boost import KFCBoostClassifier, KFCBoostRegressor
 from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
+from consensio._onnx import to_onnx
 from consensio._parsing.column import TableWarning
 from consensio._report.page import report
 from consensio.cluster import (
@@ -46,4 +47,5 @@ __all__ = [
     "pairwise_divergences",
     "report",
     "save",
+    "to_onnx",
 ]

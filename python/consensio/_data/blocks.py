@@ -165,7 +165,11 @@ def with_hashed_names(levels: Levels) -> Levels:
         for key in [name.casefold()]
     }
     aliases = {hash_name(name): number for name, number in levels.aliases.items()}
-    return Levels(numbers, aliases, levels.spelled, 1.0, hashed=True)
+    letters = "".join(levels.numbers)
+    alphabet = "".join(sorted({*letters, *letters.casefold()}))
+    return Levels(
+        numbers, aliases, levels.spelled, 1.0, True, alphabet, max(map(len, levels.numbers))
+    )
 
 
 def level_names(column: Column) -> tuple[np.ndarray, np.ndarray]:

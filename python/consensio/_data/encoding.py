@@ -60,7 +60,7 @@ _MAX_COLUMNS = 1_000_000
 # target statistics, and without them.
 _MAX_INDICATORS = {True: (16, 160), False: (200, 1600)}
 _MAX_INDICATOR_CELLS = 2 * 10**7
-_MIN_SPELLINGS = 30
+MIN_SPELLINGS = 30
 
 
 @dataclass(frozen=True)
@@ -407,7 +407,8 @@ class Planner:
                 yield block, encoded
             # Levels that are spelled alike, such as job titles, may have like targets.
             source, levels = block.sources[0], self.levels[block.sources[0]]
-            if len(block.sources) == 1 and len(levels) >= _MIN_SPELLINGS and _has_words(levels):
+            alone = len(block.sources) == 1 and self.readings[source].by_spelling
+            if alone and len(levels) >= MIN_SPELLINGS and _has_words(levels):
                 known = encoded[:, np.array(block.roles) == "statistic"]
                 score = fit_text_score(
                     source, self._batch, target, CHARACTERS, known if known.size else None

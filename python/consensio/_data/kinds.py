@@ -79,6 +79,8 @@ class Reading:
     separator: str = ""
     #: Which parts of a date may be used.
     calendar: Calendar = _WHOLE_CALENDAR
+    #: Whether a category may also be scored by how its levels are spelled.
+    by_spelling: bool = True
 
     def noting(self, note: str, doubt: str = "") -> "Reading":
         joined = ("; ".join(filter(None, two)) for two in ((self.note, note), (self.doubt, doubt)))
@@ -112,7 +114,7 @@ def asked_kinds(asked: object, names: Sequence[Hashable]) -> dict[int, str]:
 
 def read_as_asked(column: Column, kind: str) -> Reading:
     if kind == CATEGORY:
-        return _as_category(column).noting("as asked")
+        return replace(_as_category(column), by_spelling=False).noting("as asked")
     if kind == TEXT:
         return Reading(TEXT, "as asked")
     if kind == TAGS:

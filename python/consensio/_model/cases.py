@@ -17,10 +17,10 @@ from consensio._model.table import PreparedTable
 SHUFFLED, DUPLICATE, NEW_SUBJECT, FUTURE = "shuffled", "duplicate", "new_subject", "future"
 #: The horizons, in spans of the training dates, at which a forecast's paths are tabulated.
 HORIZONS = np.array([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.7, 1, 2])
-_LARGEST_STEPS = 2.0**52
-_LEAST_PROBABILITY = 1e-12
+LARGEST_STEPS = 2.0**52
+LEAST_PROBABILITY = 1e-12
 # The standard error of the growth that a forecast adds, as a share of that growth.
-_TREND_DOUBT = 0.75
+TREND_DOUBT = 0.75
 
 
 @part("duplicates")
@@ -57,7 +57,7 @@ class Duplicates(Case):
 def hash_rows(values: np.ndarray, steps: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Alike for rows that are equal in single precision. The sum wraps around in 64 bits."""
     with np.errstate(over="ignore"):
-        rounded = (values / steps).clip(-_LARGEST_STEPS, _LARGEST_STEPS).astype(np.float32)
+        rounded = (values / steps).clip(-LARGEST_STEPS, LARGEST_STEPS).astype(np.float32)
     return (np.rint(rounded).astype(np.int64) * factors).sum(axis=1)
 
 
@@ -192,7 +192,7 @@ class Tempering:
     frequencies: np.ndarray
 
     def apply(self, probabilities: np.ndarray) -> np.ndarray:
-        logs = np.log(np.maximum(probabilities, _LEAST_PROBABILITY) / self.frequencies)
+        logs = np.log(np.maximum(probabilities, LEAST_PROBABILITY) / self.frequencies)
         return softmax(self.sharpness * logs + np.log(self.frequencies))
 
 
@@ -283,7 +283,7 @@ class Future(Case):
         prediction = self._mixed(*(both := self._ordinary_and_shape(rest, table)), keys)
         # Trends end without notice, and the backtests may have met no such end.
         growth = np.abs(prediction - self._mixed(*both, keys * [0, 1]))
-        unforeseen = _TREND_DOUBT * growth[:, None] * special.ndtri(levels)
+        unforeseen = TREND_DOUBT * growth[:, None] * special.ndtri(levels)
         errors = _add_in_quadrature(self.errors.at(levels, prediction, keys[:, 0]), unforeseen)
         if len(rows := np.flatnonzero(keys[:, 1] == len(self.series))):
             # A row of no known series has the error of a new one besides, as if independent.

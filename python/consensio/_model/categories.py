@@ -16,7 +16,7 @@ from consensio._parsing.spelling import MISSING_WORDS, tidy
 #: The name of the level that missing values make. An empty string is itself missing.
 MISSING_LEVEL = ""
 AMBIGUOUS = -1
-_HASH_FACTOR = 0x9E3779B97F4A7C15
+HASH_FACTOR = 0x9E3779B97F4A7C15
 _PLAIN_NUMBERS = NumberFormat()
 # A batch is suspect if it has this many rows, and this share of them have new levels.
 _SIZEABLE_BATCH, _NEARLY_ALL = 20, 0.8
@@ -36,8 +36,8 @@ def hash_name(name: str) -> str:
     if not name or name.casefold() in MISSING_WORDS:
         return name
     total = 0
-    for byte in reversed(name.encode(errors="surrogatepass")):
-        total = (total + byte + 1) * _HASH_FACTOR % 2**64
+    for letter in reversed(name):
+        total = (total + ord(letter) + 1) * HASH_FACTOR % 2**64
     return f"#{total:016x}"
 
 
@@ -60,6 +60,9 @@ class Levels:
     novelty: float
     #: Whether the names are kept only as `hash_name` gives them, as those of subjects are.
     hashed: bool = False
+    #: If so, the characters that they have and their greatest length, which ONNX needs to hash one.
+    alphabet: str = ""
+    longest: int = 0
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -102,6 +102,10 @@ class Encoder:
         levels = self.levels
         return {s: levels[s].respell if s in levels else tidy_value for s in self.respelled}
 
+    def respelled_column(self, position: int, column: Column) -> Column:
+        respell = self._respellers.get(position)
+        return column if respell is None else column.respelled(respell)
+
     def level_ranks(self, position: int, values: Iterable[object]) -> list[float] | None:
         """Their places in that column's order, or None if it has none."""
         for block in self.blocks:
@@ -157,7 +161,7 @@ class Encoder:
     def encode(self, batch: Batch, n_rows: int) -> np.ndarray:
         """It respells the batch's columns in place, and sets its `levels`."""
         batch.columns.update(
-            {s: batch.columns[s].respelled(to) for s, to in self._respellers.items()}
+            {s: self.respelled_column(s, batch.columns[s]) for s in self.respelled}
         )
         for source, levels in self.levels.items():
             batch.levels[source] = levels.look_up(batch.columns[source], batch.warn)
@@ -201,13 +205,13 @@ class Encoder:
 
     def blank_missing(self, derived: np.ndarray, values: np.ndarray) -> np.ndarray:
         """`derived`, with NaN put in place wherever its encoded `values` are flagged as missing."""
-        for flag, columns in self._flagged:
+        for flag, columns in self.flagged:
             if (rows := np.flatnonzero(values[:, flag])).size:
                 derived[rows[:, None], columns] = np.nan
         return derived
 
     @cached_property
-    def _flagged(self) -> list[tuple[int, np.ndarray]]:
+    def flagged(self) -> list[tuple[int, np.ndarray]]:
         """Each flag for missing values, and the encoded columns of its number or date."""
         filled, sources = np.isin(self.roles, ["number", "calendar"]), self.sources[:, 0]
         flags = np.flatnonzero(self.roles == "missing").tolist()

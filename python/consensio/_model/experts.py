@@ -12,7 +12,7 @@ from consensio._model.trees import Trees
 from consensio._objective.objective import Objective, TargetScale
 
 # An average of few rows can be zero, where its logarithm is infinite.
-_BASELINE_SHARE = 1e-3
+BASELINE_SHARE = 1e-3
 
 
 @part("output")
@@ -41,7 +41,7 @@ class Output:
         else:
             return self._unscaled(means[:, 0])
         constant = self.objective.inverse_link(self.baseline[None])
-        return self._unscaled(means + _BASELINE_SHARE * (constant - means))
+        return self._unscaled(means + BASELINE_SHARE * (constant - means))
 
     def _unscaled(self, predictions: np.ndarray) -> np.ndarray:
         return predictions if self.scale is None else self.scale.to_values(predictions)

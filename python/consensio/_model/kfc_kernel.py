@@ -17,7 +17,7 @@ from consensio._objective.objective import TargetScale
 _BLOCK_ROWS = 20_000
 
 # The ε of the ramp.
-_SOFTNESS = 3e-4
+SOFTNESS = 3e-4
 
 
 @part("metric_inputs")
@@ -107,7 +107,7 @@ class Calibration:
 
 def calibration_terms(indicators: np.ndarray) -> np.ndarray:
     """s, and the log of its ramp less a constant."""
-    return np.stack([indicators, np.arcsinh(indicators / np.sqrt(_SOFTNESS))])
+    return np.stack([indicators, np.arcsinh(indicators / np.sqrt(SOFTNESS))])
 
 
 @part("kfc_kernel")

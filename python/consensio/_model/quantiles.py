@@ -12,7 +12,7 @@ from consensio._model.scaling import to_ranks
 
 _LOWER = np.array([0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
 LEVELS = np.concatenate([_LOWER, [0.5], 1 - _LOWER[::-1]])
-_LARGEST_LOG, _BATCH_ROWS = 30.0, 20_000
+LARGEST_LOG, _BATCH_ROWS = 30.0, 20_000
 # Leave-one-out predictions fall a little as the row's own target rises. Differences of prediction
 # under this share of a typical error are blurred, so that nothing can learn from that.
 BLUR = 0.4
@@ -79,7 +79,7 @@ class ErrorScale:
     def logs(self, summary: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         """Half the log of each candidate's scale. `ranks` are those of `columns` alone."""
         logs = np.einsum("ct,nt->cn", self.coefficients, error_design(summary, ranks))
-        return logs.clip(-_LARGEST_LOG, _LARGEST_LOG)
+        return logs.clip(-LARGEST_LOG, LARGEST_LOG)
 
 
 def error_design(summary: np.ndarray, ranks: np.ndarray) -> np.ndarray:

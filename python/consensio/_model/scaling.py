@@ -9,7 +9,7 @@ from consensio._core.threads import thread_count
 
 # The largest feature, with clipping and without. A row of negligible weight can lie any number of
 # standard deviations away, and scores must stay finite in single precision.
-_LARGEST_FEATURE = {True: 1e3, False: 1e15}
+LARGEST_FEATURE = {True: 1e3, False: 1e15}
 
 
 def to_ranks(X: np.ndarray, table: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -48,12 +48,12 @@ class Scaling:
         features = self.ranks_and_values(values, self.midranks(values) if ranks is None else ranks)
         features -= self.center
         features *= self.gain
-        largest = _LARGEST_FEATURE[self.clip]
+        largest = LARGEST_FEATURE[self.clip]
         return features.clip(-largest, largest, out=features)
 
     def ranks_and_values(self, values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             scaled = values.clip(*self.bounds) / self.units
         if not self.clip:
-            scaled = scaled.clip(-_LARGEST_FEATURE[False], _LARGEST_FEATURE[False])
+            scaled = scaled.clip(-LARGEST_FEATURE[False], LARGEST_FEATURE[False])
         return np.concatenate([ranks, scaled], axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from consensio._core.estimator import part
 
-_MAX_SCENARIOS = 16
+MAX_SCENARIOS = 16
 
 
 class Scenarios(NamedTuple):
@@ -46,8 +46,8 @@ class UnknownLevels:
             edges = np.unique(
                 np.concatenate([[0, 1], *(self.cuts[i] for i in np.flatnonzero(pattern))])
             )
-            if len(edges) > _MAX_SCENARIOS + 1:
-                edges = edges[np.linspace(0, len(edges) - 1, _MAX_SCENARIOS + 1).astype(int)]
+            if len(edges) > MAX_SCENARIOS + 1:
+                edges = edges[np.linspace(0, len(edges) - 1, MAX_SCENARIOS + 1).astype(int)]
             own, widths = rows[of_row == number], np.diff(edges)
             draws = edges[:-1] + widths / 2
             parts.append(

@@ -20,7 +20,7 @@ from consensio._objective.objective import Objective
 #: The floor under a probability whose logarithm is taken.
 LEAST_PROBABILITY = 1e-15
 # The exponential of a score within these bounds is positive and finite.
-_LOG_RANGE = (-708.0, 709.0)
+LOG_RANGE = (-708.0, 709.0)
 
 # Huber's threshold in standard deviations, for 95% efficiency under normal errors.
 _HUBER_THRESHOLD = 1.345
@@ -107,7 +107,7 @@ class Tweedie(Objective):
         return np.log(np.maximum(predictions, np.finfo(float).tiny))[:, None]
 
     def inverse_link(self, scores: NDArray) -> NDArray:
-        return np.exp(scores[:, 0].clip(*_LOG_RANGE))
+        return np.exp(scores[:, 0].clip(*LOG_RANGE))
 
     def least_prediction(self, y: NDArray, weights: NDArray) -> float:
         """A thousandth of the mean target, or half the least positive one if that is lower."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 from consensio._core.inputs import rows_counted_from
 from consensio._estimators.base import TableModel
 from consensio._model.drift import format_of
+from consensio._onnx import to_onnx
 from consensio._parsing.numbers import NumberFormat
 from consensio._parsing.spelling import fold
 from consensio._report.page import report
@@ -200,8 +201,6 @@ def _as_classes(labels: np.ndarray, classes: np.ndarray) -> list[object]:
 
 
 def export_model(model_path: str, output: str, quantiles: Sequence[float]) -> None:
-    from consensio._onnx.export import to_onnx
-
     check_output(output, [model_path])
     exported = to_onnx(_load(model_path), quantiles or None)
     with writing(output) as draft:

@@ -39,7 +39,7 @@ WORKBOOKS, JSON_LINES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (".jsonl", 
 PARQUET = (".parquet", ".pq")
 # A line of text, with any line breaks that are inside quotes.
 _RECORD = re.compile(r'(?:"[^"]*+"(?=[,;\t|\n"])|[^\n])*+\n?')
-_TOO_FEW = "has fewer cells than the header. Complete it, or remove it."
+_TOO_FEW = "has fewer cells than the header, or an open quote. Complete it, or remove it."
 _TOO_MANY = "has more cells than the header. Quote those that hold a separator."
 _DIALECT = """header = false, quote = '"', escape = '"', comment = ''"""
 # No cell is the null string, so only those that a short row lacks are null.

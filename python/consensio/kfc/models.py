@@ -21,7 +21,7 @@ from consensio._model.table import PreparedTable
 from consensio._objective.objective import TargetScale
 from consensio.kfc.views import Clustering
 
-_LARGEST_LOGIT = 8.0
+LARGEST_LOGIT = 8.0
 LOCAL_MODEL = "local_model"
 
 
@@ -93,7 +93,7 @@ class LinearModels(LocalModels):
             return self.target.to_values(scores[:, :, 0])
         if self.n_classes == 2:
             scores = np.concatenate([-scores, scores], axis=2)
-        one_against_rest = special.expit(scores.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
+        one_against_rest = special.expit(scores.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
         return one_against_rest / one_against_rest.sum(axis=2, keepdims=True)
 
     def predict_values(self, X: np.ndarray) -> np.ndarray:
@@ -123,7 +123,7 @@ class LinearModels(LocalModels):
         """What a linear combiner sees of a score, less anything that all classes share."""
         if self.target is not None:
             return scores.clip(*self.target.to_scores(self.target.bounds))
-        logits = scores.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        logits = scores.clip(-LARGEST_LOGIT, LARGEST_LOGIT)
         return logits if self.n_classes == 2 else special.log_expit(logits)
 
     def _split_scores(

@@ -22,8 +22,8 @@ _MAX_CLUSTERS = 1024
 _MAX_VIEWS = 2048
 _MAX_MODELS = 65_536
 # Soft assignment shares a row among this many clusters at most, and drops tiny shares.
-_NEAREST = 4
-_LEAST_SHARE = 0.02
+NEAREST = 4
+LEAST_SHARE = 0.02
 
 
 def list_views(divergences: object, n_clusters: Any, n_draws: int, n_rows: int) -> list[Wanted]:
@@ -166,16 +166,14 @@ class Clustering:
         if not any(view.temperature for view in self.views):
             return self.nearest_clusters(X, first_row)[:, :, None], None
         points = self.to_domain(X, first_row)
-        labels = np.zeros((len(self.views), len(X), _NEAREST), np.uint32)
+        labels = np.zeros((len(self.views), len(X), NEAREST), np.uint32)
         shares = np.zeros(labels.shape)
         for index, view in enumerate(self.views):
             margins, temperature = _margins(view.points(points), view.centers), view.temperature
-            nearest = np.argsort(margins, axis=1, kind="stable")[
-                :, : _NEAREST if temperature else 1
-            ]
+            nearest = np.argsort(margins, axis=1, kind="stable")[:, : NEAREST if temperature else 1]
             with np.errstate(over="ignore"):
                 soft = np.exp(-np.take_along_axis(margins, nearest, axis=1) / (temperature or 1.0))
-            soft[soft < _LEAST_SHARE] = 0
+            soft[soft < LEAST_SHARE] = 0
             labels[index, :, : soft.shape[1]] = nearest
             shares[index, :, : soft.shape[1]] = soft / soft.sum(axis=1, keepdims=True)
         return labels, shares
