@@ -33,6 +33,8 @@ def feeds(model, session, X):
             column = column.astype(object).fillna("").map(str).str.strip()
         elif kinds[one.name] == "date":
             column = (pd.to_datetime(column) - pd.Timestamp(0)).dt.total_seconds()
+        else:
+            column = pd.to_numeric(column, errors="coerce")
         given[one.name] = column.to_numpy(object if one.type == "tensor(string)" else float)
     return given
 

@@ -119,6 +119,7 @@ def test_another_encoding_must_be_named(predict, encoding):
         (CLEAN + "1,2,3,4,a,b,7,8\n", "a.csv", "('1') has more"),
         (CLEAN + "1,2,3,4,a,b,7,8,9\n", "a.csv", "Row 121 below the header has more"),
         (CLEAN + '1,2,3,4,"a,b,7\n', "a.csv", "quote"),
+        (CLEAN + '1,2,3,4,a,2001-01-01,"7\n' + BODY[:30], "a.csv", "quote"),
         (CLEAN.replace("size", "seize"), "a.csv", "Did you mean 'seize'?"),
         (CLEAN.replace("price", "size"), "a.csv", "2 columns are named 'size'"),
         (HEADER, "a.csv", "no rows"),
@@ -129,11 +130,16 @@ def test_another_encoding_must_be_named(predict, encoding):
         *[(CLEAN, f"a.{one}", "Cannot") for one in ("xlsx", "parquet", "jsonl", "csv.gz", "xz")],
         (SAVED["a.csv.gz"][:500], "a.csv.gz", "Copy it again"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_file_gets_one_line(predict, content, name, words):
     assert_refused(predict(content, "-o", "out.csv", name=name), words)
     assert not Path("out.csv").exists()
+
+
+def test_a_row_of_totals_is_pointed_out(predict):
+    totals = LISTINGS[["size", "tax", "rate"]].sum().to_frame().T
+    assert "Row 121 looks like" in predict(pd.concat([LISTINGS, totals]).to_csv()).stderr
 
 
 def test_an_input_is_never_replaced(predict):

@@ -33,7 +33,8 @@ def shops(n_rows, seed):
             "plan": random.choice(["basic", "plus", "family", None], n_rows),
             "grade": random.choice(["low", "medium", "high"], n_rows),
             "town": [f"t{one}" for one in random.zipf(1.2, n_rows) % 60],
-            "seen": pd.Timestamp(1895, 1, 1) + pd.to_timedelta(random.uniform(0, 5e4, n_rows), "D").floor("s"),
+            "seen": pd.Timestamp(1895, 1, 1)
+            + pd.to_timedelta(random.uniform(0, 5e4, n_rows), "D").floor("s"),
         }
     )
     towns = X.town.str[1:].astype(int) * 7 % 5
@@ -218,5 +219,7 @@ given = json.load(sys.stdin)
 holds = json.loads(session.get_modelmeta().custom_metadata_map["inputs"])
 print(session.run(None, {name: numpy.array(given[name]) for name in holds})[0].tolist())"""
     given = json.dumps({name: typed(column).tolist() for name, column in NEW.items()})
-    found = subprocess.check_output([sys.executable, "-S", "-c", script], cwd=tmp_path, input=given, text=True)
+    found = subprocess.check_output(
+        [sys.executable, "-S", "-c", script], cwd=tmp_path, input=given, text=True
+    )
     np.testing.assert_allclose(json.loads(found), model.predict(NEW), atol=1e-3)

@@ -30,7 +30,7 @@ def rows_to_learn_from(X: Table, y: ArrayLike) -> np.ndarray | None:
         if n_rows < _MIN_ROWS or len(target) != n_rows:
             return None
         rows = np.setdiff1d(np.arange(n_rows), empty := _empty_rows(X, target), True)
-        totals = _find_totals(X, target, rows) if len(rows) >= _MIN_ROWS else None
+        totals = find_totals(X, rows, target)
     except (TypeError, ValueError):
         return None
     if len(empty) and len(rows):
@@ -66,15 +66,18 @@ def _empty_rows(X: Table, target: Column) -> np.ndarray:
     return rows[np.all([column.per_row(column.missing) for column in columns], axis=0)]
 
 
-def _find_totals(X: Table, target: Column, rows: np.ndarray) -> int | None:
+def find_totals(X: Table, rows: np.ndarray, *targets: Column) -> int | None:
+    """The first or the last of these rows, if it holds the totals of the others."""
+    if len(rows) < _MIN_ROWS:
+        return None
     ends = np.union1d(rows[:_END_ROWS], rows[-_END_ROWS:])
-    few = _as_numbers([*_columns(X, ends), target.take(ends)])
+    few = _as_numbers([*_columns(X, ends), *(one.take(ends) for one in targets)])
     for end in (-1, 0):
         sizes, others = np.abs(few[end]), np.abs(np.delete(few, end, axis=0))
         large = sizes > 2 * np.fmax.reduce(others, axis=0)
         # A total stands far out in most of its columns. Only then is the whole table read.
         if large.any() and 4 * large.sum() >= np.count_nonzero(sizes > 0):
-            every = _as_numbers([*_columns(X, rows), target.take(rows)])
+            every = _as_numbers([*_columns(X, rows), *(one.take(rows) for one in targets)])
             if _are_totals(every[end], every[:-1] if end else every[1:]):
                 return int(rows[end])
     return None

@@ -8,7 +8,7 @@ from consensio._model.adapted import AdaptedCombiner
 from consensio._model.kernel_sums import Axes
 from consensio._model.local_stack import CorrectedStack
 from consensio._model.stacks import AnchoredSum, LogStack, Stack
-from consensio._onnx.experts import CHUNK_VALUES, squared_distances, with_norms
+from consensio._onnx.experts import CHUNK_VALUES, squared_distances, weights_of, with_norms
 from consensio._onnx.graph import NoConverterError, Value, in_chunks, join
 from consensio._onnx.table import Table, interpolate
 
@@ -73,8 +73,7 @@ def _kernel_sums(part: CorrectedStack, points: Value, kernels: np.ndarray) -> Va
             own, others = queries.slice(start, stop, 1), known.slice(start, stop, 1)
             squares = squared_distances(own, with_norms(others)).expand_dims(1)
             distances.append(squares.sqrt() if name == "euclidean" else squares)
-        # The floor keeps the weights normal numbers, on which arithmetic is quick.
-        return ((rates @ join(distances)).clip(-60, 0).exp() @ payload).op("Flatten")
+        return (weights_of(rates @ join(distances)) @ payload).op("Flatten")
 
     size = CHUNK_VALUES // (len(part.points) * max(len(kernels), 4)) + 1
     return in_chunks(sums, points, size).astype(float).reshape(0, len(kernels), -1)

@@ -32,6 +32,11 @@ def in_target_units(scale: TargetScale, scores: Value) -> Value:
     return ((scores * scale.spread + scale.center) * scale.unit).clip(*scale.bounds)
 
 
+def weights_of(logs: Value) -> Value:
+    """The floor keeps them normal numbers, on which arithmetic is many times as quick."""
+    return logs.clip(-50, 0).exp()
+
+
 def _probabilities(scores: Value, n_outputs: int) -> Value:
     return (scores * [0, 1] if n_outputs == 1 else scores).softmax()
 
@@ -67,10 +72,10 @@ def _(part: Neighbors, table: Table) -> Value:
     payload = graph.constant(reference.payload, np.float32)
 
     def sums(queries: Value) -> Value:
-        # |a - b| is 2 max(a, b) - a - b, and the softmax is blind to the query's own term.
+        # |a - b| is 2 max(a, b) - a - b, and the query's own term cancels in the shift.
         larger = np.full((1, len(reference.features)), -2) @ queries.expand_dims(2).at_least(points)
-        shares = (larger.op("Flatten") + points.sum(0)).softmax()
-        return shares @ payload / shares.max(1, keep=True)
+        nearness = larger.op("Flatten") + points.sum(0)
+        return weights_of(nearness - nearness.max(1, keep=True)) @ payload
 
     queries = table.ranks(part.scaling).take(reference.features, 1)
     queries = (queries * (part.bandwidth * reference.scales)).astype(np.float32)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from consensio._core.inputs import rows_counted_from
+from consensio._data.totals import find_totals
 from consensio._estimators.base import TableModel
 from consensio._model.drift import format_of
 from consensio._onnx import to_onnx
@@ -77,6 +78,11 @@ def predict_file(
             given = {name: batch[place] for name, place in places.items()}
             # A model that reads no column still needs to know how many rows there are.
             X = pa.table(respell(given) or {"": batch[0]})
+            if not n_before and (totals := find_totals(X, np.arange(len(X)))) is not None:
+                note = (
+                    f"Row {totals + 1} looks like a row of totals, whose prediction means nothing."
+                )
+                warnings.warn(note, stacklevel=1)
             columns = [(source.names[place], batch[place]) for place in kept]
             with rows_counted_from(n_before):
                 for one in getattr(model, "estimators_", [model]):

@@ -156,7 +156,7 @@ def _faults_of(path: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise ValueError(
-            f"{path!r} is not {getattr(error, 'encoding', 'such')} text. Save it as UTF-8, or give "
+            f"{path!r} is not {getattr(error, 'encoding', 'utf-8')} text. Save it as UTF-8, or give "
             "its --encoding: cp1252 from Excel in Western Europe and America, or utf-16."
         ) from error
     except LookupError as error:
@@ -212,6 +212,15 @@ def find_header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
     return best, rank(best)[0] if rows else 0
 
 
+def _start_of(text: IO[str]) -> str:
+    if not (start := text.read(MAX_LINE + 1).removeprefix("\ufeff")).strip():
+        raise ValueError("The file is empty. Give one with a header and some rows.")
+    # UTF-16 with no byte-order mark is valid UTF-8, in which every other character is NUL.
+    if "\0" in start[:4]:
+        raise UnicodeError
+    return start
+
+
 def _stage(start: str, rest: IO[str], path: Path) -> None:
     """DuckDB gets a copy in UTF-8, under a name that is no glob, whatever the text came from."""
     with open(path, "w", encoding="utf-8", newline="") as staged:
@@ -226,10 +235,7 @@ def _read_csv(
     wanted: Sequence[str],
     reading: Reading,
 ) -> Source:
-    if not (start := text.read(MAX_LINE + 1).removeprefix("\ufeff")).strip():
-        raise ValueError("The file is empty. Give one with a header and some rows.")
-    if "\0" in start[:4] or start.startswith(("PK\3\4", "PAR1")):
-        raise UnicodeDecodeError(reading.encoding, b"", 0, 0, "")
+    start = _start_of(text)
     lines = [line[0] for line, _ in zip(_RECORD.finditer(start), range(_HEADER_ROWS), strict=False)]
     if len(lines[0]) >= MAX_LINE:
         raise ValueError(f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten it.")
@@ -297,7 +303,7 @@ def _without_empty_rows(batches: Iterable[list[pa.Array]]) -> Iterator[list[pa.A
 
 
 def _read_json(text: IO[str], staged: Path, connection: duckdb.DuckDBPyConnection) -> Source:
-    _stage(text.read(1).removeprefix("\ufeff"), text, staged)
+    _stage(_start_of(text), text, staged)
     rows = connection.sql(_READ_JSON, params={"path": str(staged)})
     _check_width(len(rows.columns))
     # A column of mixed types is JSON to DuckDB, and Arrow has no type for these others.
