@@ -19,6 +19,7 @@ STUDIES = (
     "factorization",
     "kfc",
     "losses",
+    "regional",
     "shifted",
 )
 

@@ -191,6 +191,7 @@ def combiners(names=None, seeds=tables.SEEDS, neural=False, variants=False):
     Stacking needs missing values imputed, and there is a table for each of two ways to do so.
     """
     methods = {kind.__name__: partial(combine, kind) for kind in (CFEnsemble, FactorPool)}
+    methods["CFEnsemble, learned"] = partial(combine, CFEnsemble, confidence="learned")
     if neural:
         from consensio.neural import NeuralCFEnsemble
 

@@ -6,8 +6,8 @@
 use std::f32::consts::LOG2_E;
 
 use faer::Mat;
-use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x4, f32x16};
 use fearless_simd_macros::simd;
 
 /// Points whose distances from one other point are found at once.
@@ -75,14 +75,9 @@ pub struct Panel {
 }
 
 impl Panel {
-    pub fn new<'a>(points: impl ExactSizeIterator<Item = &'a [f32]>, width: usize) -> Self {
+    pub fn new(level: Level, points: &[&[f32]], width: usize) -> Self {
         let mut coordinates = vec![[0.0; BLOCK]; points.len().div_ceil(BLOCK) * width];
-        for (index, point) in points.enumerate() {
-            let block = &mut coordinates[index / BLOCK * width..][..width];
-            for (coordinate, &value) in block.iter_mut().zip(point) {
-                coordinate[index % BLOCK] = value;
-            }
-        }
+        dispatch!(level, simd => by_coordinate(simd, points, width, &mut coordinates));
         Self { coordinates, width }
     }
 
@@ -106,6 +101,35 @@ impl Panel {
             *sum = sum.sqrt().min(HORIZON);
         }
         sums
+    }
+}
+
+/// Fills a panel by squares of four points and four coordinates, which it transposes in registers.
+#[simd]
+fn by_coordinate<S: Simd>(simd: S, points: &[&[f32]], width: usize, out: &mut [[f32; BLOCK]]) {
+    for (points, out) in points.chunks(BLOCK).zip(out.chunks_mut(width)) {
+        let fours = points.as_chunks::<4>().0;
+        let whole = if width < 4 { 0 } else { 4 * fours.len() };
+        for (place, four) in (0..whole).step_by(4).zip(fours) {
+            for first in (0..width).step_by(4) {
+                // The last square overlaps the one before.
+                let first = first.min(width - 4);
+                let [a, b, c, d] = four.map(|point| &point[first..first + 4]);
+                let (ac, ac_high) =
+                    f32x4::from_slice(simd, a).interleave(f32x4::from_slice(simd, c));
+                let (bd, bd_high) =
+                    f32x4::from_slice(simd, b).interleave(f32x4::from_slice(simd, d));
+                let (low, high) = (ac.interleave(bd), ac_high.interleave(bd_high));
+                for (out, column) in out[first..].iter_mut().zip([low.0, low.1, high.0, high.1]) {
+                    column.store_slice(&mut out[place..place + 4]);
+                }
+            }
+        }
+        for (place, point) in points.iter().enumerate().skip(whole) {
+            for (out, &value) in out.iter_mut().zip(*point) {
+                out[place] = value;
+            }
+        }
     }
 }
 

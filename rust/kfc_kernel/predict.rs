@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, f32x16};
+use fearless_simd::{Level, dispatch, f32x16};
 use fearless_simd_macros::simd;
 use ndarray::Array2;
 
@@ -64,7 +64,7 @@ impl Cells<'_> {
                 .saturating_sub(1)
                 .saturating_mul(USUAL_CELL_SIZE * (width + n_outputs)),
             |runtime, visits| {
-                let (panel, coefficients) = self.gather(visits[0].0)?;
+                let (panel, coefficients) = self.gather(runtime.level, visits[0].0)?;
                 let points: Vec<_> = visits.iter().map(|&(_, row)| queries.row(row)).collect();
                 let sums = dispatch!(runtime.level, simd =>
                     kernel_sums(simd, self.smoothness, &panel, &coefficients, &points));
@@ -113,7 +113,7 @@ impl Cells<'_> {
     }
 
     /// A leaf's points, and each output's coefficients in matching blocks.
-    fn gather(&self, leaf: usize) -> Result<(Panel, Vec<[f32; BLOCK]>)> {
+    fn gather(&self, level: Level, leaf: usize) -> Result<(Panel, Vec<[f32; BLOCK]>)> {
         let slots = span(self.bounds, leaf);
         let members = self.members.get(slots.clone()).unwrap_or_default();
         let n_points = self.points.count();
@@ -123,7 +123,7 @@ impl Cells<'_> {
             DAMAGED,
         )?;
         let points = members.iter().map(|&row| self.points.row(row as usize));
-        let panel = Panel::new(points, self.points.width);
+        let panel = Panel::new(level, &points.collect::<Vec<_>>(), self.points.width);
         let n_blocks = panel.n_blocks();
         let mut coefficients = memory::filled(&[self.coefficients.width, n_blocks], [0.0; BLOCK])?;
         for (index, slot) in slots.enumerate() {

@@ -35,7 +35,7 @@ impl<'a> Process<'a> {
         let size = rows.len();
         let row = |index: usize| rows[index] as usize;
         let points: Vec<_> = (0..size).map(|i| sample.points.row(row(i))).collect();
-        let panel = Panel::new(points.iter().copied(), sample.points.width);
+        let panel = Panel::new(level, &points, sample.points.width);
         let mut factor = padded_square(size);
         let factored = [0.0, 3e-4, 1e-2, 1.0].into_iter().any(|jitter| {
             dispatch!(level, simd => fill_gram(simd, kernel, &panel, &points, &mut factor));

@@ -1,9 +1,14 @@
 //! Looking values up in a table of quantiles.
 
+use std::hint::select_unpredictable;
+
 use ndarray::{Array2, ArrayView2, Axis};
 
 use crate::error::{Result, require};
-use crate::runtime::{Runtime, block_rows, memory};
+use crate::runtime::{Runtime, block_rows, blocks, memory};
+
+/// Binary searches that advance side by side, since one alone waits for each of its reads.
+const SEARCHES: usize = 8;
 
 /// For each column, rising values (`knots`) and what each maps to (`ranks`).
 pub struct RankTable<'a> {
@@ -31,20 +36,27 @@ impl<'a> RankTable<'a> {
 
     /// Linear between knots, and constant beyond them.
     #[inline]
-    pub fn rank(&self, column: usize, value: f64) -> f64 {
+    fn ranks(&self, column: usize, values: [f64; SEARCHES]) -> [f64; SEARCHES] {
         let start = column * self.n_knots;
         let knots = &self.knots[start..start + self.n_knots];
         let ranks = &self.ranks[start..start + self.n_knots];
-        match knots.partition_point(|&knot| knot <= value) {
-            0 => ranks[0],
-            above if above == self.n_knots => ranks[above - 1],
-            above => {
-                // Halving first keeps the differences of extreme values finite.
-                let low = 0.5 * knots[above - 1];
-                let span = (0.5 * knots[above] - low).max(f64::MIN_POSITIVE);
-                ranks[above - 1] + (0.5 * value - low) / span * (ranks[above] - ranks[above - 1])
+        let (mut below, mut size) = ([0; SEARCHES], self.n_knots);
+        while size > 1 {
+            let half = size / 2;
+            for (below, &value) in below.iter_mut().zip(&values) {
+                *below = select_unpredictable(knots[*below + half] <= value, *below + half, *below);
             }
+            size -= half;
         }
+        std::array::from_fn(|i| {
+            let (below, above) = (below[i], (below[i] + 1).min(self.n_knots - 1));
+            // Halving first keeps the differences of extreme values finite.
+            let low = 0.5 * knots[below];
+            let span = (0.5 * knots[above] - low).max(f64::MIN_POSITIVE);
+            let between = (0.5 * values[i] - low) / span * (ranks[above] - ranks[below]);
+            let inside = (knots[below] <= values[i]) & (above > below);
+            select_unpredictable(inside, ranks[below] + between, ranks[below])
+        })
     }
 
     pub fn transform(&self, runtime: &Runtime, values: ArrayView2<f64>) -> Result<Array2<f64>> {
@@ -62,9 +74,13 @@ impl<'a> RankTable<'a> {
         runtime.for_each(tasks, n_rows * row_cost, |_, (values, mut out)| {
             // A column at a time keeps its knots in the nearest cache.
             for (column, mut out) in out.columns_mut().into_iter().enumerate() {
-                out.zip_mut_with(&values.column(column), |rank, &value| {
-                    *rank = self.rank(column, value)
-                });
+                let values = values.column(column);
+                for rows in blocks(values.len(), SEARCHES) {
+                    let some = std::array::from_fn(|i| values[(rows.start + i).min(rows.end - 1)]);
+                    for (row, rank) in rows.zip(self.ranks(column, some)) {
+                        out[row] = rank;
+                    }
+                }
             }
             Ok(())
         })?;

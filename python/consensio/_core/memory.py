@@ -39,6 +39,11 @@ def total_over(*blocks: Any) -> Total:
     return lambda statistics, *arguments: add_up(statistics(b, *arguments) for b in blocks)
 
 
+def batches(n_rows: int, size: int) -> Iterator[slice]:
+    """As scikit-learn's `gen_batches`, whose checks take longer than a row's prediction."""
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
 def chunks(n_rows: int, row_size: int, size: int = _CHUNK) -> Iterator[slice]:
     """Slices that bound the memory of temporary arrays. There is one even for no rows."""
     step = max(size // max(row_size, 1), 64)

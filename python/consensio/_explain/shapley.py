@@ -14,9 +14,9 @@ from typing import Self, TypeVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import gen_batches
 
 from consensio._core.inputs import Table
+from consensio._core.memory import batches
 from consensio._model.examples import EncodedRows, RawRows
 from consensio._model.predictor import TreeSum
 
@@ -112,11 +112,11 @@ def shapley_values(
     controls: Sequence[TreeSum] = tree_sums if sampled else ()
     size = min(_BATCH_ROWS, _BATCH_CELLS // n_columns)
     contributions = []
-    for batch in gen_batches(len(rows), max(size // len(design.members), 1)):
+    for batch in batches(len(rows), max(size // len(design.members), 1)):
         some = rows.take(np.arange(len(rows))[batch])
         mixtures, places = _distinct_mixtures(design, some.differs(background))
         scores, sums = [], []
-        for part in gen_batches(len(mixtures[0]), size):
+        for part in batches(len(mixtures[0]), size):
             row, other, own = (array[part] for array in mixtures)
             table: Table = some.mix(row, background, other, own).for_model()
             scores.append(as_scores(predict(table)))

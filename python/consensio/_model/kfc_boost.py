@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from consensio._consensio_native import kfc_boost as native
 from consensio._core.estimator import part
+from consensio._core.memory import batches
 from consensio._core.numerics import as_native
 from consensio._core.threads import thread_count
 from consensio._model.predictor import Breakdown, EncodedPredictor
@@ -69,7 +69,7 @@ class Rounds(EncodedPredictor):
         """Of shape (rows, outputs), on the scale of the link."""
         features = table.features(self.scaling)
         blocks = (
-            as_native(features[rows].T, np.float32) for rows in gen_batches(len(table), _BLOCK_ROWS)
+            as_native(features[rows].T, np.float32) for rows in batches(len(table), _BLOCK_ROWS)
         )
         sums = [native.sum_rounds(self.stages, block, thread_count()) for block in blocks]
         return self.start + np.concatenate(sums)

@@ -1,21 +1,22 @@
 """KFCKernel: exact Gaussian processes in the clusters of a learned space."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from consensio._consensio_native import kfc_kernel as native
 from consensio._core.estimator import part
+from consensio._core.memory import batches
 from consensio._core.numerics import as_native
 from consensio._core.threads import thread_count
 from consensio._model.predictor import EncodedPredictor
 from consensio._model.scaling import to_ranks
+from consensio._model.stacks import softmax
 from consensio._model.table import PreparedTable
 from consensio._objective.objective import TargetScale
 
 _BLOCK_ROWS = 20_000
-
 # The ε of the ramp.
 SOFTNESS = 3e-4
 
@@ -54,11 +55,12 @@ class Metric:
     def embed(self, values: np.ndarray) -> np.ndarray:
         """The points of encoded rows."""
         points = np.empty((len(values), self.map.shape[-1]), np.float32)
-        for start in range(0, len(values), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            inputs = self.inputs.transform(values[rows])
-            points[rows] = native.embed(inputs, self.warps, self.map, thread_count())
+        for rows in batches(len(values), _BLOCK_ROWS):
+            points[rows] = self.embed_inputs(self.inputs.transform(values[rows]))
         return points
+
+    def embed_inputs(self, inputs: np.ndarray) -> np.ndarray:
+        return native.embed(inputs, self.warps, self.map, thread_count())
 
 
 @part("gaussian_processes")
@@ -102,7 +104,7 @@ class Calibration:
         """The probabilities."""
         linear, ramp = calibration_terms(self.indicators(scores))
         logits = self.slopes[0] * linear + self.slopes[1] * ramp + self.intercepts
-        return special.softmax(logits, axis=1)
+        return softmax(logits)
 
 
 def calibration_terms(indicators: np.ndarray) -> np.ndarray:
@@ -122,7 +124,24 @@ class KernelModel(EncodedPredictor):
         values = self.output.to_values(scores)
         return values[:, 0] if values.shape[1] == 1 else values
 
+    @cached_property
+    def shared_inputs(self) -> tuple[MetricInputs, list[np.ndarray]]:
+        """All the metrics' inputs, each once, and the positions of each metric's among them."""
+        own = [metric.inputs for metric in self.metrics]
+        width = max(one.knots.shape[1] for one in own)
+        knots, levels = (
+            np.vstack([np.pad(one, [(0, 0), (0, width - one.shape[1])], "edge") for one in tables])
+            for tables in ([one.knots for one in own], [one.levels for one in own])
+        )
+        every = MetricInputs(np.concatenate([one.columns for one in own]), knots, levels)
+        keys = np.column_stack([every.columns, knots, levels])
+        _, firsts, places = np.unique(keys.view(f"V{keys.strides[0]}"), True, True)
+        ends = np.cumsum([len(one.columns) for one in own])
+        return every.take(firsts), np.split(places.ravel(), ends[:-1])
+
     def predict_encoded(self, table: PreparedTable) -> np.ndarray:
-        pairs = zip(self.metrics, self.processes, strict=True)
-        answers = [processes.predict(metric.embed(table.values)) for metric, processes in pairs]
-        return self.from_scores(np.mean(answers, axis=0, dtype=float))
+        shared, places = self.shared_inputs
+        inputs, total = shared.transform(table.values), 0
+        for metric, processes, own in zip(self.metrics, self.processes, places, strict=True):
+            total += processes.predict(metric.embed_inputs(inputs.take(own, axis=1))).astype(float)
+        return self.from_scores(np.divide(total, len(places)))

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from consensio._consensio_native import cobra as native
 from consensio._core.estimator import part
+from consensio._core.memory import batches
 from consensio._core.numerics import as_native
 from consensio._core.threads import thread_count
 from consensio._model.kernel_sums import GAUSSIAN, Axes, Pairs, RankAxes, Term, place, place_ranks
@@ -114,7 +114,7 @@ class CorrectedStack(Combination):
         inputs = None if table is None else table.values
         points = self.base.points(predictions, self.prediction_axes, inputs, self.input_axes)
         average = stack.stacked.copy()
-        for rows in gen_batches(len(points), _BATCH):
+        for rows in batches(len(points), _BATCH):
             reference = self.points, self.payload, self.terms, GAUSSIAN, self.bandwidths
             sums = Pairs(points[rows], *reference).sums()
             for kernel, penalty in zip(*self.shares.nonzero(), strict=True):

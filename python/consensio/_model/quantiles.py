@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from sklearn.utils import gen_batches
 
 from consensio._core.estimator import part
+from consensio._core.memory import batches
 from consensio._core.numerics import as_native
 from consensio._model.scaling import to_ranks
 
@@ -170,7 +170,7 @@ class Quantiles:
 
 
 def quantiles_in_batches(intervals: Quantiles, levels: np.ndarray, rows: Predicted) -> np.ndarray:
-    parts = gen_batches(len(rows.prediction), _BATCH_ROWS)
+    parts = batches(len(rows.prediction), _BATCH_ROWS)
     return np.concatenate([intervals.at(levels, rows.take(some)) for some in parts])
 
 

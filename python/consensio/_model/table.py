@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from consensio._core.estimator import part
 from consensio._core.inputs import Table, as_rows, count_rows, rows_counted_from, take_rows
+from consensio._core.memory import batches
 from consensio._model.blocks import Dates
 from consensio._model.encoder import Encoder
 from consensio._model.scaling import Scaling
@@ -119,7 +119,7 @@ class PreparedTable:
         assert self.encoder is not None and self.encoder.unknown_levels is not None
         rows, draws, weights = self.scenarios
         predictions[rows] = 0
-        for some in gen_batches(len(rows), self._batch_rows):
+        for some in batches(len(rows), self._batch_rows):
             values = self.encoder.unknown_levels.drawn(self.values[rows[some]], draws[some])
             answers = predict(PreparedTable(values, self.encoder, values))
             np.add.at(predictions, rows[some], (answers.T * weights[some]).T)
@@ -142,7 +142,7 @@ class PreparedTable:
         if len(self) <= self._batch_rows:
             return answer(self)
         answers = []
-        for rows in gen_batches(len(self), self._batch_rows):
+        for rows in batches(len(self), self._batch_rows):
             with rows_counted_from(rows.start):
                 answers.append(
                     answer(PreparedTable(values := self.values[rows], self.encoder, values))

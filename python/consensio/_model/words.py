@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.utils import gen_batches
 
 from consensio._core.estimator import part
+from consensio._core.memory import batches
 from consensio._model.blocks import Batch, Block
 from consensio._parsing.column import Column, as_text
 from consensio._parsing.lists import tags_in
@@ -132,7 +132,7 @@ class TextScore(Block):
         return column.per_row(self.score(texts_of(column)))
 
     def score(self, texts: list[str]) -> np.ndarray:
-        parts = (count_terms(texts[part], self.unit) for part in gen_batches(len(texts), _BATCH))
+        parts = (count_terms(texts[part], self.unit) for part in batches(len(texts), _BATCH))
         return np.vstack([self.tf_idf(counts) @ self.coefficients for counts in parts])
 
     def tf_idf(self, counts: sparse.csr_array) -> sparse.csr_array:

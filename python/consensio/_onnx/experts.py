@@ -1,13 +1,13 @@
 """A converter for each built-in expert. Each gives (rows, 1) values or (rows, classes)."""
 
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
 from onnx import numpy_helper
 
 from consensio._model.experts import BASELINE_SHARE, BoostedTrees, Forest, Linear, Neighbors, Output
-from consensio._model.kfc_boost import Rounds
+from consensio._model.kfc_boost import Rounds, Stages
 from consensio._model.kfc_kernel import SOFTNESS, Calibration, KernelModel, Metric, Processes
 from consensio._model.trees import MISSING_GO_RIGHT, Trees
 from consensio._objective.losses import LOG_RANGE
@@ -151,42 +151,37 @@ def _(part: Rounds, table: Table) -> Value:
     stages, n_outputs = part.stages, len(part.start)
     scores = table.values.zeros(n_outputs) + part.start
     if len(stages.sizes):
-        features = join([table.features(part.scaling), table.values.zeros(1) + 1]).astype(
-            np.float32
-        )
-        graph, n_clustered = features.graph, stages.discriminants.shape[1] - 1
-        starts = np.cumsum(stages.sizes, dtype=np.int64) - stages.sizes
-        # The last feature is the constant 1.
-        columns = np.insert(stages.features, [0, n_clustered], 2 * len(table.encoder.roles), axis=1)
-        models = graph.constant(stages.coefficients, np.float32)
-
-        def sums(rows: Value) -> Value:
-            by_feature, clusters, order = rows.transpose(), [], []
-            # Rounds of like sizes go together. A smaller one repeats its first cluster.
-            for size in np.unique(padded := 2 ** np.ceil(np.log2(stages.sizes)).astype(int)):
-                rounds = np.flatnonzero(padded == size)
-                steps = np.arange(stages.sizes[rounds].max())
-                slots = starts[rounds, None] + steps * (steps < stages.sizes[rounds, None])
-                discriminants = graph.constant(stages.discriminants).take(slots)
-                points = by_feature.take(columns[rounds, : 1 + n_clustered])
-                clusters.append(_first_highest(discriminants @ points, len(steps)))
-                order += rounds.tolist()
-            chosen = (join(clusters, 0).astype(np.int64) + starts[order, None]).transpose()
-            terms = by_feature.take(columns[order, 1 + n_clustered :].ravel()).transpose()
-            own = models.transpose(0, 2, 1).take(chosen).reshape(0, -1, n_outputs)
-            return (terms.expand_dims(1) @ own).op("Flatten")
-
-        size = 4 * CHUNK_VALUES // (len(stages.discriminants) + 8 * n_outputs * len(starts))
-        scores += in_chunks(sums, features, max(size, 32)).astype(float)
+        features = join([table.features(part.scaling), table.values.zeros(1) + 1])
+        sums = partial(_sum_of_rounds, stages, 2 * len(table.encoder.roles))
+        size = 4 * CHUNK_VALUES // (len(stages.discriminants) + 8 * n_outputs * len(stages.sizes))
+        scores += in_chunks(sums, features.astype(np.float32), max(size, 32)).astype(float)
     if part.target is None:
         return _probabilities(scores, n_outputs)
     return in_target_units(part.target, scores.clip(-100, 100).exp() if part.log_link else scores)
 
 
-def _first_highest(scores: Value, size: int) -> Value:
-    """`argmax(1)`, in operators that onnxruntime vectorises."""
-    is_highest = scores.equals(scores.max(1, keep=True)).astype(np.float32)
-    return size - (is_highest * np.arange(size, 0, -1)[:, None]).max(1)
+def _sum_of_rounds(stages: Stages, constant: int, rows: Value) -> Value:
+    """`constant` is the feature that is 1."""
+    graph, features, n_outputs = rows.graph, rows.transpose(), stages.coefficients.shape[1]
+    starts, n_clustered = np.cumsum(stages.sizes) - stages.sizes, stages.discriminants.shape[1] - 1
+    columns = np.insert(stages.features, [0, n_clustered], constant, axis=1)
+    clustered, inputs = np.split(columns, [1 + n_clustered], axis=1)
+    # Rounds of like sizes go together. A smaller one repeats its first cluster.
+    groups, clusters = np.log2(stages.sizes.max() / stages.sizes).astype(int).clip(max=4), []
+    for group in np.unique(groups):
+        rounds = np.flatnonzero(groups == group)
+        steps = np.arange(stages.sizes[rounds].max())
+        slots = starts[rounds, None].astype(int) + steps * (steps < stages.sizes[rounds, None])
+        discriminants = graph.constant(stages.discriminants).take(slots).transpose(0, 2, 1)
+        points = features.take(clustered[rounds]).transpose(0, 2, 1)
+        clusters.append((points @ discriminants).argmax(2))
+    order = np.argsort(groups, kind="stable")
+    chosen = (join(clusters, 0) + starts[order, None]).transpose()
+    models = graph.constant(stages.coefficients, np.float32).transpose(0, 2, 1).take(chosen)
+    terms = features.take(inputs[order].ravel()).transpose()
+    if n_outputs == 1:
+        return (terms * models.op("Flatten")).sum(1, keep=True)
+    return (terms.expand_dims(1) @ models.reshape(0, -1, n_outputs)).op("Flatten")
 
 
 def squared_distances(queries: Value, points: Value) -> Value:
@@ -203,13 +198,9 @@ def with_norms(points: Value) -> Value:
     return join([points * -2, points.indexed("ReduceSumSquare", [1]), points.zeros(1) + 1])
 
 
-def _embed(metric: Metric, table: Table, known: dict[bytes, Value]) -> Value:
-    """Metrics that share their inputs share the work on them, which is kept in `known`."""
-    inputs, (n_inputs, n_knots) = metric.inputs, metric.warps.shape
-    if (key := inputs.columns.tobytes() + inputs.levels.tobytes()) not in known:
-        own = interpolate(table.values.take(inputs.columns, 1), inputs.knots, inputs.levels)
-        known[key] = own.astype(np.float32)
-    position = known[key] * (n_knots - 1)
+def _embed(metric: Metric, inputs: Value) -> Value:
+    n_inputs, n_knots = metric.warps.shape
+    position = inputs * (n_knots - 1)
     piece = position.floor().at_most(n_knots - 2)
     places, warps = piece.astype(np.int64) + n_knots * np.arange(n_inputs), metric.warps.ravel()
     rises = places.rows_of(np.diff(warps, append=warps[-1:]))
@@ -266,9 +257,13 @@ def _process_means(processes: Processes, points: Value) -> Value:
 
 @predict.register
 def _(part: KernelModel, table: Table) -> Value:
-    known: dict[bytes, Value] = {}
-    pairs = zip(part.metrics, part.processes, strict=True)
-    first, *others = (_process_means(own, _embed(metric, table, known)) for metric, own in pairs)
+    shared, places = part.shared_inputs
+    inputs = interpolate(table.values.take(shared.columns, 1), shared.knots, shared.levels)
+    inputs = inputs.astype(np.float32)
+    first, *others = (
+        _process_means(processes, _embed(metric, inputs.take(own, 1)))
+        for metric, processes, own in zip(part.metrics, part.processes, places, strict=True)
+    )
     scores = first.op("Sum", *others) / len(part.metrics)
     if not isinstance(output := part.output, Calibration):
         return in_target_units(output, scores)

@@ -11,7 +11,7 @@ from consensio._consensio_native import __version__
 from consensio._model.decisions import Costs, Threshold
 from consensio._model.model import Model
 from consensio._onnx.cases import answer, models_in, width_of
-from consensio._onnx.graph import Graph, NoConverterError, Value, described, in_chunks, join
+from consensio._onnx.graph import Graph, NoConverterError, Value, described, in_a_loop, join
 from consensio._onnx.inputs import Inputs
 from consensio._onnx.table import Rows
 
@@ -39,7 +39,7 @@ def export(models: Sequence[Model], levels: np.ndarray | None) -> onnx.ModelProt
         return join([answer(model, Rows(inputs, matrix), flat).joined() for model in models])
 
     size = _CHUNK_VALUES // max(len(one.roles) for one in encoders)
-    found = in_chunks(answers, inputs.matrix, int(np.clip(size, 256, _MAX_CHUNK_ROWS)))
+    found = in_a_loop(answers, inputs.matrix, int(np.clip(size, 256, _MAX_CHUNK_ROWS)))
     if models[0].classes is None:
         outputs = _values(found, len(models), levels)
     else:

@@ -254,8 +254,13 @@ def in_order(parts: Sequence[tuple[Sequence[int], Value]]) -> Value:
 def if_any(
     condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
 ) -> list[Value]:
-    graph = condition.graph
-    found = condition.astype(np.int32).op("ReduceMax", keepdims=0) > 0
+    return choose(condition.astype(np.int32).op("ReduceMax", keepdims=0) > 0, then, otherwise)
+
+
+def choose(
+    found: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> list[Value]:
+    graph = found.graph
     (first, dtypes), (second, _) = graph.subgraph(then), graph.subgraph(otherwise)
     return graph.add("If", [found], dtypes, then_branch=first, else_branch=second)
 
@@ -269,7 +274,16 @@ def loop(count: Value, body: Callable[..., Value], start: Value | None = None) -
 
 
 def in_chunks(function: Callable[[Value], Value], rows: Value, most: int) -> Value:
-    """`function(rows)`, a matrix, in bounded memory. The last chunk overlaps the one before."""
+    """`function(rows)`, a matrix, in bounded memory. It is in the graph twice.
+
+    One chunk needs no loop, which would take longer than a single row does.
+    """
+    long = rows.n_rows > most
+    return choose(long, lambda: [in_a_loop(function, rows, most)], lambda: [function(rows)])[0]
+
+
+def in_a_loop(function: Callable[[Value], Value], rows: Value, most: int) -> Value:
+    """As `in_chunks`, with one copy of `function`. The last chunk overlaps the one before."""
     n_rows = rows.n_rows
     count = ((n_rows + (most - 1)) / most).at_least(1)
     size = (n_rows + count - 1) / count

@@ -156,8 +156,8 @@ def _faults_of(path: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise ValueError(
-            f"{path!r} is not {getattr(error, 'encoding', 'utf-8')} text. Save it as UTF-8, or give "
-            "its --encoding: cp1252 from Excel in Western Europe and America, or utf-16."
+            f"{path!r} is not {getattr(error, 'encoding', 'utf-8')} text. Save it as UTF-8, or "
+            "give its --encoding: cp1252 from Excel in Western Europe and America, or utf-16."
         ) from error
     except LookupError as error:
         raise ValueError(f"Cannot read {path!r} ({error}). Check --encoding.") from error

@@ -48,6 +48,9 @@ class Labels:
 
     def slopes(self, scores: np.ndarray) -> np.ndarray:
         """The derivative of each row's unweighted loss by its scores."""
+        if self._is_logistic:
+            signs = self._signs()
+            return (signs * (np.tanh(signs * scores[:, 0] / 2) - 1) / 2)[:, None]
         logs = _log_softmax(self.basis.T @ scores.T)
         _, pull, _ = self._along_log_probability(logs[self._true_class])
         return pull[:, None] * (np.exp(logs) @ self.basis.T - self.basis.T[self.codes])
@@ -65,6 +68,8 @@ class Labels:
         flat = design.reshape(-1, n_features)
         weights, intercepts = np.split(parameters, [n_features])
         scores = (flat @ weights).reshape(n_rows, n_layers) + intercepts
+        if self._is_logistic:
+            return self._expand_logistic(flat, scores[:, 0])
         logs = _log_softmax(self.basis.T @ scores.T)
         losses, pull, bend = self._along_log_probability(logs[self._true_class])
         probabilities = np.exp(logs)
@@ -74,6 +79,28 @@ class Labels:
         shares[self._true_class] += self.weights * bend
         gradient = np.append(slopes.ravel() @ flat, slopes.sum(axis=0))
         return self.weights @ losses, gradient, _hessian(design, self.basis, shares, expected)
+
+    @property
+    def _is_logistic(self) -> bool:
+        """Two classes under the log loss, for which one exponential a row is enough."""
+        return len(self.basis) == 1 and not self.focal_gamma
+
+    def _signs(self) -> np.ndarray:
+        """What turns a score into the log odds of the row's own class."""
+        rise = self.basis[0, 1] - self.basis[0, 0]
+        return np.array([-rise, rise])[self.codes]
+
+    def _expand_logistic(self, design: np.ndarray, scores: np.ndarray) -> tuple:
+        margins = (signs := self._signs()) * scores
+        odds = np.exp(-np.abs(margins))
+        pulls = self.weights * signs / (totals := 1 + odds)
+        loss = self.weights @ (np.log(totals) - np.minimum(margins, 0))
+        slopes, curvature = -pulls * np.maximum(odds, margins < 0), pulls * signs * odds / totals
+        sides = np.empty((len(design.T) + 2, len(design)))
+        np.multiply(design.T, curvature, out=sides[:-2])
+        sides[-2], sides[-1] = curvature, slopes
+        sums = np.column_stack([sides @ design, sides.sum(axis=1)])
+        return loss, sums[-1], sums[:-1]
 
     @property
     def _true_class(self) -> tuple[np.ndarray, np.ndarray]:

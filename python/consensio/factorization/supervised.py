@@ -37,7 +37,9 @@ class FactorSolution(NamedTuple):
         return rho * self.reconstruction + (1 - rho) * self.supervision
 
     def scores(self) -> np.ndarray:
-        return self.factors @ (self.weights @ self.loadings) + self.intercept
+        # One long product is many times as quick as one for each row.
+        flat = self.factors.reshape(-1, self.factors.shape[2]) @ (self.weights @ self.loadings)
+        return flat.reshape(self.factors.shape[:2]) + self.intercept
 
 
 @dataclass(frozen=True)
@@ -78,19 +80,32 @@ class Problem:
 
 
 class BlockDescent:
-    """Replaces the label loss by a quadratic above it, which makes a label one more expert."""
+    """Replaces the label loss by a quadratic above it, which makes a label one more expert.
+
+    That bound is loose for a confident row, whose score then creeps. So it is taken at a point
+    ahead of the solution, by Nesterov's momentum, which restarts whenever a sweep would not gain.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.curvature = 1 / 4 if problem.labeled.values.shape[1] == 1 else 1 / 2
+        self._run, self._before = 0, (np.empty(0),) * 3
 
     def sweep(self, solution: FactorSolution, rho: float) -> FactorSolution:
         """A solution that is no worse."""
+        now = solution.scores(), solution.weights, solution.intercept
+        before, self._before, self._run = self._before, now, self._run + 1
+        if self._run > 1 and rho < 1:
+            push = (self._run - 1) / (self._run + 2)
+            scores, weights, intercept = (
+                a + push * (a - b) for a, b in zip(now, before, strict=True)
+            )
+            trial = self._step(solution._replace(weights=weights, intercept=intercept), scores, rho)
+            if trial.objective(rho) <= solution.objective(rho):
+                return trial
+            self._run = 1
         for _ in range(_MAX_DOUBLINGS):
-            strength = self.curvature * (1 - rho) / (2 * rho)
-            trial, equations = self._solve_rows(solution, strength)
-            trial = self._solve_experts(trial, equations, strength)
-            trial = self.problem.fit_aggregator(trial, most_steps=1)
+            trial = self._step(solution, now[0], rho)
             if trial.objective(rho) <= solution.objective(rho):
                 return trial
             if not self.problem.labels.focal_gamma:
@@ -99,17 +114,23 @@ class BlockDescent:
             self.curvature *= 2
         return solution
 
-    def _responses(self, solution: FactorSolution) -> np.ndarray:
-        scores = solution.scores()
+    def _step(self, solution: FactorSolution, scores: np.ndarray, rho: float) -> FactorSolution:
+        """The rows, the experts and then the aggregator, under the bound at these `scores`."""
+        strength = self.curvature * (1 - rho) / (2 * rho)
+        trial, equations = self._solve_rows(solution, self._responses(solution, scores), strength)
+        trial = self._solve_experts(trial, equations, strength)
+        return self.problem.fit_aggregator(trial, most_steps=1)
+
+    def _responses(self, solution: FactorSolution, scores: np.ndarray) -> np.ndarray:
         return scores - solution.intercept - self.problem.labels.slopes(scores) / self.curvature
 
     def _solve_rows(
-        self, solution: FactorSolution, strength: float
+        self, solution: FactorSolution, responses: np.ndarray, strength: float
     ) -> tuple[FactorSolution, Equations]:
         """New factors, and the equations of the experts followed by those of the labels."""
         problem, loadings = self.problem, balanced(solution.loadings, solution.factor_gram)
         direction = solution.weights @ loadings
-        responses, factors = self._responses(solution), np.empty_like(solution.factors)
+        factors = np.empty_like(solution.factors)
 
         def solve_chunk(rows: slice) -> Equations:
             confidence = strength * problem.labels.weights[rows]
@@ -121,7 +142,8 @@ class BlockDescent:
 
         parts = chunks(len(factors), problem.labeled.values[0].size, _COPIED_CELLS)
         ours = Equations(*add_up(map(solve_chunk, parts)))
-        misfit = problem.labels.weights @ ((responses - factors @ direction) ** 2).sum(axis=1)
+        misses = responses - np.tensordot(factors, direction, axes=1)
+        misfit = problem.labels.weights @ np.einsum("nl,nl->n", misses, misses)
         theirs = problem.unlabeled.equations(loadings, problem.ridge)
         ours.grams[:-1] += theirs.grams
         ours.targets[:-1] += theirs.targets
@@ -138,7 +160,8 @@ class BlockDescent:
         loss, grams, targets, _ = equations
         grams, targets, label_gram = grams[:-1], targets[:-1], grams[-1]
         # The responses follow the new factors, so the pass's own sum for them is out of date.
-        responses = strength * self.problem.labels.weights[:, None] * self._responses(solution)
+        responses = self._responses(solution, solution.scores())
+        responses *= strength * self.problem.labels.weights[:, None]
         label_target = np.tensordot(responses, solution.factors, axes=2)
         identities = np.broadcast_to(np.eye(rank), grams.shape)
         solved = solve(grams, np.concatenate([targets[:, None], identities], axis=1), ridge)

@@ -10,11 +10,10 @@ from functools import partial
 import numpy as np
 from scipy import special
 from sklearn.base import BaseEstimator
-from sklearn.utils import gen_batches
 
 from consensio._consensio_native import kfc as native
 from consensio._core.extras import progress
-from consensio._core.memory import Total, total_over
+from consensio._core.memory import Total, batches, total_over
 from consensio._core.numerics import as_native
 from consensio._core.threads import serial_blas, thread_count
 from consensio._data.dataset import Dataset, EncodedBlock, WholeTable, sample_rows, sample_size
@@ -262,7 +261,7 @@ def _design_rows(
     models: LinearModels, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
 ) -> Iterator[DesignRows]:
     weights = np.ones(len(y)) if weights is None else weights / models.usual_weight
-    for rows in gen_batches(len(y), sample_size(len(y))):
+    for rows in batches(len(y), sample_size(len(y))):
         if models.target is None:
             targets = LogLoss(models.n_classes).targets(y[rows])
         else:

@@ -7,10 +7,10 @@ from typing import Self, TypedDict
 import numpy as np
 from scipy import special
 from sklearn.base import BaseEstimator
-from sklearn.utils import gen_batches
 
 from consensio._consensio_native import kfc as native
 from consensio._core.estimator import part
+from consensio._core.memory import batches
 from consensio._core.threads import thread_count
 from consensio._data.dataset import sample_size
 from consensio._model.adapted import blamed_on, predict_expert
@@ -98,7 +98,7 @@ class LinearModels(LocalModels):
 
     def predict_values(self, X: np.ndarray) -> np.ndarray:
         parts = []
-        for rows in gen_batches(len(X), sample_size(len(X))):
+        for rows in batches(len(X), sample_size(len(X))):
             layout = self.layout(X[rows])
             overall = np.einsum("nj,oj->no", layout["design"], self.base)[:, None]
             corrections = native.corrections(layout, self.local, thread_count())

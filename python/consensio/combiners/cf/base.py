@@ -64,7 +64,7 @@ class FactorCombiner(Combiner):
             expert gave no answer.
         y : array-like of shape (rows,)
         inputs : table, optional
-            What the experts were given. Only `LearnedConfidence` can use it.
+            What the experts were given. Only learned confidence uses it.
         sample_weight : array-like of shape (rows,), optional
             The weight of each row's label. A row of weight 0 counts as unlabelled.
         groups : array-like of shape (rows,), optional

@@ -30,6 +30,8 @@ from consensio.combiners.cf.base import (
     weighted_labels,
 )
 from consensio.combiners.cf.confidence import apply_strategy, fit_strategy, with_labels
+from consensio.combiners.cf.gate import Gate
+from consensio.combiners.predictions import with_class_axis
 from consensio.factorization.entries import Entries
 from consensio.factorization.logistic import contrasts, expand_mixing, fit_mixing, probabilities_of
 from consensio.factorization.start import choose_rank
@@ -121,6 +123,7 @@ class CFEnsemble(FactorCombiner):
     confidence : str, LearnedConfidence or callable, default="uniform"
         "uniform", "certainty", "calibration", "adaptive", "label_aware" or "learned". A callable
         maps probabilities of shape (rows, experts, classes) to (rows, experts) or (experts,).
+        "learned" adds a gate that weighs the experts row by row.
     aggregator : {"learned", "mean"}, default="learned"
         Logistic regression on the rebuilt probabilities, or their mean, which ignores `rho`.
     alpha : float, default=0.5
@@ -185,6 +188,8 @@ class CFEnsemble(FactorCombiner):
     random_state: Seed = None
     verbose: bool = False
 
+    _gate = None
+
     def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
         check_choice("aggregator", self.aggregator, ("learned", "mean"))
         check_flag("refit", self.refit)
@@ -200,7 +205,19 @@ class CFEnsemble(FactorCombiner):
         seed, rho = draw_seed(random), 1.0 if self._averages else self.rho
         if isinstance(rho, str):
             rho = self._choose_rho(sample, unlabeled, solver, seed, random)
-        self._solve(*self._pose(sample, unlabeled, seed), solver, rho)
+        problem, plain, start = self._pose(sample, unlabeled, seed)
+        self._solve(problem, plain, start, solver, rho)
+        vars(self).pop("_gate", None)
+        if "model" in self._strategy and not self._averages:
+            counted = replace(sample, weights=problem.labels.weights)
+            folds = label_folds(self._strategy["model"].cv, counted, random)
+            rows = *self._gated(sample.predictions, sample.inputs), self._aggregate(plain)
+            self._gate = Gate.fit(rows, sample.y, counted.weights, folds, random)
+
+    def _gated(self, predictions: np.ndarray, inputs: Table) -> tuple[np.ndarray, np.ndarray]:
+        """What the gate reads."""
+        encoded = self._strategy["model"]._encode(inputs, len(predictions))
+        return with_class_axis(predictions), encoded
 
     def _pose(
         self, sample: Sample, unlabeled: Unlabeled, seed: int
@@ -211,7 +228,7 @@ class CFEnsemble(FactorCombiner):
         alpha = check_number("alpha", self.alpha, high=1e100)
         self._fallback = replace(sample, weights=labels.weights).mean_target
         self._strategy, label_free = fit_strategy(
-            self.confidence, sample, unlabeled.predictions, check_random_state(seed)
+            self.confidence, sample, unlabeled, check_random_state(seed)
         )
         plain = Entries(as_layers(sample.predictions), label_free)
         labeled = Entries(plain.values, with_labels(self._strategy, sample, label_free))
@@ -286,7 +303,10 @@ class CFEnsemble(FactorCombiner):
         return np.where(self._blank(cells)[:, None], self._fallback, combined)
 
     def _predict(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
-        return self._aggregate(self._cells(predictions, inputs))
+        answers = self._aggregate(self._cells(predictions, inputs))
+        if self._gate is None:
+            return answers
+        return self._gate.predict(*self._gated(predictions, inputs), answers)
 
     def _reconstruct(self, predictions: np.ndarray, inputs: Table) -> np.ndarray:
         cells, loadings = self._cells(predictions, inputs), self.components_.T
@@ -299,7 +319,11 @@ class CFEnsemble(FactorCombiner):
 
         A class's score is its intercept plus the sum of trust times the experts' probabilities
         for it. Trust is 0 where there was no answer, and negative for an expert that serves to
-        correct the others.
+        correct the others. Under learned confidence, whose gate is not linear, it is each expert's
+        share of the answer.
         """
-        cells = self._cells(self._read_query(predictions, inputs), inputs)
-        return cells.influence(self.components_.T, self._ridge, self._direction())
+        cells = self._cells(predictions := self._read_query(predictions, inputs), inputs)
+        own = cells.influence(self.components_.T, self._ridge, self._direction())
+        if self._gate is None:
+            return own
+        return self._gate.trust(*self._gated(predictions, inputs), own)

@@ -14,6 +14,7 @@ from consensio._core.inputs import Table
 from consensio._core.memory import chunks
 from consensio._core.numerics import as_native
 from consensio.combiners.base import Sample
+from consensio.combiners.cf.base import Unlabeled
 from consensio.combiners.cf.learned_confidence import LearnedConfidence
 from consensio.combiners.cf.statistics import brier_scores, of_class, over_rows, spread
 from consensio.combiners.predictions import with_class_axis
@@ -52,14 +53,16 @@ def _disagreement(probabilities: np.ndarray) -> np.ndarray:
 
 
 def fit_strategy(
-    confidence: object, sample: Sample, unlabeled: np.ndarray, random: np.random.RandomState
+    confidence: object, sample: Sample, unlabeled: Unlabeled, random: np.random.RandomState
 ) -> tuple[Strategy, np.ndarray]:
     """The fitted strategy, and the labelled rows' confidence with no trace of their own labels."""
     if isinstance(confidence, str) and confidence == "learned":
         confidence = LearnedConfidence()
     if isinstance(confidence, LearnedConfidence):
         model = seeded_clone(confidence, random)
-        return {"name": "learned", "model": model}, model._cross_fit(sample)
+        given = [sample.inputs, *[unlabeled.inputs][: len(unlabeled.predictions)]]
+        reliability = model._cross_fit(sample, all(one is not None for one in given))
+        return {"name": "learned", "model": model}, reliability
     strategy: Strategy
     if callable(confidence):
         strategy = {"name": "callable", "function": confidence}
@@ -75,7 +78,7 @@ def fit_strategy(
         skill = 1 - over_rows(errors, sample.weights, default=1.0)
         strategy["calibration"] = np.maximum(skill, _LEAST_CALIBRATION)
     if strategy["name"] == "adaptive":
-        tables = sample.predictions, unlabeled
+        tables = sample.predictions, unlabeled.predictions
         largest = max(_by_chunks(_disagreement, table).max(initial=0) for table in tables)
         strategy["largest_spread"] = max(float(largest), 1e-12)
     return strategy, apply_strategy(strategy, sample.predictions, sample.inputs)

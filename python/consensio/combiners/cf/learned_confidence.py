@@ -15,7 +15,7 @@ from consensio._core.folds import TooFewRowsError
 from consensio._core.inputs import Table
 from consensio._core.memory import chunks
 from consensio._core.threads import serial_openmp
-from consensio._data.encoding import strict_encoder
+from consensio._data.encoding import encoder_if_table, strict_encoder
 from consensio._model.table import encode
 from consensio.combiners.base import Sample
 from consensio.combiners.cf.base import label_folds
@@ -49,12 +49,15 @@ class LearnedConfidence(BaseEstimator):
     A labelled row's confidence comes from a regressor that never saw that row, and a new row's
     is the mean over the folds' regressors.
 
+    `CFEnsemble` then also learns a gate on the same folds, which weighs the experts row by row.
+
     Parameters
     ----------
     regressor : scikit-learn regressor, optional
         A small histogram gradient boosting model by default.
-    use_inputs : bool, default=False
-        Whether the regressor also sees the row's `inputs`.
+    use_inputs : bool, optional
+        Whether the regressor and the gate also see the row's `inputs`. By default they do if `fit`
+        gets any, which predictions then need too.
     cv : int or splitter, default=3
     random_state : int, RandomState or None, default=None
         By default `CFEnsemble` draws it from its own.
@@ -71,15 +74,17 @@ class LearnedConfidence(BaseEstimator):
 
     regressor: BaseEstimator | None = None
     _: KW_ONLY
-    use_inputs: bool = False
+    use_inputs: bool | None = None
     cv: object = 3
     random_state: Seed = None
 
-    def _cross_fit(self, sample: Sample) -> np.ndarray:
+    def _cross_fit(self, sample: Sample, all_have_inputs: bool) -> np.ndarray:
         """Fit a regressor a fold, and return each row's reliability from those that missed it."""
         random = check_random_state(self.random_state)
         self._encoder = None
-        if check_flag("use_inputs", self.use_inputs):
+        if self.use_inputs is None:
+            self._encoder = encoder_if_table(sample.inputs) if all_have_inputs else None
+        elif check_flag("use_inputs", self.use_inputs):
             self._encoder = strict_encoder(_required(sample.inputs))
         inputs = self._encode(sample.inputs, len(sample.y))
         totals, counts = np.zeros(sample.predictions.shape[:2]), np.zeros((len(sample.y), 1))
@@ -139,8 +144,8 @@ class LearnedConfidence(BaseEstimator):
 def _required(inputs: Table) -> Table:
     if inputs is None:
         raise ValueError(
-            "LearnedConfidence has use_inputs=True. Pass `inputs`, and `unlabeled_inputs` with "
-            "`unlabeled`."
+            "LearnedConfidence reads the inputs. Pass `inputs`, and `unlabeled_inputs` with "
+            "`unlabeled`, or fit with use_inputs=False."
         )
     return inputs
 

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from consensio._consensio_native import cobra as native
 from consensio._core.checks import check_count, draw_seed
 from consensio._core.inputs import Table
+from consensio._core.memory import batches
 from consensio._core.numerics import subsample
 from consensio._core.threads import thread_count
 from consensio._model.encoder import Encoder
@@ -107,8 +107,8 @@ class KernelCombiner(Combiner):
 
     def _tally(self, sample: Sample, centers: np.ndarray) -> Any:
         live = np.flatnonzero(sample.weights)
-        batches = gen_batches(len(live), BATCH) if len(live) else ()
-        parts = (self._training_rows(_take(sample, live[batch])) for batch in batches)
+        every = batches(len(live), BATCH)
+        parts = (self._training_rows(_take(sample, live[batch])) for batch in every)
         return sum(part.assigned(centers).tally(np.arange(len(part.points))) for part in parts)
 
     def _encoded(self, inputs: Table) -> np.ndarray | None:

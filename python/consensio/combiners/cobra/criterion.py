@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from consensio._core.checks import check_choice
+from consensio._core.memory import batches
 from consensio._model.kernel_sums import Pairs
 from consensio.combiners.cobra.trials import Trial
 
@@ -167,7 +167,7 @@ class Criterion:
         order = np.lexsort((candidates.sum(axis=1), ratios))
         per_candidate = sum(len(trial.rows) for trial in self.trials) * (1 + len(self.neutral))
         losses = np.empty(len(candidates))
-        for batch in gen_batches(len(order), max(1, _MAX_VALUES // per_candidate)):
+        for batch in batches(len(order), max(1, _MAX_VALUES // per_candidate)):
             means = self._means(candidates[order[batch]])
             losses[order[batch]] = [self.loss.value(each[:, 0]) for each in means.swapaxes(0, 1)]
         return losses

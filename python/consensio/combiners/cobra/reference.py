@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import gen_batches
 
 from consensio._consensio_native import cobra as native
+from consensio._core.memory import batches
 from consensio._core.numerics import as_native
 from consensio._core.threads import thread_count
 from consensio._model.kernel_sums import GAUSSIAN, Pairs, terms_over
@@ -59,7 +59,7 @@ class TrainingRows:
         Tallies of different rows add up.
         """
         totals: Any = 0.0
-        for batch in gen_batches(len(rows), BATCH):
+        for batch in batches(len(rows), BATCH):
             part = rows[batch]
             cells, weights = self.cells[part], self.weights[part]
             offsets = self.points[part] - self.centers[cells]
