@@ -25,6 +25,10 @@ use crate::runtime::{Runtime, block_rows, blocks, memory};
 /// under 64 kB, which the allocator reuses, and keep quantized rows in the cache.
 const SHORT_BLOCK: usize = 576;
 
+/// The fewest columns for which 16-bit scores pay: with AVX2, and with AVX-512 or bounds.
+const NARROWEST: usize = 28;
+const WIDE: usize = 48;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Algorithm {
     Auto,
@@ -54,7 +58,10 @@ pub struct Assignment<'a> {
 }
 
 fn worth_quantizing(points: &dyn Points, n_centers: usize) -> bool {
-    !points.is_sparse() && points.n_columns() >= 48 && n_centers >= 64 && points.n_rows() >= 1000
+    !points.is_sparse()
+        && points.n_columns() >= NARROWEST
+        && n_centers >= 64
+        && points.n_rows() >= 1000
 }
 
 /// Each row's nearest centre.
@@ -178,7 +185,7 @@ impl<'a> Assignment<'a> {
     /// Whether to keep a bound for each row and panel, which needs no more memory than the rows.
     fn should_bound_panels(&self) -> bool {
         let (width, n_clusters) = (self.data.points.n_columns(), self.data.n_clusters);
-        self.algorithm != Algorithm::Lloyd && n_clusters <= 8 * width
+        self.algorithm != Algorithm::Lloyd && width >= WIDE && n_clusters <= 8 * width
     }
 
     /// Quantizes the rows when that starts to pay, and drops them when it stops.
@@ -191,7 +198,9 @@ impl<'a> Assignment<'a> {
         } = self.data;
         let bounded = self.should_bound_panels();
         // Only x86 multiplies 16-bit integers faster than `f32`.
-        let pays = bounded || cfg!(target_arch = "x86_64") && !self.should_prune();
+        let quicker = cfg!(target_arch = "x86_64")
+            && (points.n_columns() >= WIDE || panel_width(runtime.level) <= 16);
+        let pays = bounded || quicker && !self.should_prune();
         if !(pays && self.may_quantize) {
             (self.quantized, self.panel_bounds) = (None, Vec::new());
         } else if self.quantized.is_none() && (self.last.is_some() || n_clusters >= 128) {

@@ -66,11 +66,15 @@ pub fn decay<S: Simd, const N: usize>(simd: S, gaps: [S::f64s; N], rate: f64) ->
         shifted[i] = gaps[i].mul_add(slope, ROUNDER);
         rest[i] = gaps[i].mul_sub(slope, shifted[i] - ROUNDER);
     }
-    let mut values = [S::f64s::splat(simd, MINIMAX[8]); N];
-    for degree in (0..8).rev() {
-        for i in 0..N {
-            values[i] = values[i].mul_add(rest[i], MINIMAX[degree]);
-        }
+    let mut values = rest;
+    for i in 0..N {
+        // Estrin's scheme has half the chain of Horner's.
+        let (x, square) = (rest[i], rest[i] * rest[i]);
+        let low =
+            (x.mul_add(MINIMAX[3], MINIMAX[2])).mul_add(square, x.mul_add(MINIMAX[1], MINIMAX[0]));
+        let top = square.mul_add(MINIMAX[8], x.mul_add(MINIMAX[7], MINIMAX[6]));
+        let high = top.mul_add(square, x.mul_add(MINIMAX[5], MINIMAX[4]));
+        values[i] = high.mul_add(square * square, low);
     }
     for i in 0..N {
         let bits = values[i].to_bits() + (shifted[i].to_bits() << 52);
