@@ -14,6 +14,8 @@ nav:
       - Decisions, checks and reports: decisions.md
       - Explanations and plots: explanations.md
       - Saving and serving: saving.md
+      - The command line: command-line.md
+      - "Other runtimes: ONNX": onnx.md
       - Scaling out: dask.md
       - Moving from other packages: migration.md
   - Methods:
