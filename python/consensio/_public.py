@@ -5,9 +5,14 @@ import consensio.io as io
 from consensio._consensio_native import __version__
 from consensio._core.estimator import _restore
 from consensio._estimators.consensus import ConsensusClassifier, ConsensusRegressor, default_experts
-from consensio._estimators.kfc import KFCClassifier, KFCRegressor
-from consensio._estimators.kfc_boost import KFCBoostClassifier, KFCBoostRegressor
-from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
+from consensio._estimators.kfc import (
+    KFCBoostClassifier,
+    KFCBoostRegressor,
+    KFCClassifier,
+    KFCKernelClassifier,
+    KFCKernelRegressor,
+    KFCRegressor,
+)
 from consensio._onnx import to_onnx
 from consensio._parsing.column import TableWarning
 from consensio._report.page import report

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from consensio._core.extras import needs_extra
+from consensio._core.checks import needs_extra
 from consensio.factorization.entries import Entries
 from consensio.factorization.logistic import Labels
 from consensio.factorization.supervised import FactorSolution, Problem

@@ -117,12 +117,17 @@ def test_too_many_classes_are_refused(kind):
         kind().fit(np.zeros((20_000, 1)), np.arange(20_000) % 2000)
 
 
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    (tmp_path / "unlimited").write_text("max\n")
-    (tmp_path / "limited").write_text("8000000\n")
-    monkeypatch.setattr(
-        _memory, "_LIMIT_FILES", [tmp_path / name for name in ("unlimited", "limited", "absent")]
-    )
+@pytest.mark.parametrize(
+    ("line", "mount", "name"),
+    [("0::/a/b/c", "", "memory.max"), ("4:cpu,memory:/a/b/c", "memory", "memory.limit_in_bytes")],
+)
+def test_the_limit_of_a_parent_control_group_holds(line, mount, name, tmp_path, monkeypatch):
+    (own := tmp_path / mount / "a/b/c").mkdir(parents=True)
+    (own / name).write_text("max\n")
+    (own.parents[1] / name).write_text("8000000\n")
+    (tmp_path / "own").write_text(f"2:pids:/\n{line}\n")
+    monkeypatch.setattr(_memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(_memory, "_GROUPS", tmp_path)
     monkeypatch.setattr(_memory, "_memory_limit", _memory._memory_limit.__wrapped__)
     check_room(10**6, "These", "Use fewer.")
     with pytest.raises(MemoryError, match=r"These need about 0.016 GB. Use fewer."):

@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCClassifier, KFCRegressor
 from consensio._estimators.experts import LinearRegressor, NeighborsClassifier, NeighborsRegressor
-from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
+from consensio._estimators.kfc import KFCKernelClassifier, KFCKernelRegressor
 
 N = 400
 KERNELS = ["cobra", "mixcobra", "local_stack"]

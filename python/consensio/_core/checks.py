@@ -1,8 +1,9 @@
-"""Checks of parameters, with messages that name the cause and the cure."""
+"""Checks of parameters and of optional extras, and the progress bar that `verbose` asks for."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,3 +54,27 @@ def check_fraction(name: str, value: object) -> float:
 
 def draw_seed(random_state: Seed) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around an optional import: if it is missing, say how to install it."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"This part of consensio needs its optional extra, consensio[{extra}] ({error}). "
+            f'Run `pip install ".[{extra}]"` in a checkout of consensio.'
+        ) from error
+
+
+def progress(
+    steps: Iterable[Any] | None, *, verbose: bool, label: str, total: int | None = None
+) -> Any:
+    """A tqdm bar for terminals and notebooks, which is silent unless `verbose`."""
+    # Importing the notebook-aware bar can warn, which a silent fit must not do.
+    if verbose:
+        from tqdm.auto import tqdm
+    else:
+        from tqdm import tqdm
+    return tqdm(steps, desc=label, total=total, disable=not verbose)

@@ -16,8 +16,8 @@ import numpy as np
 # Temporary arrays of this many numbers stay in the processor's cache.
 _CHUNK = 1 << 16
 
-# Where Linux states a container's limit, under control groups version 2 and version 1.
-_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Where Linux lists a process's control groups, and where it mounts them.
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class Total(Protocol):
@@ -56,10 +56,22 @@ def _memory_limit() -> float:
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _LIMIT_FILES:
+    for path in _limit_files():
         with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limits)
+
+
+def _limit_files() -> Iterator[Path]:
+    """The limit of any enclosing control group holds too. psutil and Dask read none of those."""
+    with contextlib.suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controllers, own = line.split(":", 2)
+            for group in Path(own.lstrip("/"), "file").parents:
+                if not controllers:
+                    yield _GROUPS / group / "memory.max"
+                elif "memory" in controllers.split(","):
+                    yield _GROUPS / "memory" / group / "memory.limit_in_bytes"
 
 
 def check_room(n_values: int, what: str, cure: str) -> None:

@@ -25,10 +25,10 @@ from consensio._model.categories import (
     Indicators,
     Levels,
     Order,
+    UnknownLevels,
     as_number_text,
     hash_name,
 )
-from consensio._model.unknown_levels import UnknownLevels
 from consensio._model.words import TagIndicators
 from consensio._parsing.column import STRINGS, Column, as_text
 from consensio._parsing.dates import DateFormat

@@ -39,8 +39,13 @@ from consensio._estimators.experts import (
     NeighborsClassifier,
     NeighborsRegressor,
 )
-from consensio._estimators.kfc_boost import LOSS_DOC, KFCBoostClassifier, KFCBoostRegressor
-from consensio._estimators.kfc_kernel import KFCKernelClassifier, KFCKernelRegressor
+from consensio._estimators.kfc import (
+    LOSS_DOC,
+    KFCBoostClassifier,
+    KFCBoostRegressor,
+    KFCKernelClassifier,
+    KFCKernelRegressor,
+)
 from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._fit.consensus import ConsensusLearner, NamedExperts
 from consensio._fit.members import learner_of

@@ -15,10 +15,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
-from consensio._core.checks import check_count
+from consensio._core.checks import check_count, progress
 from consensio._core.delegation import check_libraries, seeded_clone
 from consensio._core.estimator import is_built_in
-from consensio._core.extras import progress
 from consensio._core.folds import average_held_out, is_fold_count
 from consensio._core.results import printable
 from consensio._data.budget import Budget, Pace, Paces

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from consensio._core.extras import progress
+from consensio._core.checks import progress
 from consensio._core.folds import TooFewRowsError
 from consensio._core.numerics import power_of_two_near, subsample, typical_error
 from consensio._data.budget import Budget

@@ -14,9 +14,8 @@ from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset
 from consensio._data.validation import Validation
 from consensio._fit.pipeline import fit_model
-from consensio._learn.adapter import classes_for, fit_expert
 from consensio._learn.intervals import calibrate
-from consensio._learn.learner import Learner
+from consensio._learn.learner import Learner, classes_for, fit_expert
 from consensio._model.adapted import Adapted
 from consensio._model.model import OwnTable
 from consensio._model.predictor import Predictor

@@ -8,8 +8,7 @@ from typing import cast
 import numpy as np
 
 from consensio._consensio_native import kfc_boost as native
-from consensio._core.checks import check_count, check_flag, check_number
-from consensio._core.extras import progress
+from consensio._core.checks import check_count, check_flag, check_number, progress
 from consensio._core.folds import Split, TooFewRowsError, average_held_out, is_fold_count
 from consensio._core.numerics import as_native, typical_error, weighted_quantile
 from consensio._core.threads import thread_count

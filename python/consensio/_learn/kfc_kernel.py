@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from consensio._consensio_native import kfc_kernel as native
-from consensio._core.extras import progress
+from consensio._core.checks import progress
 from consensio._core.folds import Split, average_held_out
 from consensio._core.memory import check_room
 from consensio._core.numerics import as_native, center_and_spread

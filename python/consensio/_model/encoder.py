@@ -12,8 +12,7 @@ from consensio._core.inputs import Table, count_rows, frame_labels
 from consensio._core.memory import check_room, chunks
 from consensio._core.numerics import as_native
 from consensio._model.blocks import Batch, Block, Numbers
-from consensio._model.categories import Levels, Order
-from consensio._model.unknown_levels import UnknownLevels
+from consensio._model.categories import Levels, Order, UnknownLevels
 from consensio._parsing.column import Column, TableWarning
 from consensio._parsing.containers import (
     check_width,

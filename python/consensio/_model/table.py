@@ -9,9 +9,9 @@ from consensio._core.estimator import part
 from consensio._core.inputs import Table, as_rows, count_rows, rows_counted_from, take_rows
 from consensio._core.memory import batches
 from consensio._model.blocks import Dates
+from consensio._model.categories import Scenarios
 from consensio._model.encoder import Encoder
 from consensio._model.scaling import Scaling
-from consensio._model.unknown_levels import Scenarios
 from consensio._parsing.containers import (
     as_frame,
     check_width,

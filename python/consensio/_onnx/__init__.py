@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from consensio._core.checks import check_fraction
-from consensio._core.extras import needs_extra
+from consensio._core.checks import check_fraction, needs_extra
 from consensio._estimators.base import TableModel
 
 

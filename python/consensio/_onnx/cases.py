@@ -18,7 +18,7 @@ from consensio._model.cases import (
     NewSubjects,
 )
 from consensio._model.ensemble import Ensemble, Pool
-from consensio._model.model import Model, OwnTable
+from consensio._model.model import Case, Model, OwnTable
 from consensio._model.quantiles import at_levels
 from consensio._onnx.combiners import combine
 from consensio._onnx.experts import local_models, predict
@@ -127,7 +127,12 @@ def _on_some(chosen: Value, rows: Rows, function: Callable[[Rows], Value], width
 
 
 @singledispatch
-def _answer_case(case: Duplicates, rest: Model, rows: Rows, levels: np.ndarray | None) -> Answer:
+def _answer_case(case: Case, rest: Model, rows: Rows, levels: np.ndarray | None) -> Answer:
+    raise NoConverterError(f"ONNX has no converter for the case {case.name!r}.")
+
+
+@_answer_case.register
+def _(case: Duplicates, rest: Model, rows: Rows, levels: np.ndarray | None) -> Answer:
     usual = answer(rest, rows, levels)
     steps = (usual.values / case.steps).clip(-LARGEST_STEPS, LARGEST_STEPS).astype(np.float32)
     hashes = steps.op("Round").astype(np.int64) @ case.factors

@@ -1,10 +1,10 @@
 """A converter for each fitted combiner. Predictions are (rows, experts) or have classes last."""
 
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
-from consensio._model.adapted import AdaptedCombiner
 from consensio._model.kernel_sums import Axes
 from consensio._model.local_stack import CorrectedStack
 from consensio._model.stacks import AnchoredSum, LogStack, Stack
@@ -14,7 +14,7 @@ from consensio._onnx.table import Table, interpolate
 
 
 @singledispatch
-def combine(part: AdaptedCombiner, predictions: Value, table: Table) -> Value:
+def combine(part: Any, predictions: Value, table: Table) -> Value:
     """(rows, 1) values, or (rows, classes)."""
     raise NoConverterError(
         f"ONNX has no converter for the combiner {type(part.combiner).__name__}. Fit again with "

@@ -101,7 +101,7 @@ def _sum_of_trees(trees: Trees, inputs: Value) -> Value:
     children = trees.children + np.where(is_leaf, (leaves - n_splits)[tree], splits[tree])
     targets, weights = outputs, trees.values[:, 0]
     if width > 1:
-        targets, weights = (np.cumsum(grown) - 1).clip(0), np.arange(len(trees.values))
+        targets, weights = (np.cumsum(grown) - 1).clip(0), np.arange(len(weights), dtype=np.float32)
     missing = {}
     if inputs.dtype != float:
         missing["nodes_missing_value_tracks_true"] = (
@@ -119,7 +119,7 @@ def _sum_of_trees(trees: Trees, inputs: Value) -> Value:
         nodes_trueleafs=(1 * is_leaf[:, 0]).tolist(),
         nodes_falseleafs=(1 * is_leaf[:, 1]).tolist(),
         leaf_targetids=np.repeat(targets, n_leaves).tolist(),
-        leaf_weights=numpy_helper.from_array(weights.astype(np.float32)),
+        leaf_weights=numpy_helper.from_array(weights),
         **missing,
     )
     if width > 1:

@@ -59,9 +59,9 @@ class Graph:
         """A node of constants goes to the top, where a runtime computes it once, on loading."""
         fixed = all(one.fixed for one in inputs) and kind not in ("If", "Loop")
         outputs = [self.value(dtype, fixed=fixed) for dtype in dtypes]
-        names = ([one.name for one in some] for some in (inputs, outputs))
+        read, written = ([one.name for one in some] for some in (inputs, outputs))
         domain = "ai.onnx.ml" if kind in _ML_OPERATORS else None
-        node = helper.make_node(kind, *names, domain=domain, **attributes)
+        node = helper.make_node(kind, read, written, domain=domain, **attributes)
         self.scopes[0 if fixed else -1].append(node)
         return outputs
 

@@ -136,14 +136,14 @@ class Inputs:
         if meaning is None:
             return self.graph.indices(distinct).take(found).astype(float)
         if reader.hashed and (hashed := {k: v for k, v in known.items() if k.startswith("#")}):
-            keys = np.array([int(one[1:], 16) for one in hashed], np.uint64).view(np.int64)
+            codes = np.array([int(one[1:], 16) for one in hashed], np.uint64).view(np.int64)
             if position not in self._hashes:
                 self._hashes[position] = self._hash(
                     given if is_text else _as_digits(given), position
                 )
             # As in the model, a name's own spelling comes before its case-folded one.
             for hashes in reversed(self._hashes[position]):
-                number = hashes.look_up(keys, list(hashed.values()), -1)
+                number = hashes.look_up(codes, list(hashed.values()), -1)
                 meaning = (number < 0).where(meaning, number.astype(float))
         return meaning
 

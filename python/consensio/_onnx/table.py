@@ -1,23 +1,29 @@
 """The encoded columns, and the ranks and features that experts share."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from consensio._model.blocks import Curve, Dates, Numbers
-from consensio._model.categories import Indicators, LevelNumber, Order, Statistics
+from consensio._model.categories import (
+    MAX_SCENARIOS,
+    Indicators,
+    LevelNumber,
+    Order,
+    Statistics,
+    UnknownLevels,
+)
 from consensio._model.encoder import Encoder
 from consensio._model.scaling import LARGEST_FEATURE, Scaling
-from consensio._model.unknown_levels import MAX_SCENARIOS, UnknownLevels
 from consensio._onnx.graph import Value, if_any, in_order, join
 from consensio._onnx.inputs import Inputs
 
 #: Blocks of one type, each with the positions of its encoded columns.
 _Blocks = list[tuple[Any, range]]
-_Parts = Iterator[tuple[list[int], Value]]
+_Parts = Iterator[tuple[Sequence[int], Value]]
 
 
 class Rows:
@@ -124,7 +130,7 @@ def _statistics(rows: Rows, encoder: Encoder, blocks: _Blocks) -> _Parts:
         yield places, own.graph.constant(table).op("GatherND", found)
 
 
-_ENCODE = {
+_ENCODE: dict[type, Callable[[Rows, Encoder, _Blocks], _Parts]] = {
     Numbers: _numbers,
     Curve: _curves,
     Dates: _dates,

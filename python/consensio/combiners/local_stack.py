@@ -17,9 +17,8 @@ from consensio._model.stacks import Combination
 from consensio._model.table import PreparedTable
 from consensio._objective.objective import Objective
 from consensio.combiners.base import REGRESSION, Combiner, Sample
-from consensio.combiners.cobra.axes import common_axes, fit_axes, fit_rank_axes
 from consensio.combiners.cobra.base import KernelCombiner
-from consensio.combiners.cobra.reference import TrainingRows
+from consensio.combiners.cobra.reference import TrainingRows, common_axes, fit_axes, fit_rank_axes
 from consensio.combiners.cobra.trials import Tuning, held_out_rows
 from consensio.combiners.linear import LogPool
 from consensio.combiners.loss_stack import LossStack

@@ -1,6 +1,6 @@
 """The same kernels, on rows spread over a Dask cluster. Needs the extra `dask`."""
 
-from consensio._core.extras import needs_extra
+from consensio._core.checks import needs_extra
 
 with needs_extra("dask"):
     from consensio.dask.cobra import Cobra

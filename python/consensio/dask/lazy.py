@@ -21,10 +21,19 @@ from sklearn.utils.validation import check_is_fitted
 from consensio._core.inputs import Table
 from consensio._core.numerics import center_and_spread
 from consensio._core.targets import distinct_labels, read_target
-from consensio.dask.blocks import Collection, Output, Part, PerRow, by_rows, is_frame, run_on_block
+from consensio.dask.blocks import (
+    ROW_WISE,
+    Collection,
+    Output,
+    Part,
+    PerRow,
+    by_rows,
+    is_frame,
+    map_together,
+    run_on_block,
+)
 from consensio.dask.pairing import check_sources, fitted_columns, in_memory, pair, split_named
 from consensio.dask.partitions import RowBlock, with_target
-from consensio.dask.source import ROW_WISE, map_together
 
 
 def predict(model: BaseEstimator, X: Table, *, inputs: PerRow | None = None) -> Output:

@@ -33,9 +33,10 @@ from consensio.dask.blocks import (
     is_frame,
     is_pandas,
     known_lengths,
+    map_together,
+    source_of,
 )
-from consensio.dask.scheduler import compute
-from consensio.dask.source import map_together, source_of
+from consensio.dask.partitions import compute
 
 # Prefixes of the task keys that mark a shuffle: on disk, by tasks, or peer to peer.
 _SHUFFLES = (

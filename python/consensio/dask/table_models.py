@@ -15,15 +15,13 @@ from consensio._core.inputs import Table
 from consensio._data.budget import Budget
 from consensio._data.dataset import SAMPLE_ROWS, ClassWeight, sample_size
 from consensio._estimators.base import TableModel, combiner_has
-from consensio._estimators.kfc import BaseKFC
-from consensio._estimators.kfc_boost import BaseKFCBoost
+from consensio._estimators.kfc import BaseKFC, BaseKFCBoost
 from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._fit.pipeline import fit_targets
 from consensio.dask.blocks import Output, PerRow
 from consensio.dask.lazy import computed, lazily, lazy, r_squared, share_right
 from consensio.dask.pairing import fitted_columns
-from consensio.dask.partitions import with_target
-from consensio.dask.scheduler import keep_alive
+from consensio.dask.partitions import keep_alive, with_target
 from consensio.dask.table import read_partitions
 
 

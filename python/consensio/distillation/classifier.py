@@ -21,11 +21,10 @@ from consensio._data.dataset import Dataset
 from consensio._data.encoding import encoder_if_table
 from consensio._data.validation import Validation
 from consensio._estimators.consensus import ConsensusClassifier
-from consensio._learn.adapter import classes_for, fit_expert
+from consensio._learn.learner import classes_for, fit_expert
 from consensio._model.encoder import Encoder
 from consensio._parsing.containers import is_records
-from consensio.distillation.loss import DistillationLoss
-from consensio.distillation.softmax import SoftmaxStudent
+from consensio.distillation.softmax import DistillationLoss, SoftmaxStudent
 
 # A copy with a smaller share of its row's weight is left out.
 _NEGLIGIBLE = 1e-10

@@ -10,9 +10,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from consensio._core.checks import Seed, check_count, check_number, draw_seed
+from consensio._core.checks import Seed, check_count, check_number, draw_seed, progress
 from consensio._core.estimator import atomic_fit, estimator
-from consensio._core.extras import progress
 from consensio._core.inputs import Table, check_columns
 from consensio._core.memory import Total, total_over
 from consensio._core.numerics import rebuild

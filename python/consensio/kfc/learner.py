@@ -11,17 +11,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-from consensio._core.checks import check_choice, check_count, check_flag, check_number
+from consensio._core.checks import check_choice, check_count, check_flag, check_number, progress
 from consensio._core.delegation import check_libraries, seeded_clone
-from consensio._core.extras import progress
 from consensio._core.folds import TooFewRowsError, average_held_out
 from consensio._core.memory import total_over
 from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset, EncodedBlock, sample_rows
 from consensio._data.validation import Validation
-from consensio._learn.adapter import classes_for
 from consensio._learn.ensemble import EnsembleLearner, Experts, combine_by_part, pruned
-from consensio._learn.learner import Combined, Learned
+from consensio._learn.learner import Combined, Learned, classes_for
 from consensio._model.ensemble import Ensemble
 from consensio._objective.objective import TargetScale
 from consensio.kfc.local_fits import choose_inputs, fit_linear_models, fit_own_models

@@ -12,12 +12,12 @@ from scipy import special
 from sklearn.base import BaseEstimator
 
 from consensio._consensio_native import kfc as native
-from consensio._core.extras import progress
+from consensio._core.checks import progress
 from consensio._core.memory import Total, batches, total_over
 from consensio._core.numerics import as_native
 from consensio._core.threads import serial_blas, thread_count
 from consensio._data.dataset import Dataset, EncodedBlock, WholeTable, sample_rows, sample_size
-from consensio._learn.adapter import fit_expert
+from consensio._learn.learner import fit_expert
 from consensio._model.adapted import blamed_on, predict_expert
 from consensio._model.scaling import Scaling
 from consensio._objective.losses import LogLoss

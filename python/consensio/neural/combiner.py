@@ -149,7 +149,7 @@ class NeuralCFEnsemble(FactorCombiner):
     def _weigh(
         self, sample: Sample, unlabeled: Unlabeled, random: np.random.RandomState
     ) -> np.ndarray:
-        strategy, label_free = fit_strategy(self.confidence, sample, unlabeled.predictions, random)
+        strategy, label_free = fit_strategy(self.confidence, sample, unlabeled, random)
         parts = (
             (with_labels(strategy, sample, label_free), sample.predictions),
             (apply_strategy(strategy, *unlabeled), unlabeled.predictions),

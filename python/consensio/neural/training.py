@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consensio._core.extras import needs_extra, progress
+from consensio._core.checks import needs_extra, progress
 from consensio._core.memory import chunks
 from consensio._torch import label_losses, one_torch_thread, tensor_maker
 from consensio.combiners.cf.factor_pool import SMOOTHING

@@ -4,12 +4,11 @@
 `ax_` and `figure_`. Its `plot` draws them again.
 """
 
-from consensio._core.extras import needs_extra
+from consensio._core.checks import needs_extra
 
 with needs_extra("plot"):
     from consensio.plot.clusters import BICDisplay, ClusterDisplay
-    from consensio.plot.experts import ConfidenceDisplay, ExpertDisplay
-    from consensio.plot.predictions import IntervalDisplay
+    from consensio.plot.experts import ConfidenceDisplay, ExpertDisplay, IntervalDisplay
     from consensio.plot.reasons import EffectDisplay, ExplanationDisplay, ImportanceDisplay
     from consensio.plot.tuning import BandwidthDisplay, LossCurveDisplay
 

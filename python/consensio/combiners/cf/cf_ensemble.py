@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -14,9 +15,9 @@ from consensio._core.checks import (
     check_flag,
     check_number,
     draw_seed,
+    progress,
 )
 from consensio._core.estimator import estimator
-from consensio._core.extras import progress
 from consensio._core.inputs import Table
 from consensio._core.numerics import mix, rebuild
 from consensio.combiners.base import Sample
@@ -188,7 +189,8 @@ class CFEnsemble(FactorCombiner):
     random_state: Seed = None
     verbose: bool = False
 
-    _gate = None
+    # A model of an earlier format has none.
+    _gate = cast(Gate | None, None)
 
     def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
         check_choice("aggregator", self.aggregator, ("learned", "mean"))
@@ -207,7 +209,7 @@ class CFEnsemble(FactorCombiner):
             rho = self._choose_rho(sample, unlabeled, solver, seed, random)
         problem, plain, start = self._pose(sample, unlabeled, seed)
         self._solve(problem, plain, start, solver, rho)
-        vars(self).pop("_gate", None)
+        self._gate = None
         if "model" in self._strategy and not self._averages:
             counted = replace(sample, weights=problem.labels.weights)
             folds = label_folds(self._strategy["model"].cv, counted, random)

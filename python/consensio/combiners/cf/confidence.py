@@ -16,8 +16,13 @@ from consensio._core.numerics import as_native
 from consensio.combiners.base import Sample
 from consensio.combiners.cf.base import Unlabeled
 from consensio.combiners.cf.learned_confidence import LearnedConfidence
-from consensio.combiners.cf.statistics import brier_scores, of_class, over_rows, spread
-from consensio.combiners.predictions import with_class_axis
+from consensio.combiners.predictions import (
+    brier_scores,
+    of_class,
+    over_rows,
+    spread,
+    with_class_axis,
+)
 from consensio.factorization.entries import check_confidence
 
 NAMES = ("uniform", "certainty", "calibration", "adaptive", "label_aware", "learned")

@@ -16,8 +16,8 @@ from consensio._core.estimator import part
 from consensio._core.folds import Split
 from consensio._core.numerics import subsample
 from consensio._model.stacks import pool_logits, softmax
-from consensio.combiners.cf.statistics import answered, of_class, over_experts
 from consensio.combiners.linear import fit_log_pool
+from consensio.combiners.predictions import answered, of_class, over_experts
 
 #: A mixture's weights are the softmax of the competences times one of these.
 _SHARPNESS = np.array([1.0, 4.0, 16.0])
@@ -79,7 +79,7 @@ class Gate:
     ) -> np.ndarray:
         shares = self._shares(probabilities, inputs)
         mixtures = np.einsum("nmu,nuk->nmk", shares, np.nan_to_num(probabilities))
-        mixtures = np.where(shares.any(axis=2)[:, :, None], mixtures, answers[:, None])
+        mixtures = np.where(shares.any(axis=2, keepdims=True), mixtures, answers[:, None])
         own = np.maximum(answers, _LEAST_PROBABILITY)[:, None]
         return np.log(np.hstack([own, np.maximum(mixtures, _MIXTURE_FLOOR)]))
 

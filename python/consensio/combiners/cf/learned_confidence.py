@@ -19,7 +19,7 @@ from consensio._data.encoding import encoder_if_table, strict_encoder
 from consensio._model.table import encode
 from consensio.combiners.base import Sample
 from consensio.combiners.cf.base import label_folds
-from consensio.combiners.cf.statistics import (
+from consensio.combiners.predictions import (
     answered,
     brier_scores,
     hits,
@@ -27,8 +27,8 @@ from consensio.combiners.cf.statistics import (
     over_experts,
     over_rows,
     spread,
+    with_class_axis,
 )
-from consensio.combiners.predictions import with_class_axis
 
 # No cell is ever ignored altogether.
 _LEAST_RELIABILITY = 0.1

@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 from consensio._core.inputs import Table
 from consensio._core.threads import serial_blas
 from consensio.combiners.cf.factor_pool import FactorPool
-from consensio.combiners.cf.statistics import (
+from consensio.combiners.predictions import (
     answered,
     brier_scores,
     hits,
     of_class,
     over_experts,
     over_rows,
+    with_class_axis,
 )
-from consensio.combiners.predictions import with_class_axis
 
 
 @serial_blas

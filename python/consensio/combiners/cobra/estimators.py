@@ -12,7 +12,7 @@ from consensio._data.encoding import strict_encoder
 from consensio._model.encoder import Encoder
 from consensio._model.kernel_sums import place
 from consensio.combiners.base import Sample
-from consensio.combiners.cobra.axes import standard_axes, unscaled_axes
+from consensio.combiners.cobra.reference import standard_axes, unscaled_axes
 from consensio.combiners.cobra.search import Search, read_grid
 from consensio.combiners.cobra.smoother import Smoother
 

@@ -16,7 +16,6 @@ from consensio._core.numerics import as_native, center_and_spread, subsample
 from consensio._core.threads import thread_count
 from consensio._model.kernel_sums import Kernel, Term, place
 from consensio.combiners.base import CLASSIFICATION, Sample
-from consensio.combiners.cobra.axes import common_axes, directions, unscaled_axes
 from consensio.combiners.cobra.base import KernelCombiner
 from consensio.combiners.cobra.criterion import (
     Criterion,
@@ -25,7 +24,7 @@ from consensio.combiners.cobra.criterion import (
     named_loss,
     weighted_means,
 )
-from consensio.combiners.cobra.reference import TrainingRows
+from consensio.combiners.cobra.reference import TrainingRows, common_axes, directions, unscaled_axes
 from consensio.combiners.cobra.search import Search, search
 from consensio.combiners.cobra.trials import (
     Folds,

@@ -8,8 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from consensio._estimators.consensus import ConsensusClassifier, ConsensusRegressor
-from consensio._estimators.kfc import BaseKFC
-from consensio._estimators.kfc_boost import BaseKFCBoost
+from consensio._estimators.kfc import BaseKFC, BaseKFCBoost
 from consensio._estimators.tasks import TableRegressor
 from consensio._model.local_stack import StackBase
 from consensio._model.stacks import LogStack, Stack
