@@ -11,10 +11,10 @@ pub enum Error {
     Memory(Vec<usize>),
     #[error("cannot start worker threads ({0}); set RAYON_NUM_THREADS=1")]
     Threads(#[from] rayon::ThreadPoolBuildError),
-    /// The caller's own failure, such as Ctrl-C, handed back as it came.
+    /// An error raised by the caller, such as Ctrl-C, which is passed back unchanged.
     #[error(transparent)]
     Caller(Box<dyn std::error::Error + Send + Sync>),
-    /// A task gave up because its pass has already failed elsewhere.
+    /// A task stopped early because another task of the same pass had failed.
     #[error("the pass was abandoned")]
     Abandoned,
 }

@@ -1,6 +1,13 @@
 //! The native core of `consensio`. Only `bindings` knows of Python.
 //!
 //! Imports run one way: `bindings`, the algorithms, `objective`, `numeric` and `runtime`, `error`.
+//!
+//! Terms used throughout the crate:
+//!
+//! - A *pass* is one sweep over the rows. They are cut into *blocks*, which run as parallel tasks.
+//! - A *lane* is one element of a SIMD vector. A *level* is an instruction set, such as AVX2.
+//! - A *tile* is a small batch of rows that an inner loop processes together.
+//! - A *cost* is a rough count of multiply-adds, which sets block sizes and the use of threads.
 
 pub mod cluster;
 pub mod cobra;

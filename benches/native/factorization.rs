@@ -1,4 +1,4 @@
-//! One sweep over 20,000 rows, with per-cell and with shared confidence.
+//! One sweep over 20,000 rows, with a confidence weight for each entry and for each column.
 
 use consensio::factorization::{Cells, Model};
 use consensio::numeric::simd::best_level;

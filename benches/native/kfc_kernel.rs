@@ -1,6 +1,6 @@
-//! KFCKernel's three costs: a step of metric learning, a cell's solve, and prediction.
+//! KFCKernel's three costs: a step of metric learning, the solve of one leaf, and prediction.
 //!
-//! Throughput is in multiply-adds, for comparison with `benches/peak.rs`.
+//! Throughput is in multiply-adds, for comparison with `benches/native/peak.rs`.
 
 use consensio::kfc_kernel::{Cells, Kernel, Loss, Parameters, Plan, Rows, Sample, fit};
 use consensio::numeric::simd::best_level;
@@ -21,7 +21,7 @@ fn kfc_kernel(criterion: &mut Criterion) {
             ridge: 0.05,
         },
         cell_size: CELL,
-        // As in a large table: a cell owns 60% of its rows, and half of those are held out.
+        // As in a large table: 60% of a leaf's rows are its own, and half of those are held out.
         wanted: &Vec::from_iter((0..CELL).map(|row| row % 10 < 3)),
         seed: 0,
     };

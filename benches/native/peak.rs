@@ -1,4 +1,5 @@
-//! One core's limits, which `benches/compare` states each kernel's share of.
+//! One core's peak arithmetic rate and memory bandwidth. `benches/speed` reports each routine's
+//! throughput as a share of them.
 //!
 //! It prints float64 multiply-adds a second, then bytes read from memory a second.
 
@@ -13,7 +14,7 @@ use fearless_simd_macros::simd;
 /// Enough independent sums to hide the latency of each.
 const CHAINS: usize = 12;
 
-/// Returns how many it did.
+/// Runs independent chains of multiply-adds, and returns the number of operations.
 #[simd]
 fn multiply_adds<S: Simd>(simd: S, steps: usize) -> usize {
     let factor = S::f64s::splat(simd, black_box(0.5));

@@ -1,4 +1,4 @@
-//! Kernel-weighted sums, and questions about single weights.
+//! Kernel-weighted sums, and summaries of a query's individual weights.
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;

@@ -11,7 +11,7 @@ use crate::factorization::{self, Cells, Model, SparseCells};
 
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 type Stack<'py> = Bound<'py, PyArray3<f64>>;
-/// Values, confidence, and the number of the first row.
+/// Values, confidence weights, and the index of the first row for error messages.
 type Dense<'py> = (
     PyReadonlyArray3<'py, f64>,
     PyReadonlyArray2<'py, f64>,

@@ -63,7 +63,7 @@ impl SampleArrays<'_> {
     }
 }
 
-/// What a fit reads from the same object as [`SampleArrays`], and a partition does not need.
+/// Further attributes of the object behind [`SampleArrays`], which only a whole fit needs.
 #[derive(FromPyObject)]
 struct FitArrays<'py> {
     fold_masks: PyReadonlyArray3<'py, bool>,
@@ -151,7 +151,7 @@ fn fit_rounds<'py>(
     })
 }
 
-/// The clustered features, the inputs, and the discriminants in one run.
+/// The clustered features, the inputs, and the flattened discriminants.
 type RoundArrays<'py> = (
     [u32; N_CLUSTERED],
     [u32; N_TERMS - 1],
@@ -166,7 +166,7 @@ fn read_round((clustered, inputs, discriminants): &RoundArrays) -> PyResult<Roun
     })
 }
 
-/// The number of rows, and a Python function that stands for [`Remote::visit`].
+/// The number of rows, and a Python function that implements [`Remote::visit`].
 #[derive(FromPyObject)]
 struct RemoteRows(usize, Py<PyAny>);
 

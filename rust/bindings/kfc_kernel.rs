@@ -41,7 +41,7 @@ impl SampleArrays<'_> {
     }
 }
 
-/// Flat warps, a flat map, the smoothness and the ridge.
+/// The flattened warps, the flattened mixing matrix, the smoothness and the ridge.
 type Learned = (Vec<f32>, Vec<f32>, f32, f32);
 
 /// A problem is a training sample, a validation sample, and each warp's rise at the start.
@@ -80,7 +80,7 @@ fn learn(
     Ok(learned.collect())
 }
 
-/// What `learn` minimises, on one batch, for checking against finite differences.
+/// The objective of `learn` and its gradient on one batch, for checks against finite differences.
 #[pyfunction]
 fn loss_and_gradient(
     py: Python<'_>,
@@ -173,7 +173,7 @@ fn fit_cells<'py>(
     ))
 }
 
-/// Read from the attributes of any object.
+/// The fields of [`Cells`], read from the attributes of any Python object.
 #[derive(FromPyObject)]
 struct CellArrays<'py> {
     smoothness: f32,

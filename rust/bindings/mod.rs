@@ -34,7 +34,7 @@ fn add_family(
     let path = format!("consensio._consensio_native.{name}");
     let family = PyModule::new(parent.py(), &path)?;
     register(&family)?;
-    // `import` finds an extension's submodules only here.
+    // `import` finds an extension's submodules only in `sys.modules`.
     parent
         .py()
         .import("sys")?

@@ -1,7 +1,8 @@
-//! The fused pass: label each row, and keep every cluster's sums up to date.
+//! The assignment step. One pass (sweep over the rows) labels each row and updates the
+//! cluster sums.
 //!
 //! Only a row that changes cluster touches the sums. Plain and pruned passes move the same rows in
-//! the same order, so they agree to the bit.
+//! the same order, so their results are bitwise identical.
 
 use std::ops::Range;
 use std::slice::ChunksMut;
@@ -21,11 +22,13 @@ use super::sums::{Data, UNASSIGNED, pass_plan};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// Rows in a block of a first pass, in which every row moves. Short blocks keep the list of moves
-/// under 64 kB, which the allocator reuses, and keep quantized rows in the cache.
+/// The most rows in a block of the first pass, in which every row moves, or of a quantized pass.
+/// Short blocks keep the list of moves under 64 kB, which the allocator reuses, and keep quantized
+/// rows in the cache.
 const SHORT_BLOCK: usize = 576;
 
-/// The fewest columns for which 16-bit scores pay: with AVX2, and with AVX-512 or bounds.
+/// The fewest columns for which 16-bit scores are faster: `NARROWEST` with AVX2, and `WIDE` with
+/// AVX-512 or when bounds are kept between passes.
 const NARROWEST: usize = 28;
 const WIDE: usize = 48;
 
@@ -43,17 +46,18 @@ pub struct Assignment<'a> {
     algorithm: Algorithm,
     labels: Vec<u32>,
     sums: Array2<f64>,
-    /// The largest size that each sum has had.
+    /// The largest absolute value that each sum has had, for detecting cancellation.
     peaks: Array2<f64>,
     /// The share of rows that changed cluster in the last pass.
     moved: f64,
     /// The last pass's centres and scores.
     last: Option<(Array2<f64>, Scores)>,
-    /// Empty while every row is scored.
+    /// The pruning bound of each row. It is empty until pruning starts.
     bounds: Vec<Bound>,
     may_quantize: bool,
     quantized: Option<QuantizedRows>,
-    /// Each quantized block's upper bounds. Empty while every panel is scored.
+    /// An upper bound on each row's scores in each *panel*, a group of centres that are scored
+    /// together. It is empty unless quantized passes are pruned.
     panel_bounds: Vec<f32>,
 }
 
@@ -111,7 +115,8 @@ impl<'a> Assignment<'a> {
         })
     }
 
-    /// Goes on from where [`Self::suspend`] left the same rows, so that only moved rows are summed.
+    /// Restores the state that [`Self::suspend`] saved for the same rows, so that the next pass
+    /// sums only the rows that change cluster.
     pub fn resume(
         &mut self,
         labels: &[u32],
@@ -129,7 +134,7 @@ impl<'a> Assignment<'a> {
         Ok(())
     }
 
-    /// The labels, the sums and their peaks.
+    /// Returns the state for [`Self::resume`]: the labels, the sums and their peak magnitudes.
     pub fn suspend(self) -> (Vec<u32>, Array2<f64>, Array2<f64>) {
         (self.labels, self.sums, self.peaks)
     }
@@ -146,7 +151,8 @@ impl<'a> Assignment<'a> {
         let Data {
             points, n_clusters, ..
         } = self.data;
-        // Bounds cost more than they save on cheap rows, on few rows a centre, and early on.
+        // Bounds cost more than they save when rows are cheap to score, when clusters are small,
+        // and in early passes, when many rows still move.
         let pays = (points.width() + 3) * n_clusters >= 200
             && points.n_rows() >= 32 * n_clusters
             && !points.is_sparse()
@@ -188,7 +194,7 @@ impl<'a> Assignment<'a> {
         self.algorithm != Algorithm::Lloyd && width >= WIDE && n_clusters <= 8 * width
     }
 
-    /// Quantizes the rows when that starts to pay, and drops them when it stops.
+    /// Quantizes the rows once that is faster, and drops the quantized copy once it is not.
     fn prepare_quantized(&mut self, runtime: &Runtime) -> Result<()> {
         let Data {
             points,
@@ -249,7 +255,8 @@ impl<'a> Assignment<'a> {
             n_exact.fetch_add(count, Relaxed);
             Ok((rows.collect(), found))
         })?;
-        // Clusters that are tiny beside their distance from the origin need more than 16 bits.
+        // Stop quantizing if many scores had to be computed exactly. That happens when clusters are
+        // tiny compared with their distance from the origin.
         self.may_quantize = 32 * n_exact.into_inner() < points.n_rows() * scores.n_centers();
         (self.quantized, self.panel_bounds) = (Some(quantized), kept);
         Ok(true)
@@ -282,7 +289,8 @@ impl<'a> Assignment<'a> {
         Ok(())
     }
 
-    /// It depends on the shape alone, so that every algorithm adds rows in the same order.
+    /// Rows per block. The size does not depend on the algorithm, so that every algorithm adds rows
+    /// in the same order.
     fn block_size(&self) -> usize {
         let Data {
             points, n_clusters, ..

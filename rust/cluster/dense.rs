@@ -93,7 +93,7 @@ impl<T: Real> Points for Dense<'_, T> {
         labels: &[u32],
         out: &mut [f64],
     ) {
-        // Along a short row, most lanes would be idle.
+        // Vectorising along a short row would leave most SIMD lanes idle.
         if self.0.width >= 16 || self.0.width == 8 {
             dispatch!(level, simd => divergences_along_rows(simd, &self.0, to, rows, labels, out));
         } else {
@@ -104,10 +104,11 @@ impl<T: Real> Points for Dense<'_, T> {
 
 #[simd]
 fn survey<S: Simd, T: Real>(simd: S, values: &[T], n_columns: usize) -> Survey {
-    // In stretches of whole rows that fill whole vectors, each lane always meets the same column.
+    // Read stretches that are whole numbers of both rows and vectors, so that each SIMD lane always
+    // sees the same column.
     let lanes = Vector::<T, S>::LEN;
     let n_vectors = n_columns >> n_columns.trailing_zeros().min(lanes.ilog2());
-    // At least four, so that their chains of operations overlap.
+    // Use at least four vectors, to hide the latency of each operation.
     let n_vectors = n_vectors * 4_usize.div_ceil(n_vectors);
     let splat = |value| Vector::<T, S>::splat(simd, T::round_from(value));
     let mut seen = vec![[splat(f64::INFINITY), splat(f64::NEG_INFINITY), splat(0.0)]; n_vectors];

@@ -11,7 +11,8 @@ use super::points::{Entry, Targets};
 use super::scores::Scores;
 use crate::numeric::simd::{MAX_LANES, Real, Vector, load, prefetch, store};
 
-/// One pair in each lane, so that each score is the same chain of operations as in a tile.
+/// Scores each row against its entry of `centers`, one pair in each SIMD lane. The operations are
+/// in the same order as in `tile`, so the scores are bitwise identical.
 #[simd]
 pub fn pair_scores<S: Simd, T: Real>(
     simd: S,
@@ -124,7 +125,7 @@ pub fn divergences_along_rows<S: Simd, T: Real>(
     out: &mut [f64],
 ) {
     let (lanes, width) = (S::f64s::LEN, points.width);
-    // The last vector ends with the row, and its lanes that were counted before are dropped.
+    // The last vector is aligned with the row's end. Lanes already counted are masked out.
     let (last, zero) = (width - lanes, S::f64s::splat(simd, 0.0));
     let fresh = S::f64s::from_fn(simd, |j| (j + width % lanes) as f64).simd_ge(lanes as f64);
     for ((&row, &label), out) in rows.iter().zip(labels).zip(out) {
@@ -175,7 +176,7 @@ fn add_in_groups<S: Simd, T: Real, const GROUP: usize>(
     let (lanes, width) = (S::f64s::LEN, points.width);
     for first in (0..width).step_by(2 * lanes) {
         for (group, sums) in sums.chunks_mut(GROUP * (width + 1)).enumerate() {
-            // A last group repeats its last cluster.
+            // An incomplete last group is padded by repeating its last cluster.
             let shares = std::array::from_fn(|i| {
                 let cluster = (group * GROUP + i).min(shares.nrows() - 1);
                 shares

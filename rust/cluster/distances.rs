@@ -11,10 +11,10 @@ use crate::error::{Result, require};
 use crate::numeric::sum::CompensatedSum;
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// A logarithm, or moving a value into its lane, in multiply-adds.
+/// The cost of one column's term in multiply-adds: a logarithm, or a move into a SIMD lane.
 const TERM_COST: usize = 16;
 
-/// Centres, with whatever measuring from them needs that is the same for every row.
+/// Computes divergences from fixed centres, and caches the parts that are the same for every row.
 pub(super) struct Ruler<'a> {
     points: &'a dyn Points,
     divergence: Divergence<'a>,
@@ -70,14 +70,14 @@ impl<'a> Ruler<'a> {
         }
     }
 
-    /// The size of a block, and the cost of a pass that measures each row from so many centres.
+    /// The block size and the cost of a pass that compares each row with `centers_per_row` centres.
     pub fn plan(&self, centers_per_row: usize) -> (usize, usize) {
         let row_cost = TERM_COST * self.points.width() * centers_per_row;
         let size = block_rows(self.points.n_rows(), row_cost);
         (size, self.pass_cost(row_cost))
     }
 
-    /// Zero for a user's generator, which keeps the pass on the calling thread.
+    /// The cost of a pass. It is 0 for a user's generator, to keep the pass on the calling thread.
     pub fn pass_cost(&self, row_cost: usize) -> usize {
         match self.divergence {
             Divergence::Named(_) => self.points.n_rows() * row_cost,
@@ -134,7 +134,7 @@ impl<'a> Ruler<'a> {
         Ok(divergences)
     }
 
-    /// How far the generator at a row lies above its tangent at a centre.
+    /// The Bregman divergence: the generator at a row, minus its tangent plane at a centre.
     fn above_tangent<'v>(
         &self,
         row: impl Iterator<Item = &'v f64>,
@@ -144,7 +144,7 @@ impl<'a> Ruler<'a> {
         let steps = row
             .zip(self.centers.row(center))
             .map(|(x, center)| x - center);
-        // No step along an infinite slope is no rise.
+        // Skip zero steps, since 0 times an infinite gradient would give NaN.
         let moves = steps
             .zip(self.gradients.row(center))
             .filter(|&(step, _)| step != 0.0);

@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 use crate::numeric::elementary::LogRatio;
 use crate::numeric::simd::{load, store};
 
-/// The share of the way from the boundary to the anchor at which a centre is evaluated.
+/// A centre on the domain's boundary is moved this fraction of the way toward an interior point,
+/// the *anchor*, so that its gradient is finite.
 const JUST_INSIDE: f64 = 1e-12;
 
 #[derive(Clone, Copy)]
@@ -28,16 +29,17 @@ pub enum Named {
     Logistic,
 }
 
-/// A user's convex function. It is called outside passes, and never for each pair.
+/// A user's convex function, which generates a Bregman divergence. It is called on batches of rows
+/// or centres, only on the calling thread, and never for each pair of a row and a centre.
 pub trait Generator: Sync {
-    /// One finite value a row.
+    /// The function's value at each row, which must be finite.
     fn values(&self, rows: ArrayView2<f64>) -> Result<Array1<f64>>;
-    /// One gradient a row, which may be infinite on the boundary.
+    /// The gradient at each row, which may be infinite on the domain's boundary.
     fn gradients(&self, rows: ArrayView2<f64>) -> Result<Array2<f64>>;
 }
 
 impl Divergence<'_> {
-    /// The named divergence with the same domain, as far as is known: a user's takes finite values.
+    /// The named divergence with the same domain. A user's is assumed to accept any finite value.
     pub(super) fn with_same_domain(&self) -> Named {
         match *self {
             Self::Named(named) => named,
@@ -124,7 +126,7 @@ impl Named {
         }
     }
 
-    /// Where the gradient is finite.
+    /// The interval on which the gradient is finite.
     fn interior(self) -> (f64, f64) {
         match self {
             Self::Euclidean => (f64::MIN, f64::MAX),
@@ -133,7 +135,7 @@ impl Named {
         }
     }
 
-    /// One column's share of the divergence from `x` to `center`, accurate even when they are close.
+    /// One column's term of the divergence from `x` to `center`, accurate even when they are close.
     #[inline(always)]
     pub(super) fn term<S: Simd>(self, simd: S, x: S::f64s, center: S::f64s) -> S::f64s {
         match self {
@@ -150,7 +152,7 @@ impl Named {
         }
     }
 
-    /// The generator's gradient at `center`, less that at `anchor`.
+    /// The generator's gradient at `center`, minus its gradient at `anchor`.
     #[inline(always)]
     fn slope<S: Simd>(self, simd: S, center: S::f64s, anchor: S::f64s) -> S::f64s {
         match self {

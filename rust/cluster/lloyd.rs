@@ -1,4 +1,4 @@
-//! Lloyd's iteration, over rows that may be in memory or spread over a cluster.
+//! Lloyd's iteration, over rows that may be in memory or spread over several machines.
 
 use ndarray::{Array2, ArrayView2};
 
@@ -10,12 +10,13 @@ use super::scores::overflow;
 use crate::error::{Result, require};
 use crate::runtime::Runtime;
 
-/// What the iteration asks of the rows, wherever they are.
+/// The operations that Lloyd's iteration needs from the rows, wherever they are stored.
 pub trait Rows {
     /// Assigns the rows. For each cluster: the weighted sum of `x - origin`, then the weight.
     fn sums(&mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<Array2<f64>>;
 
-    /// After `sums`, the weighted rows that are farthest from their centres, farthest first.
+    /// After `sums`, the `count` rows of positive weight that are farthest from their centres,
+    /// farthest first.
     fn farthest(
         &mut self,
         runtime: &Runtime,
@@ -37,7 +38,8 @@ pub struct FarRow {
 #[derive(Clone, Copy)]
 pub struct Stop {
     pub max_iter: usize,
-    /// The summed divergence of new centres from old at which to stop; 0 waits for a standstill.
+    /// Stop once the summed divergence of the new centres from the old is at most this. With 0,
+    /// stop only when no centre moves.
     pub shift: f64,
 }
 
@@ -151,7 +153,8 @@ pub(super) fn farthest(
     farthest.into_iter().map(far_row).collect()
 }
 
-/// Puts each empty cluster's centre on a far row, which leaves its own cluster's sums.
+/// Moves each empty cluster's centre to one of the `farthest` rows, and removes that row from the
+/// sums of its old cluster.
 fn refill(
     centers: &mut Array2<f64>,
     sums: &mut Array2<f64>,
@@ -184,7 +187,7 @@ fn refill(
             }
             donor[width] -= row.weight;
         } else {
-            // Left with nothing, the donor keeps its centre for now.
+            // The donor cluster is now empty, so it keeps its centre for this iteration.
             donor[width] = 0.0;
         }
     }

@@ -39,12 +39,13 @@ pub fn merge_down(
         weights,
         entropy_weight,
     };
-    // The cost of a pair stands in the row of its later cluster.
+    // A pair's cost is stored in the lower triangle, at [larger index, smaller index].
     let mut costs = memory::zeros::<f64>(left.len(), left.len())?;
     let mut changed = left.clone();
     while left.len() > n_clusters {
         while let Some(a) = changed.pop() {
-            // Those still waiting are the first of `left`, and will meet `a` in their turn.
+            // Skip the clusters still in `changed`, the first of `left`: they compute their cost
+            // with `a` later.
             let others = left[changed.len()..].iter().filter(|&&b| b != a);
             let others: Vec<_> = others.copied().collect();
             for (&b, cost) in others

@@ -2,7 +2,7 @@
 //!
 //! Responsibilities are proportional to π_k exp(-D(x, μ_k) / φ), which is a softmax of k-means'
 //! scores once φ ln π_k is added to them. Only the divergence from a row's likeliest component is
-//! computed directly, which keeps its digits; the others follow from the gaps between scores.
+//! computed directly, for precision; the others follow from the differences between scores.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ use crate::runtime::{Runtime, block_rows, blocks, memory};
 
 /// Rows whose responsibilities are held at once, which keeps them in the cache.
 const BATCH: usize = 192;
-/// Vectors of rows that go through the softmax side by side.
+/// SIMD vectors of rows that the softmax interleaves, to hide latency.
 const HEIGHT: usize = 4;
 
 pub struct Mixture<'a> {
@@ -34,19 +34,19 @@ pub struct Mixture<'a> {
     ruler: Ruler<'a>,
 }
 
-/// What the M step needs, summed over rows by their weights.
+/// The sufficient statistics of the M step, as weighted sums over the rows.
 pub struct Statistics {
     /// For each component, the sum of responsibility times `x - origin`, then of responsibility.
     pub sums: Array2<f64>,
     /// ln Σ_k π_k exp(-D(x, μ_k) / φ): the log-likelihood without the base measure.
     pub log_likelihood: f64,
-    /// The divergence from each component, times its responsibility.
+    /// The sum of the divergences from the components, weighted by responsibility.
     pub divergence: f64,
 }
 
-/// The E step for a batch of rows. Its arrays may run on past the last row.
+/// The E step for a batch of rows. Its arrays may be padded past the last row.
 struct Batch {
-    /// Components by rows. It holds scores until the softmax.
+    /// (components, rows). It holds the scores until the softmax overwrites them.
     responsibilities: Array2<f64>,
     likeliest: Vec<u32>,
     log_likelihoods: Vec<f64>,
@@ -81,16 +81,16 @@ impl<'a> Mixture<'a> {
         })
     }
 
-    /// The size of a block, and the pass's cost.
+    /// The rows in a block, and the cost of one pass over all the rows.
     fn plan(&self) -> (usize, usize) {
         let (n_rows, width) = (self.points.n_rows(), self.points.width());
         let row_cost = (4 * width + 32) * (self.log_weights.len() + 8);
-        // A block must outweigh the merging of its sums, which are dense.
+        // A block must be long enough that its work exceeds the cost of merging its dense sums.
         let size = block_rows(n_rows, row_cost).max(4 * self.points.n_columns() / width);
         (size.max(BATCH), self.ruler.pass_cost(row_cost))
     }
 
-    /// Hands `take` each batch of `block`, with its rows.
+    /// Runs the E step on `block`, one batch at a time, and calls `take` on each batch.
     fn for_each_batch(
         &self,
         runtime: &Runtime,
@@ -181,14 +181,14 @@ impl<'a> Mixture<'a> {
         Ok(table.remove_axis(Axis(1)))
     }
 
-    /// Rows by components.
+    /// The responsibilities, as (rows, components).
     pub fn responsibilities(&self, runtime: &Runtime) -> Result<Array2<f64>> {
         self.tabulate(runtime, self.log_weights.len(), |batch| {
             batch.responsibilities.view()
         })
     }
 
-    /// The transposes of what `pick` takes from each batch, one below the other.
+    /// Builds a (rows, `n_columns`) table. `pick` gives each batch's part of it, transposed.
     fn tabulate(
         &self,
         runtime: &Runtime,
@@ -210,8 +210,8 @@ impl<'a> Mixture<'a> {
     }
 }
 
-/// Turns scores into responsibilities, and fills the rest of the batch as far as gaps can:
-/// with ln Σ exp(-gap / φ) and Σ r·gap, for each score's gap below the best.
+/// Turns scores into responsibilities r. With d_k = best score - score k, it also initialises
+/// `log_likelihoods` to ln Σ exp(-d_k / φ) and `expected_costs` to Σ r_k d_k.
 #[simd]
 fn softmax<S: Simd>(simd: S, batch: &mut Batch, dispersion: f64) {
     let (lanes, n_rows) = (S::f64s::LEN, batch.likeliest.len());

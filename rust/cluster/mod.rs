@@ -1,11 +1,13 @@
 //! Bregman k-means.
 //!
-//! The nearest centre under any Bregman divergence is the largest of some affine [`Scores`], so one
-//! kernel serves them all. A fit is a [`Survey`] of the [`Points`], a start such as [`plus_plus`],
-//! and [`lloyd`] over an [`Assignment`]. A [`Mixture`] takes a softmax of the same scores.
+//! Under any Bregman divergence, the nearest centre is the one with the largest affine score (see
+//! [`Scores`]), so one routine serves all divergences. A fit takes a [`Survey`] of the [`Points`],
+//! picks initial centres as in [`plus_plus`], and runs [`lloyd`] over an [`Assignment`]. A
+//! [`Mixture`] takes a softmax of the same scores.
 //!
 //! Dense rows are scored by `tile`. Three shortcuts give the same labels sooner: `screen` tries
-//! `f32` first, `shortlist` tries 16-bit integers, and `pruning` skips rows that cannot have moved.
+//! `f32` first, `shortlist` tries 16-bit integers, and `pruning` skips rows whose label cannot have
+//! changed. A row's *margin* (`lead` in the code) is its best score minus its second best.
 
 mod assignment;
 mod dense;

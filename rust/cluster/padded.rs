@@ -1,4 +1,5 @@
-//! Reading the rows of a C-order matrix in whole vectors, and turning them into lanes.
+//! Reads a C-order matrix in whole SIMD vectors, and transposes it to put one row in each lane
+//! (vector element). A *tile* is a batch of rows that are scored together.
 
 use fearless_simd::prelude::*;
 
@@ -6,7 +7,8 @@ use crate::numeric::simd::{MAX_LANES, Real, Vector, prefetch};
 
 /// Columns transposed at once.
 pub const STRIP: usize = 8;
-/// A tile of narrow rows is scored sooner than memory answers, so prefetching looks further.
+/// The least prefetch distance. A tile of narrow rows is scored faster than memory responds, so
+/// looking one tile ahead is not enough.
 const PREFETCH_BYTES: usize = 6144;
 
 /// A matrix whose rows may each be read past their end, up to the next whole vector.
@@ -44,7 +46,8 @@ impl<'a, T: Real> Padded<'a, T> {
         }
     }
 
-    /// `N` columns from `first` on, each with one of `rows` in every lane. `N` is a power of two.
+    /// Returns `N` columns from `first` on, as vectors whose lane i holds the value of `rows[i]`.
+    /// `N` is a power of two.
     ///
     /// `origin` is subtracted before the values are rounded to `C`.
     #[inline(always)]
@@ -71,7 +74,7 @@ impl<'a, T: Real> Padded<'a, T> {
         {
             *column = Vector::<C, S>::from_slice(simd, values);
         }
-        // Parting even from odd positions log2(N) times transposes a matrix of N columns.
+        // Separating even from odd positions log2(N) times transposes a matrix of N columns.
         for _ in 0..N.ilog2() {
             let before = columns;
             for i in 0..N / 2 {
@@ -82,13 +85,14 @@ impl<'a, T: Real> Padded<'a, T> {
     }
 }
 
-/// Prefetches a tile of rows in small steps. A burst would stall, and leave memory idle after it.
+/// Prefetches a tile of rows in small steps. Requesting it all at once would stall the processor,
+/// and then leave the memory bus idle.
 pub struct Prefetcher<'a, T> {
     matrix: &'a Padded<'a, T>,
     height: usize,
     /// Values fetched in a step.
     step: usize,
-    /// How many values ahead consecutive rows are fetched.
+    /// The prefetch distance, in values, when the rows are consecutive.
     distance: usize,
     span: &'a [T],
     /// The rows to fetch after `span`.
@@ -110,7 +114,7 @@ impl<'a, T> Prefetcher<'a, T> {
         }
     }
 
-    /// Turns to what follows the tile of `rows` that begins at `start`.
+    /// Chooses what to prefetch while the tile that begins at `rows[start]` is scored.
     #[inline(always)]
     pub fn aim(&mut self, rows: &'a [usize], start: usize) {
         let Padded { values, width, .. } = *self.matrix;
@@ -156,7 +160,8 @@ pub fn widen<T: Real, S: Simd>(simd: S, values: &[T]) -> S::f64s {
     S::f64s::from_slice(simd, &wide[..S::f64s::LEN])
 }
 
-/// `rows`, or if it is shorter than `length` a copy in `spare` that repeats its last row.
+/// The first `length` of `rows`. If there are fewer, they are copied into `spare` and padded by
+/// repeating the last.
 #[inline(always)]
 pub fn filled_up<'a>(rows: &'a [usize], length: usize, spare: &'a mut Vec<usize>) -> &'a [usize] {
     if rows.len() < length {

@@ -18,10 +18,10 @@ pub struct Entry {
     pub weight: f64,
 }
 
-/// Centres to measure from.
+/// The centres from which divergences are computed.
 pub struct Targets<'a> {
     pub named: Named,
-    /// In C order.
+    /// (centres, columns), in C order.
     pub centers: &'a [f64],
     /// The divergence of the zero row from each centre; only sparse points need it.
     pub from_zero: &'a [CompensatedSum],
@@ -56,7 +56,7 @@ pub trait Points: Sync {
 
     fn n_columns(&self) -> usize;
 
-    /// Stored values in an average row, which is what a row costs.
+    /// The mean number of stored values in a row, which sets the cost of a row.
     fn width(&self) -> usize {
         self.n_columns()
     }
@@ -71,14 +71,14 @@ pub trait Points: Sync {
     /// The nearest value that the points' type can hold.
     fn round(&self, value: f64) -> f64;
 
-    /// Writes a row over `out`, which holds zeros.
+    /// Copies a row into `out`, which must hold zeros.
     fn write_row(&self, row: usize, out: &mut [f64]);
 
     fn survey(&self, level: Level, rows: Range<usize>) -> Survey;
 
     fn scorer(&self, scores: &Scores) -> Result<Box<dyn Scorer + '_>>;
 
-    /// The score of each of `rows` for its one of `centers`, with the bits that a [`Scorer`] gives.
+    /// The score of `rows[i]` for `centers[i]`, bitwise identical to what a [`Scorer`] gives.
     fn pair_scores(
         &self,
         level: Level,
@@ -87,11 +87,12 @@ pub trait Points: Sync {
         centers: &[u32],
     ) -> Vec<f64>;
 
-    /// `sums` has a row for each cluster: the weighted sum of `x - origin`, then the weight.
+    /// Adds `entries` to `sums`, which has a row for each cluster: the weighted sum of
+    /// `x - origin`, then the total weight.
     fn add(&self, level: Level, entries: &[Entry], origin: &[f64], sums: &mut [f64]);
 
-    /// As [`Self::add`], with every one of `rows` in every cluster. `shares` is clusters by rows.
-    /// The column of weights is left alone.
+    /// As [`Self::add`], for soft assignment: `shares` is (clusters, rows), and gives each row's
+    /// weight in each cluster. The last column of `sums`, the total weight, is not updated.
     fn add_shares(
         &self,
         level: Level,
@@ -112,9 +113,10 @@ pub trait Points: Sync {
     );
 }
 
-/// Points with scores prepared for them.
+/// Scores rows against a fixed set of centres.
 pub trait Scorer: Sync {
-    /// Each row's best centre, the first among equals, and optionally its lead over the next.
+    /// Finds each row's best centre; ties go to the first. `leads`, if given, receives each row's
+    /// margin (best score minus second best), or a lower bound on it.
     fn best(
         &self,
         level: Level,
@@ -123,7 +125,7 @@ pub trait Scorer: Sync {
         leads: Option<&mut [f64]>,
     ) -> Result<()>;
 
-    /// Every score: those of all `rows` for one centre, then for the next.
+    /// Writes every score to `out`, as (centres, rows).
     fn all(&self, level: Level, rows: &[usize], out: &mut [f64]);
 }
 

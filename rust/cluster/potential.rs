@@ -1,5 +1,8 @@
-//! The potential of k-means++: each row's divergence from the nearest centre so far, and what a
-//! candidate would take off it.
+//! The k-means++ *potential*, the weighted sum of each row's divergence from its nearest centre,
+//! and how much a candidate centre would lower it.
+//!
+//! A *pool* is a set of candidates drawn at once, and the *trials* are the ones that compete to be
+//! the next centre. A candidate *wins* a row if it is nearer than the row's nearest centre so far.
 
 use std::ops::Range;
 
@@ -12,21 +15,21 @@ use super::quantized::{Panel, QuantizedRows, reaching};
 use super::scores::Scores;
 use crate::numeric::simd::load;
 
-/// Rows are drawn by block, then within it, so a draw looks at this many rows only.
+/// Rows in a block. A draw picks a block and then a row in it, so it scans only this many rows.
 pub const BLOCK: usize = 384;
-/// The most candidates drawn at once: a row has one bit for each.
+/// The most candidates in a pool: each row has a 64-bit mask with one bit for each.
 pub const POOL: usize = u64::BITS as usize;
 
 /// One step's candidates.
 pub struct Trials<'a> {
     pub points: &'a dyn Points,
     pub weights: Option<&'a [f64]>,
-    /// Their positions in their pool.
+    /// The candidates' positions in their pool.
     pub slots: Vec<usize>,
     /// The candidates' scores, then the newest centre's.
     pub scores: &'a Scores,
     pub scorer: &'a dyn Scorer,
-    /// For the newest centre alone.
+    /// Scores the newest centre alone.
     pub newest: &'a dyn Scorer,
 }
 
@@ -34,11 +37,12 @@ pub struct Trials<'a> {
 #[derive(Default)]
 pub struct Block {
     pub rows: Range<usize>,
-    /// Less a centre's score, this is the divergence from that centre.
+    /// For each row, `base` minus a centre's score is the divergence from that centre.
     base: Vec<f64>,
-    /// The divergence from the nearest centre so far, which until `settle` may leave out the newest.
+    /// Each row's divergence from its nearest centre. It may ignore the newest one until `settle`.
     pub nearest: Vec<f64>,
-    /// For each row, a bit for each candidate that may be nearer than that. Empty if any may be.
+    /// For each row, a bit mask of the candidates that could win it. It is empty if no candidate
+    /// has been ruled out.
     may_win: Vec<u64>,
     last_step: Step,
 }
@@ -49,7 +53,7 @@ enum Step {
     /// Nothing: `nearest` is up to date.
     #[default]
     Settled,
-    /// Some rows, each with a trial that may win it and its divergence from that trial.
+    /// Parallel lists of a row, a trial that could win it, and the divergence between them.
     Pairs {
         rows: Vec<usize>,
         tried: Vec<u32>,
@@ -72,8 +76,7 @@ impl Block {
         }
     }
 
-    /// Forgets the last pool of candidates, and returns the potential: the weighted sum of the
-    /// divergences.
+    /// Clears the marks of the last pool of candidates, and returns the block's potential.
     pub fn start_pool(&mut self, level: Level, weights: Option<&[f64]>) -> f64 {
         self.may_win.clear();
         match self.last_step {
@@ -96,7 +99,8 @@ impl Block {
         }
     }
 
-    /// Adds to each trial's cost the potential that it would leave, give or take a constant.
+    /// Adds to each trial's cost the block's potential with that trial as a centre, up to a
+    /// constant that is the same for all trials.
     pub fn try_out(
         &mut self,
         level: Level,
@@ -168,7 +172,7 @@ impl Block {
             on_trial |= 1 << slot;
             trial_in[slot] = trial;
         }
-        // No branch here: which rows are marked cannot be predicted.
+        // The loop is branchless, because which rows are marked is unpredictable.
         let (mut marked, mut count) = ([0; BLOCK], 0);
         for (index, bits) in self.may_win.iter().enumerate() {
             marked[count] = index;
@@ -240,7 +244,7 @@ fn potential_with<S: Simd>(simd: S, block: &Block, scores: &[f64], weights: &[f6
     total.reduce_sum()
 }
 
-/// Takes the newest centre, which has these `scores`, into `nearest`.
+/// Updates `nearest` with the newest centre, which has these `scores`.
 #[simd]
 fn absorb<S: Simd>(_: S, block: &mut Block, scores: &[f64]) {
     for ((nearest, base), score) in block.nearest.iter_mut().zip(&block.base).zip(scores) {

@@ -1,12 +1,14 @@
 //! Exact pruning, with no triangle inequality.
 //!
-//! When the scores change by Δs_k(x) = Δa_k·(x - o) + Δb_k, a rival gains on a row of cluster j at most
+//! When the scores change by Δs_k(x) = Δa_k·(x - o) + Δb_k, the *margin* of a row of cluster j (its
+//! best score minus its second best) shrinks by at most
 //!
 //! ```text
 //! max_k [Δs_k(μ_j) - Δs_j(μ_j)] + max_k ‖Δa_k - Δa_j‖ · ‖x - μ_j‖
 //! ```
 //!
-//! so a row keeps its label for as long as its lead over the runner-up covers those gains.
+//! so a row keeps its label, and need not be scored, while its margin exceeds the sum
+//! of these bounds.
 
 use std::ops::Range;
 
@@ -24,31 +26,32 @@ use crate::runtime::{Runtime, block_rows, blocks};
 /// What is known of a row without scoring it.
 #[derive(Clone, Copy, Default)]
 pub struct Bound {
-    /// At most its best score's lead over the next.
+    /// A lower bound on the row's margin.
     lead: f64,
-    /// At least its Euclidean distance from its centre.
+    /// An upper bound on the row's Euclidean distance from its centre.
     radius: f64,
 }
 
-/// What one step can do to the rows of one cluster.
+/// Bound on how far one centre update can shrink the margin of this cluster's rows.
 #[derive(Clone, Copy, Default)]
 pub struct Threat {
-    /// The two terms of the bound on a rival's gain: the first, and the factor on ‖x - μ_j‖.
+    /// The margin shrinks by at most `gain + gain_per_radius * ‖x - μ_j‖`.
     gain: f64,
     gain_per_radius: f64,
     /// How far the centre moved.
     shift: f64,
 }
 
-/// What a pruned pass needs besides scores.
+/// What a pruned pass (sweep over the rows) needs besides the scores.
 pub struct Pruner<'a> {
-    /// None on the first such pass, which scores every row.
+    /// The bound for each cluster. It is None on the first pruned pass, which scores every row.
     pub threats: Option<Vec<Threat>>,
     pub ruler: Ruler<'a>,
 }
 
 impl Pruner<'_> {
-    /// Scores the rows in doubt and renews their bounds. Returns them, with their labels.
+    /// Scores the rows whose label may have changed, and resets their bounds. Returns those rows
+    /// and their labels.
     pub fn score(
         &self,
         runtime: &Runtime,
@@ -89,7 +92,7 @@ fn norm(values: impl Iterator<Item = f64>) -> f64 {
     values.map(|value| value * value).sum::<f64>().sqrt()
 }
 
-/// Each cluster's threat from a step between two sets of centres and their scores.
+/// Each cluster's [`Threat`] for the update from the old centres and scores to the new.
 pub fn threats(
     runtime: &Runtime,
     (old_centers, old): (ArrayView2<f64>, &Scores),
@@ -104,7 +107,7 @@ pub fn threats(
             .into_owned(),
         offsets: (&new.offsets - &old.offsets).to_vec(),
     };
-    // Two rivals' scores, before and after, each carry the rounding of a dot product.
+    // Allow for the rounding of four dot products: two centres' scores, before and after.
     let rounding = 4.0 * (width + 4) as f64 * epsilon;
     let (before, after) = (old.extremes(), new.extremes());
     let (steepest, highest) = (before.0.max(after.0), before.1.max(after.1));
@@ -113,7 +116,8 @@ pub fn threats(
         let (gain, slope_gap) =
             dispatch!(level, simd => largest_changes(simd, &change, j, from_origin.view()));
         let reach = from_origin.dot(&from_origin).sqrt();
-        // Squares that underflow would hide a gain, so rows are then always scored again.
+        // At extreme scales, squares overflow or underflow and the bound is unsafe. An infinite
+        // bound then makes every row be scored again.
         let trusted = reach.max(steepest) < 1e100 && steepest > 1e-100;
         Threat {
             gain: if trusted {
@@ -145,14 +149,14 @@ pub fn threats(
     Ok(threats)
 }
 
-/// Δa and Δb.
+/// The changes in the scores' slopes and offsets, Δa and Δb.
 struct Change {
-    /// Columns by centres.
+    /// (columns, centres).
     slopes: Array2<f64>,
     offsets: Vec<f64>,
 }
 
-/// The two maxima of the bound for cluster `j`, whose centre lies `from_origin`.
+/// The two maxima in the bound for cluster `j`. `from_origin` is μ_j - o.
 #[simd]
 fn largest_changes<S: Simd>(
     _: S,
@@ -180,7 +184,7 @@ fn largest_changes<S: Simd>(
     )
 }
 
-/// Ages a block's bounds by one step, and returns the rows whose labels are now in doubt.
+/// Loosens a block's bounds by one centre update. Returns the rows whose label may have changed.
 fn in_doubt(
     first_row: usize,
     labels: &[u32],
@@ -192,7 +196,7 @@ fn in_doubt(
         let threat = &threats[label as usize];
         bound.lead -= threat.gain + threat.gain_per_radius * bound.radius;
         bound.radius += threat.shift;
-        // No branch here: which rows are in doubt cannot be predicted.
+        // The loop is branchless, because which rows qualify is unpredictable.
         rows[count] = first_row + index;
         count += 1 - usize::from(bound.lead > 0.0);
     }

@@ -21,24 +21,25 @@ use crate::runtime::{Runtime, block_rows, blocks, memory};
 /// The norm of a quantized vector. Its values fit in `i16`, and a dot product in `i32`.
 pub const NORM: f64 = 32_000.0;
 /// Between these norms, nothing overflows or underflows in `f32`.
-const LEAST_NORM: f64 = 1e-12;
-const GREATEST_NORM: f64 = 1e15;
+const MIN_NORM: f64 = 1e-12;
+const MAX_NORM: f64 = 1e15;
 /// Rows scored together. With two vectors of centres, the sums and operands fit in 16 registers.
 const HEIGHT: usize = 5;
 
-/// The rows less the origin, with two values in each `i32`.
+/// The quantized rows of `x - origin`, with two 16-bit values in each `i32` *word*.
 pub struct QuantizedRows {
     words: Vec<i32>,
     row_words: usize,
     pub steps: Vec<f32>,
 }
 
-/// As many centres as fill two vectors.
+/// A *panel*: a group of quantized centres that are scored together. They fill two SIMD vectors,
+/// with one centre in each lane (vector element).
 pub struct Panel {
     /// The first word of every centre's slopes, then the second, and so on.
     words: Vec<i32>,
     steps: Vec<f32>,
-    /// Rounded up. Those of spare lanes are minus infinity.
+    /// The scores' offsets, rounded up. Unused lanes hold minus infinity.
     offsets: Vec<f32>,
     /// The bound on an integer dot product's error.
     error: i32,
@@ -73,17 +74,13 @@ fn quantize<S: Simd>(simd: S, values: &mut [f64], origin: &[f64], words: &mut [i
         squares += chunk * chunk;
     }
     let norm = squares.reduce_sum().sqrt();
-    let step = (norm.max(LEAST_NORM) * (1.0 / NORM)) as f32;
+    let step = (norm.max(MIN_NORM) * (1.0 / NORM)) as f32;
     let scale = 1.0 / f64::from(step);
     let low_bits = |value: f64| (value * scale + ROUNDER).to_bits() as i32 & 0xffff;
     for (word, &[first, second]) in words.iter_mut().zip(values.as_chunks().0) {
         *word = low_bits(first) | low_bits(second) << 16;
     }
-    if norm <= GREATEST_NORM {
-        step
-    } else {
-        f32::NAN
-    }
+    if norm <= MAX_NORM { step } else { f32::NAN }
 }
 
 /// Quantizes the vectors that `write` gives, one for each of `steps`.
@@ -104,7 +101,7 @@ fn quantize_all<S: Simd>(
 }
 
 impl QuantizedRows {
-    /// None for sparse rows, and for rows too large for `f32`.
+    /// Quantizes the rows. Returns None if they are sparse, too wide, or too large for `f32`.
     pub fn new(runtime: &Runtime, points: &dyn Points, origin: &[f64]) -> Result<Option<Self>> {
         if points.is_sparse() || points.n_columns() > 1 << 16 {
             return Ok(None);
@@ -139,7 +136,7 @@ impl QuantizedRows {
         &self.words[row * self.row_words..][..self.row_words]
     }
 
-    /// Hands `take` each of `rows`, with upper bounds on its scores for the panel's centres.
+    /// Calls `take` with each of `rows` and upper bounds on its scores for the panel's centres.
     #[inline(always)]
     pub fn upper_bounds<S: Simd>(
         &self,
@@ -196,7 +193,7 @@ impl QuantizedRows {
     }
 }
 
-/// A bit for each lane of `uppers` that reaches `threshold`.
+/// A bit mask of the lanes of `uppers` that are at least `threshold`.
 #[inline(always)]
 pub fn reaching<S: Simd>(uppers: [S::f32s; 2], threshold: f32) -> u64 {
     uppers[0].simd_ge(threshold).to_bitmask()
@@ -204,7 +201,8 @@ pub fn reaching<S: Simd>(uppers: [S::f32s; 2], threshold: f32) -> u64 {
 }
 
 impl Panel {
-    /// The centres in order, or None if their scores are too large for `f32`.
+    /// Splits the centres into panels, in order. Returns None if the scores are too
+    /// large for `f32`.
     pub fn all(runtime: &Runtime, scores: &Scores) -> Result<Option<Vec<Self>>> {
         let panels = runtime.map(
             blocks(scores.n_centers(), panel_width(runtime.level)),

@@ -1,4 +1,4 @@
-//! The affine scores whose largest belongs to the nearest centre.
+//! Affine scores: a row's nearest centre is the one with the largest score.
 //!
 //! For any origin o and anchor c in the domain,
 //!
@@ -6,8 +6,8 @@
 //! D(x, μ) = D(x, c) - D(o, c) - [(∇φ(μ) - ∇φ(c))·(x - o) - D(o, μ)]
 //! ```
 //!
-//! and the bracket is the score. Measuring x from o and gradients from c keeps the digits of data
-//! with a large offset.
+//! and the bracket is the score. Measuring x from o and gradients from c avoids cancellation when
+//! the data have a large offset.
 
 use fearless_simd::Level;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, aview1};
@@ -65,7 +65,8 @@ impl Scores {
         self.offsets.len()
     }
 
-    /// The largest norm of a centre's slopes and the largest size of an offset, which bound rounding.
+    /// The largest norm of a centre's slopes and the largest absolute offset. Together they bound
+    /// the rounding error of a score.
     pub(super) fn extremes(&self) -> (f64, f64) {
         let squares = self.slopes.rows().into_iter().map(|row| row.dot(&row));
         let sizes = self.offsets.iter().map(|offset| offset.abs());
@@ -76,7 +77,7 @@ impl Scores {
     }
 }
 
-/// Where gradients are measured from, given a point amid the data.
+/// The anchor c, from which gradients are measured. `middle` is a central point of the data.
 pub(super) fn anchor(
     divergence: Divergence,
     middle: Array1<f64>,

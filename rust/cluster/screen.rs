@@ -1,7 +1,7 @@
 //! Exact `f64` labels at nearly the speed of `f32`.
 //!
-//! Rows are scored in `f32` first. A lead that exceeds all that rounding could have done settles
-//! the label, and only the few other rows are scored in `f64`.
+//! Rows are scored in `f32` first. If a row's margin (best score minus second best) exceeds the
+//! bound on rounding error, its label is certain. Only the few other rows are scored in `f64`.
 
 use fearless_simd::Level;
 
@@ -12,9 +12,9 @@ use super::tile::TileScorer;
 use crate::error::Result;
 use crate::numeric::simd::Real;
 
-/// With fewer multiply-adds a row than this, reading the row is the greater cost.
+/// Below this many multiply-adds for each row, reading the row dominates and `f32` saves nothing.
 const WORTH_SCREENING: usize = 200;
-/// Rows screened before looking at how many were left in doubt.
+/// Rows screened between checks of how many needed `f64`. Screening stops if a quarter did.
 const BATCH: usize = 768;
 
 struct Screen<'a, T> {
@@ -33,7 +33,7 @@ pub fn scorer<'a, T: Real>(matrix: &'a Padded<T>, scores: &Scores) -> Result<Box
     if !(1e-15..1e15).contains(&steepest) || highest > 1e30 {
         return Ok(Box::new(exact));
     }
-    // Two scores each carry a dot product's rounding. The floor covers what underflows.
+    // A margin carries the rounding error of two dot products. The 1e-15 term covers underflow.
     let rounding = 1.01 * (matrix.width + 4) as f64 * <f32 as Real>::EPSILON;
     let error = [rounding * (highest + 1e-15 * steepest), rounding * steepest];
     let rough = TileScorer::new(matrix, scores)?.with_lead_error(error);

@@ -1,9 +1,10 @@
 //! Greedy k-means++ (Arthur and Vassilvitskii, 2007) under a divergence.
 //!
-//! Later centres change little, so the candidates of several steps are drawn at once. One pass over
-//! quantized rows then finds the few rows that each could win, and only those are scored exactly.
-//! A candidate is accepted with probability (its divergence now) / (its divergence when drawn), and
-//! that rejection sampling leaves the distribution of plain k-means++.
+//! A late centre barely changes the sampling distribution, so the candidates of several steps are
+//! drawn at once, as a *pool*. One pass over quantized rows then finds the few rows to which each
+//! candidate could be nearest, and only those are scored exactly. A candidate is accepted with
+//! probability (its divergence now) / (its divergence when drawn), and that rejection sampling
+//! preserves the distribution of plain k-means++.
 
 use std::ops::Range;
 
@@ -20,25 +21,25 @@ use crate::error::{Result, require};
 use crate::runtime::{Random, Runtime, blocks};
 
 const BLOCKS_PER_TASK: usize = 8;
-/// The number of centres from which candidates are drawn ahead.
+/// Candidates are drawn in pools once this many centres have been chosen.
 const POOL_FROM: usize = 16;
 
 /// How to seed.
 #[derive(Clone, Copy)]
 pub struct Seeding<'a> {
     pub origin: &'a [f64],
-    /// A point amid the data, such as its mean.
+    /// A central point of the data, such as its mean.
     pub middle: &'a [f64],
-    /// Each column's least and greatest value for a centre. One on the domain's boundary would be
-    /// infinitely far from most rows.
+    /// The bounds to which each coordinate of a centre is clamped. A centre on the domain's
+    /// boundary would be infinitely far from most rows.
     pub low: &'a [f64],
     pub high: &'a [f64],
-    /// Candidates for each centre.
+    /// The number of candidates tried for each centre.
     pub n_trials: usize,
 }
 
-/// `n_clusters` centres. Each is the best of some rows drawn in proportion to weight times
-/// divergence from the centres before it.
+/// Chooses `n_clusters` centres. Each is the best of `n_trials` rows, drawn in proportion to weight
+/// times divergence from the nearest earlier centre.
 pub fn plus_plus(
     runtime: &Runtime,
     points: &dyn Points,
@@ -95,7 +96,7 @@ pub fn plus_plus(
 #[derive(Default)]
 struct Candidate {
     row: usize,
-    /// Its position among those drawn with it.
+    /// The candidate's position in its pool.
     slot: usize,
     /// Its divergence from the nearest centre when it was drawn.
     divergence: f64,
@@ -110,7 +111,7 @@ struct Seeder<'a> {
     blocks: Vec<Block>,
     /// The rows that are centres.
     chosen: Vec<usize>,
-    /// Scores the last of them.
+    /// Scores the most recently chosen centre.
     newest: Box<dyn Scorer + 'a>,
 }
 
@@ -228,7 +229,7 @@ impl<'a> Seeder<'a> {
         now == candidate.divergence || random.uniform() * candidate.divergence < now
     }
 
-    /// Marks the rows that each of the pool may win.
+    /// For each candidate of the pool, marks the rows to which it could be the nearest centre.
     fn mark_winnable(
         &mut self,
         runtime: &Runtime,
@@ -249,7 +250,8 @@ impl<'a> Seeder<'a> {
         })
     }
 
-    /// Makes a centre of the trial that leaves the least potential.
+    /// Adds as a centre the candidate that minimises the potential, the weighted sum of the rows'
+    /// divergences from their nearest centres.
     fn choose(&mut self, runtime: &Runtime, candidates: &[Candidate]) -> Result<()> {
         let (points, count) = (self.points, candidates.len());
         let rows: Vec<_> = candidates

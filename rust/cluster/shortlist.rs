@@ -1,11 +1,12 @@
 //! Exact labels from quantized rows.
 //!
 //! Integer arithmetic bounds every score. A centre whose upper bound is below another's lower bound
-//! is out, which nearly always leaves one; otherwise the few that remain are scored exactly.
+//! is ruled out. Nearly always one *contender* remains; if several do, they are scored exactly.
 //!
-//! With pruning, each row also keeps an upper bound for each panel of centres, as in Yinyang k-means
-//! (Ding and others, 2015). A step raises it by at most `max Δb_k + max ‖Δa_k‖ · ‖x - o‖` over the
-//! panel, and the panel is skipped for as long as it stays below the row's best score.
+//! A *panel* is a group of centres that are scored together. With pruning, each row keeps an upper
+//! bound on its scores in each panel, as in Yinyang k-means (Ding and others, 2015). A centre
+//! update raises that bound by at most `max Δb_k + max ‖Δa_k‖ · ‖x - o‖` over the panel, and the
+//! panel is skipped while its bound stays below the row's best score.
 
 use std::ops::Range;
 
@@ -19,29 +20,30 @@ use super::scores::Scores;
 use crate::error::Result;
 use crate::runtime::{Runtime, blocks};
 
-/// What one pass needs to label any block of rows.
+/// What one pass (sweep over the rows) needs to label any block of rows.
 pub struct Shortlister<'a> {
     rows: &'a QuantizedRows,
     scores: &'a Scores,
     panels: Vec<Panel>,
-    /// For each panel, how far its bound rises: a constant, and a factor on the row's step.
-    /// None when no bounds were kept.
+    /// For each panel, how far its upper bound rises: a constant, and a coefficient of the row's
+    /// quantization step. It is None when no bounds were kept.
     rises: Option<Vec<[f32; 2]>>,
 }
 
-/// What is known of a block's scores. Tables hold one panel's values for all rows, then the next's.
+/// Bounds on the scores of a block of rows. The tables are (panels, rows).
 struct Bounds<'a> {
     rows: Range<usize>,
     /// For each panel and row, an upper bound on the panel's scores.
     uppers: &'a mut [f32],
-    /// For each panel and row, a bit for each centre that may be the panel's best.
+    /// For each panel and row, a bit mask of the centres that could be the nearest in that panel.
     contenders: Vec<u32>,
     /// For each row, a lower bound on its best score.
     lowers: Vec<f32>,
 }
 
 impl<'a> Shortlister<'a> {
-    /// `previous` are the scores under which bounds were last kept. None if `f32` would overflow.
+    /// `previous` holds the scores for which the kept bounds are valid. Returns None if
+    /// `f32` would overflow.
     pub fn new(
         runtime: &Runtime,
         rows: &'a QuantizedRows,
@@ -131,7 +133,7 @@ fn bound_block<S: Simd>(simd: S, pass: &Shortlister, labels: &[u32], bounds: &mu
             *upper = raised + 2.0 * f32::EPSILON * raised.abs();
         }
     }
-    // A row's last centre comes first, since it is likely to give the highest lower bound.
+    // Score the panel of each row's previous centre first: it likely gives the best lower bound.
     let own_panel = |row: usize| labels[row - rows.start] as usize / width;
     listed.sort_unstable_by_key(|&row| own_panel(row));
     for members in listed.chunk_by(|&a, &b| own_panel(a) == own_panel(b)) {
@@ -140,7 +142,7 @@ fn bound_block<S: Simd>(simd: S, pass: &Shortlister, labels: &[u32], bounds: &mu
     for panel in 0..pass.panels.len() {
         let (uppers, mut count) = (&bounds.uppers[panel * rows.len()..], 0);
         for ((row, upper), lower) in rows.clone().zip(uppers).zip(&bounds.lowers) {
-            // No branch here: which rows are in doubt cannot be predicted.
+            // The loop is branchless, because which rows qualify is unpredictable.
             listed[count] = row;
             count += usize::from((upper >= lower) & (own_panel(row) != panel));
         }
@@ -177,7 +179,8 @@ fn bound_panel<S: Simd>(
     );
 }
 
-/// A contender for each row, and the positions of the rows that have more than one.
+/// Returns each row's label, which is valid if the row has only one contender, and the positions of
+/// the rows that have more.
 #[simd]
 fn sole_contenders<S: Simd>(_: S, bounds: &Bounds) -> (Vec<u32>, Vec<usize>) {
     let (n_rows, width) = (bounds.rows.len(), 2 * S::f32s::LEN as u32);
@@ -208,7 +211,8 @@ fn sole_contenders<S: Simd>(_: S, bounds: &Bounds) -> (Vec<u32>, Vec<usize>) {
 }
 
 impl Bounds<'_> {
-    /// Every pair of a doubtful row and a contender, with each row's centres in rising order.
+    /// Lists the (row, contender) pairs of the `doubtful` rows, each row's centres in
+    /// ascending order.
     fn shortlist(&self, doubtful: &[usize], panel_width: usize) -> (Vec<usize>, Vec<u32>) {
         let (mut rows, mut centers) = (Vec::new(), Vec::new());
         for &i in doubtful {

@@ -20,7 +20,7 @@ pub struct Sparse<'a> {
 /// An origin is zero except in columns that most rows store, so `x - origin` is still sparse.
 struct Origin {
     values: Vec<f64>,
-    /// The columns in which it is not zero.
+    /// The columns in which the origin is not zero.
     shifted: Vec<usize>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Sparse<'a> {
         columns.zip(self.values[stored].iter().copied())
     }
 
-    /// Visits the values of `x - origin` that may not be zero.
+    /// Visits the entries of `x - origin` that can be non-zero.
     #[inline(always)]
     fn centered(&self, row: usize, origin: &Origin, mut visit: impl FnMut(usize, f64)) {
         if origin.shifted.is_empty() {
@@ -194,7 +194,7 @@ impl Points for Sparse<'_> {
         labels: &[u32],
         out: &mut [f64],
     ) {
-        // Start from the zero row's divergence, and exchange the stored columns' terms.
+        // Start from the zero row's divergence, and replace the terms of the stored columns.
         for ((&row, &label), out) in rows.iter().zip(labels).zip(out) {
             let center = &to.centers[label as usize * self.n_columns..];
             let (centers, values): (Vec<_>, Vec<_>) =
@@ -210,7 +210,7 @@ impl Points for Sparse<'_> {
 
 struct SparseScorer<'a> {
     points: &'a Sparse<'a>,
-    /// Column by column, so that a stored value meets every centre in one run.
+    /// (columns, centres), so that a stored value reads its slopes for all centres contiguously.
     slopes: Vec<f64>,
     offsets: Vec<f64>,
     origin: Origin,

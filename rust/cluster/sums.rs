@@ -1,4 +1,4 @@
-//! Each cluster's running sums: those of `x - origin` by weight, then the weight.
+//! Each cluster's running sums: the weighted sum of `x - origin`, then the total weight.
 
 use std::ops::Range;
 
@@ -13,10 +13,11 @@ use crate::numeric::simd::load;
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
 pub const UNASSIGNED: u32 = u32::MAX;
-/// A running sum that has shrunk to this share of its peak has lost digits, and is taken afresh.
+/// A running sum that shrinks below this fraction of its peak has lost precision, and
+/// is recomputed.
 const CANCELLED: f64 = 1e-6;
 
-/// What a block does to the sums, in the smaller of two forms.
+/// A block's update to the sums: a list of moves or a dense increment, whichever is cheaper.
 pub enum Change {
     Entries(Vec<Entry>),
     Sums(Array2<f64>),
@@ -31,16 +32,16 @@ pub struct Data<'a> {
     pub n_clusters: usize,
 }
 
-/// The size of a block, and a pass's cost.
+/// The rows in a block, and the cost of one pass (sweep over all the rows).
 pub fn pass_plan(points: &dyn Points, n_centers: usize) -> (usize, usize) {
     let row_cost = (points.width() + 2) * (n_centers + 8);
-    // A block must outweigh the merging of its sums, which are dense.
+    // A block must be long enough that its work exceeds the cost of merging its dense sums.
     let size = block_rows(points.n_rows(), row_cost).max(4 * points.n_columns() / points.width());
     (size, points.n_rows() * row_cost)
 }
 
 impl Data<'_> {
-    /// Gives the `scored` rows the labels `found`, and lists what that does to the sums.
+    /// Gives the `scored` rows the labels `found`, and lists the resulting updates to the sums.
     pub fn relabel(
         &self,
         level: Level,
@@ -76,9 +77,10 @@ impl Data<'_> {
         entries
     }
 
-    /// Sums again the clusters whose running sums have cancelled, as when an outlier leaves.
+    /// Recomputes the sums that have lost precision to cancellation, as when an outlier leaves.
     ///
-    /// With `one_scale`, as under Euclidean distance, a column needs no more digits than the largest.
+    /// `one_scale` means that the columns share a scale, as under Euclidean distance. Cancellation
+    /// is then ignored in a column whose peak is no larger than the cluster's largest sum.
     pub fn recount(
         &self,
         runtime: &Runtime,
@@ -151,7 +153,7 @@ impl Data<'_> {
     }
 }
 
-/// Where two lists of labels differ. After the first few passes that is hardly anywhere.
+/// The positions at which two lists of labels differ. After the first few passes there are few.
 #[simd]
 fn differences<S: Simd>(simd: S, old: &[u32], new: &[u32]) -> Vec<usize> {
     let mut positions = Vec::new();

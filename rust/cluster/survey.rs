@@ -1,4 +1,4 @@
-//! One look at every value: is it in the domain, and where does each column lie?
+//! A first pass over the data, which checks the domain and finds each column's range and sum.
 
 use super::divergence::{Divergence, Named};
 use super::points::{Points, Survey};
@@ -19,7 +19,7 @@ impl Survey {
             8 * n_rows * points.width(),
             |runtime, rows| {
                 let part = points.survey(runtime.level, rows.clone());
-                // NaN may slip past a minimum, but not past a sum.
+                // A minimum or maximum can ignore NaN, but a sum propagates it.
                 let sound = |j: usize| {
                     least <= part.low[j] && part.high[j] <= greatest && !part.sum[j].is_nan()
                 };
@@ -70,9 +70,9 @@ fn check_row(points: &dyn Points, named: Named, row: usize) -> Result<()> {
 
 /// The point that rows are measured from, given each column's least value.
 ///
-/// It is made of the data's own values, so whole numbers stay whole. Where values have a floor,
-/// their small differences from it matter most, so the origin is the least value; otherwise it is
-/// the median of a few rows.
+/// Its coordinates are values from the data, so integers stay integers. If the domain is bounded
+/// below, small differences from that bound matter most, so the origin is each column's minimum.
+/// Otherwise it is the median of up to 63 evenly spaced rows.
 pub fn origin(points: &dyn Points, divergence: Divergence, low: &[f64]) -> Result<Vec<f64>> {
     require(points.n_rows() > 0, "there must be at least one row")?;
     if divergence.with_same_domain() != Named::Euclidean {

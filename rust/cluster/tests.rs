@@ -130,7 +130,7 @@ fn quantized_passes_give_the_labels_of_plain_ones() {
     for (seed, named) in (0..).zip(Named::ALL) {
         let (d, k) = (48 + 7 * seed as usize, 70 + 20 * seed as usize);
         let mut x = sample(seed, (1100, d), 7);
-        // Rows that differ in a few columns alone are full of ties, and converge slowly.
+        // Rows that differ in only a few columns give many ties, and converge slowly.
         x.slice_mut(s![..800, 4..]).fill(0.5);
         let single = x.mapv(|value| value as f32);
         let double = Dense::new(x.as_slice().unwrap(), d).unwrap();

@@ -1,4 +1,5 @@
-//! The scoring kernel: rows across the SIMD lanes, four centres at a time.
+//! The inner loop of scoring. It scores a *tile* of rows, one in each SIMD *lane* (vector element),
+//! against a *panel* of four centres at a time.
 //!
 //! A tile of rows is transposed in registers as it is read, so the data is never copied, a row's
 //! best centre needs no work across lanes, and scattered rows cost no more than consecutive ones.
@@ -13,7 +14,7 @@ use super::scores::{Scores, overflow};
 use crate::error::{Result, require};
 use crate::numeric::simd::{MAX_LANES, Real, Vector};
 
-/// Vectors of rows in a tile. With `PANEL` centres, the sums and operands fill 16 registers.
+/// SIMD vectors of rows in a tile. With `PANEL` centres, the sums and operands fill 16 registers.
 const HEIGHT: usize = 3;
 const PANEL: usize = 4;
 
@@ -23,12 +24,13 @@ type Column<T, S> = [Vector<T, S>; HEIGHT];
 /// Scores rows of `T` by arithmetic in `C`.
 pub struct TileScorer<'a, T, C> {
     matrix: &'a Padded<'a, T>,
-    /// Followed by zeros, up to a whole vector.
+    /// The origin, padded with zeros so that a whole vector can be read at any column.
     origin: Vec<T>,
     /// For each panel of centres, its slopes column by column, then its offsets.
     panels: Vec<[C; PANEL]>,
     n_centers: usize,
-    /// What to take off a lead when `C` is coarser than `T`: a constant, and a factor on ‖x - origin‖.
+    /// The rounding bound that is subtracted from a margin (best score minus second best) when `C`
+    /// is less precise than `T`: `lead_error[0] + lead_error[1] * ‖x - origin‖`.
     lead_error: [C; 2],
 }
 
@@ -42,7 +44,7 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         let mut panels = vec![[C::default(); PANEL]; n_centers.div_ceil(PANEL) * (width + 1)];
         let mut finite = true;
         for (index, panel) in panels.chunks_mut(width + 1).enumerate() {
-            // A last panel's spare centres can never win.
+            // Unused slots of the last panel get an offset of minus infinity, so they never win.
             panel[width] = [C::round_from(f64::NEG_INFINITY); PANEL];
             for center in index * PANEL..n_centers.min((index + 1) * PANEL) {
                 let slopes = scores.slopes.row(center);
@@ -77,7 +79,8 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         Self { lead_error, ..self }
     }
 
-    /// Labels `rows`, and with `LEADS` fills `leads`. Returns whether every best score was finite.
+    /// Labels `rows` and, if `LEADS`, writes their margins to `leads`. Returns whether every best
+    /// score was finite.
     pub fn find_best<const LEADS: bool>(
         &self,
         level: Level,
@@ -88,7 +91,8 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         dispatch!(level, simd => find_best::<_, T, C, LEADS>(simd, self, rows, labels, leads))
     }
 
-    /// Fills `tile`, which has room for whole strips, with a tile's height of `rows` less the origin.
+    /// Transposes one tile of `rows`, minus the origin, into `tile`, whose length is a
+    /// multiple of `STRIP`.
     #[inline(always)]
     fn fill<S: Simd>(
         &self,
@@ -117,7 +121,7 @@ impl<'a, T: Real, C: Real> TileScorer<'a, T, C> {
         }
     }
 
-    /// What fetches each next tile, evenly over the strips and panels of the one in hand.
+    /// A prefetcher that spreads the loading of the next tile over the work on the current one.
     fn prefetcher<'r>(&'r self, lanes: usize) -> Prefetcher<'r, T> {
         let n_steps = self.matrix.width.div_ceil(STRIP) + self.n_centers.div_ceil(PANEL);
         Prefetcher::new(self.matrix, HEIGHT * lanes, n_steps)
@@ -150,7 +154,7 @@ fn score_panel<T: Real, S: Simd>(
     scores
 }
 
-/// Writes `convert` of each lane to `out`, as far as that goes.
+/// Writes `convert` of each lane to `out`, stopping early if `out` is shorter than a tile.
 #[inline(always)]
 fn unpack<T: Real, S: Simd, U>(column: Column<T, S>, out: &mut [U], convert: impl Fn(T) -> U) {
     let lanes = Vector::<T, S>::LEN;
@@ -208,7 +212,7 @@ fn find_best<S: Simd, T: Real, C: Real, const LEADS: bool>(
         }
         for part in 0..HEIGHT {
             finite &= best[part].is_finite().all_true();
-            // From here on, `best` holds the lead over the runner-up.
+            // From here on, `best` holds the margin over the second-best score.
             best[part] -= second[part];
         }
         if size_of::<C>() < size_of::<T>() {

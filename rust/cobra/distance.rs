@@ -1,4 +1,5 @@
-//! Distances from a tile of queries to a chunk of reference rows, always from differences.
+//! Distances from a *tile* of queries (a batch with one in each SIMD lane) to a chunk of reference
+//! rows. They are computed from coordinate differences, since expanding a square would cancel.
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
@@ -15,8 +16,8 @@ pub enum Distance {
     Minkowski(f64),
     /// The share of columns that differ.
     Hamming,
-    /// The `rank`-th smallest of the experts' differences, counted from 1. An expert has `width`
-    /// columns, and differs by the largest of their differences.
+    /// The `rank`-th smallest of the experts' distances, counted from 1. Each expert has `width`
+    /// columns, and its distance is the largest absolute difference among them.
     Agreement {
         rank: usize,
         width: usize,
@@ -63,7 +64,7 @@ impl Distance {
     }
 }
 
-/// Consecutive reference rows, `stride` apart, from the first column of a term.
+/// Consecutive reference rows, `stride` values apart, starting at the distance's first column.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub values: &'a [f64],
@@ -117,7 +118,7 @@ pub fn measure<S: Simd>(
     }
 }
 
-/// How a distance takes in one more column.
+/// How a distance accumulates the difference in one more column.
 trait Step {
     fn step<S: Simd>(so_far: S::f64s, difference: S::f64s) -> S::f64s;
 }
@@ -155,7 +156,7 @@ impl Step for Mismatches {
     }
 }
 
-/// Two reference rows share each load of the queries.
+/// Accumulates `F` over the columns. Two reference rows share each load of the queries.
 #[inline(always)]
 fn fold<S: Simd, F: Step>(simd: S, queries: &[Tile<S>], rows: Rows, out: &mut [Tile<S>]) {
     for first in (0..out.len()).step_by(2) {
@@ -175,7 +176,7 @@ fn fold<S: Simd, F: Step>(simd: S, queries: &[Tile<S>], rows: Rows, out: &mut [T
     }
 }
 
-/// `out` comes in as the largest difference. Dividing by it keeps any power finite.
+/// On entry, `out` holds the largest absolute difference. Dividing by it keeps any power finite.
 #[inline(always)]
 fn minkowski<S: Simd>(simd: S, queries: &[Tile<S>], rows: Rows, power: f64, out: &mut [Tile<S>]) {
     for (index, tile) in out.iter_mut().enumerate() {
@@ -190,7 +191,8 @@ fn minkowski<S: Simd>(simd: S, queries: &[Tile<S>], rows: Rows, power: f64, out:
     }
 }
 
-/// Each lane keeps its `smallest` differences in order, by insertion without branches.
+/// The agreement distance. Each lane keeps its `smallest` distances sorted, by
+/// branchless insertion.
 #[inline(always)]
 fn agreement<S: Simd>(
     simd: S,

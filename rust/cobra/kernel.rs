@@ -1,4 +1,5 @@
-//! Kernels: from a scaled distance to a weight, and the slope of that weight.
+//! Kernels, which map a scaled distance t (bandwidth times distance) to a weight, and
+//! their derivatives.
 
 use std::f64::consts::LN_2;
 
@@ -9,7 +10,8 @@ use super::tile::{Tile, VECTORS, pow};
 use crate::error::{Error, Result, require};
 use crate::numeric::elementary::{decay, exp, ln};
 
-/// Added to each square, so that the next is never subnormal, which is a hundred times slower.
+/// Added to each squared weight, so that squaring it again never gives a subnormal number, which is
+/// a hundred times slower.
 const NEGLIGIBLE: f64 = 1e-150;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +51,8 @@ impl Kernel {
         })
     }
 
-    /// Whether weights are exp(shift - exponent), the shift being the least exponent so far.
+    /// Whether weights are stored as exp(shift - exponent), where the shift is the least exponent
+    /// so far. This is the log-sum-exp trick, which keeps a query's weights from all underflowing.
     pub(super) fn is_shifted(self) -> bool {
         matches!(
             self,
@@ -103,9 +106,10 @@ fn integer_power<S: Simd>(factor: S::f64s, base: S::f64s, degree: u8) -> S::f64s
     }
 }
 
-/// Weights exp(rate * (shift - value)), after lowering `shift` to the least value.
+/// Lowers `shift` to the least of `values`, if that is smaller, and then sets the weights to
+/// exp(rate * (shift - value)).
 ///
-/// Returns the factor by which earlier weights fade.
+/// Returns the factor that rescales earlier weights to the new shift.
 #[simd]
 pub fn exponentiate<S: Simd>(
     simd: S,
@@ -135,7 +139,7 @@ fn above<S: Simd>(mut tile: Tile<S>, least: Tile<S>) -> Tile<S> {
     tile
 }
 
-/// Turns Gaussian weights into those of twice the bandwidth.
+/// Squares Gaussian weights, which is the same as doubling the bandwidth and saves an `exp`.
 #[inline(always)]
 pub fn square<S: Simd>(weights: &mut [Tile<S>]) {
     for weight in weights.as_flattened_mut() {
@@ -143,7 +147,7 @@ pub fn square<S: Simd>(weights: &mut [Tile<S>]) {
     }
 }
 
-/// Overwrites scaled distances with the kernel's slope there, given their `weights`.
+/// Overwrites each scaled distance with the kernel's derivative there, given the `weights`.
 #[simd]
 pub fn differentiate<S: Simd>(
     simd: S,

@@ -1,8 +1,12 @@
 //! Kernel-weighted sums over reference rows.
 //!
-//! Queries lie across the SIMD lanes and the reference rows stream past in chunks that stay in the
-//! nearest cache, so the matrix of pairs never exists. No lane looks at another: a row's result
+//! A *query* is a row to predict, and the *reference* rows are the stored training rows. Each SIMD
+//! *lane* (vector element) holds one query, and the reference rows stream past in chunks that fit
+//! the L1 cache, so the matrix of pairs is never formed. Lanes are independent, so a query's result
 //! does not depend on its batch.
+//!
+//! A *bandwidth* multiplies the distance, so a larger one gives a narrower kernel. A *candidate* is
+//! one setting of the bandwidths; many are evaluated in one pass over the pairs.
 
 mod distance;
 mod kernel;

@@ -1,8 +1,9 @@
-//! Questions about a query's single weights: the heaviest, their squares and their quantiles.
+//! Summaries of a query's individual weights: the largest, the sum of squares, and quantiles.
 //!
-//! A reference row's *unit weight* is its kernel weight over the query's total of kernel weight
-//! times `mass`, averaged over the candidates by `shares`. Where nothing is in reach, all rows
-//! count alike.
+//! A reference row's `mass` is the total weight of the training rows that it stands for. Its *unit
+//! weight* is its kernel weight divided by the query's sum of kernel weight × `mass`, averaged over
+//! the candidate bandwidths with the weights `shares`. If every kernel weight of a query is zero,
+//! all rows get the same unit weight.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -20,10 +21,12 @@ use super::tile::{MAX_HEIGHT, VECTORS, get, height, splat};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, blocks, memory};
 
-/// Takes a query's position in its block, a chunk of reference rows, and their unit weights.
+/// A callback that takes a query's position in its block, a chunk of reference rows,
+/// and their unit weights.
 type Visit<'a> = dyn FnMut(usize, Range<usize>, &[f64]) + 'a;
 
-/// The `count` rows of most unit weight times `own`, heaviest first, and those weights.
+/// For each query, the `count` reference rows with the largest unit weight × `own`, largest first,
+/// and those products. `own` is each row's own sample weight.
 pub fn heaviest(
     runtime: &Runtime,
     pairs: &Pairs,
@@ -39,7 +42,7 @@ pub fn heaviest(
     )?;
     let mut rows = memory::zeros(pairs.n_queries(), count)?;
     let mut weights = memory::zeros(pairs.n_queries(), count)?;
-    // The bits of a weight that is not negative sort as the weight does. Ties go to the first row.
+    // Non-negative floats sort in the same order as their bits. Ties go to the first row.
     let see = |heap: &mut BinaryHeap<(Reverse<u64>, usize)>, row: usize, weight: f64| {
         let entry = (Reverse((weight * own[row]).to_bits()), row);
         if heap.len() < count {
@@ -57,7 +60,8 @@ pub fn heaviest(
     Ok((rows, weights))
 }
 
-/// For each query, the sum over the reference rows of (unit weight × `mass`)² / `sizes`.
+/// For each query, the sum over the reference rows of (unit weight × `mass`)² / `sizes`. Its
+/// reciprocal is the effective sample size.
 pub fn squared_weights(
     runtime: &Runtime,
     pairs: &Pairs,
@@ -76,7 +80,8 @@ pub fn squared_weights(
     Ok(totals)
 }
 
-/// For each of the rising `levels`, the first row at which the running weight reaches it.
+/// For each query and each of the ascending `levels`, the first reference row at which the
+/// cumulative sum of unit weight × `mass` reaches that level.
 pub fn quantiles(
     runtime: &Runtime,
     pairs: &Pairs,
@@ -84,7 +89,7 @@ pub fn quantiles(
     mass: &[f64],
     levels: &[f64],
 ) -> Result<Array2<i64>> {
-    /// A level that the running weight meets exactly must not be missed by rounding.
+    /// Keeps rounding from missing a level that the cumulative weight meets exactly.
     const SLACK: f64 = 1.0 - 1e-12;
     require(levels.is_sorted(), "levels must rise")?;
     let mut rows = memory::zeros(pairs.n_queries(), levels.len())?;
@@ -111,7 +116,8 @@ pub fn quantiles(
     Ok(rows)
 }
 
-/// Shows each query's summary every unit weight, in the order of the reference rows.
+/// Folds each query's unit weights into a summary with `see`, in the order of the reference rows,
+/// and then gives the summary to `keep`.
 fn summarize<T: Default + Send>(
     runtime: &Runtime,
     pairs: &Pairs,
@@ -142,7 +148,8 @@ fn summarize<T: Default + Send>(
     })
 }
 
-/// A first sweep finds each query's shift and total, and a second hands out the weights.
+/// Sweeps the reference rows twice: to find each query's shift and total weight, and then to give
+/// the unit weights to `visit`.
 #[simd]
 fn scan<S: Simd>(
     simd: S,

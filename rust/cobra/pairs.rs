@@ -19,7 +19,8 @@ pub struct Term {
     pub columns: Range<usize>,
 }
 
-/// Under each candidate, a pair weighs kernel(sum over terms of bandwidth times distance).
+/// The inputs of the weights. Under each candidate setting of the bandwidths, a pair's weight is
+/// kernel(sum over terms of bandwidth × distance).
 pub struct Pairs<'a> {
     pub(super) queries: &'a [f64],
     pub(super) reference: &'a [f64],
@@ -110,7 +111,8 @@ impl<'a> Pairs<'a> {
         (0..self.n_candidates()).any(|index| self.candidate(index)[term] > 0.0)
     }
 
-    /// For each candidate, how often to square the weights of the one before; 0 to start afresh.
+    /// For each candidate, how many times to square the previous candidate's weights to get its
+    /// own, or 0 if they must be computed directly. Doubling a bandwidth squares a Gaussian weight.
     pub(super) fn squarings(&self) -> Vec<u32> {
         let mut chain = 0;
         let of_candidate = |index: usize| {
@@ -129,7 +131,7 @@ impl<'a> Pairs<'a> {
         (0..self.n_candidates()).map(of_candidate).collect()
     }
 
-    /// Queries per task and the cost of the pass, if each weight is used `uses` times.
+    /// Queries per task, and the cost of a pass over all pairs if each weight is used `uses` times.
     pub(super) fn schedule(&self, uses: usize) -> (usize, usize) {
         let distances = self.terms.iter();
         let distances: usize = distances.map(|t| t.distance.cost() * t.columns.len()).sum();

@@ -1,4 +1,4 @@
-//! The small ridge regression that each query solves from its kernel-weighted moments.
+//! The local ridge regression of each query, solved from its kernel-weighted moments.
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
@@ -9,9 +9,9 @@ use crate::error::{Result, require};
 use crate::numeric::cholesky::{factor, solve, triangle};
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// features · (Gram + penalty I)⁻¹ target, for each row.
+/// Each row's prediction, features · (XᵀWX + penalty I)⁻¹ XᵀWy.
 ///
-/// A row of `moments` is the Gram matrix's lower triangle, row after row, and then the target.
+/// A row of `moments` holds the packed lower triangle of XᵀWX, and then XᵀWy.
 pub fn local_ridge(
     runtime: &Runtime,
     moments: ArrayView2<f64>,

@@ -1,4 +1,6 @@
-//! Sums of weight times payload, for many candidate bandwidths in one pass over the pairs.
+//! Kernel-weighted sums, for many candidate bandwidths in one pass over the pairs of a
+//! query and a reference row. The *summands* (`payload` in the code) are the reference
+//! rows' values to be summed.
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
@@ -12,16 +14,17 @@ use super::tile::{Tile, VECTORS, get, height, splat};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, blocks, memory};
 
-/// One row for each query.
+/// The kernel-weighted sums, with one row for each query.
 pub struct Sums {
-    /// By candidate, then layer, then payload column. The first layer is the sum itself, and any
-    /// others are its derivatives in the logarithm of each term's bandwidth.
+    /// Each row is (candidates, layers, summands), flattened. The first layer is the sum itself,
+    /// and any others are its derivatives with respect to the logarithm of each term's bandwidth.
     pub values: Array2<f64>,
-    /// By candidate. The true sums are exp(-shift) times `values`, which may underflow.
+    /// (queries, candidates). The true sums are exp(-shift) × `values`; they are kept in this form
+    /// because the product may underflow.
     pub shifts: Array2<f64>,
 }
 
-/// What each reference row adds to the sums, and how many layers of sums there are.
+/// The summands, as (reference rows, `width`), and the number of layers in [`Sums::values`].
 #[derive(Clone, Copy)]
 pub(super) struct Payload<'a> {
     pub values: &'a [f64],
@@ -85,7 +88,7 @@ fn block<S: Simd>(
     Ok(())
 }
 
-/// Sweeps one tile of queries over all reference rows.
+/// Sums over all reference rows for one *tile*, a batch of queries with one in each SIMD lane.
 #[simd]
 pub(super) fn add_up<S: Simd>(
     simd: S,
@@ -119,7 +122,7 @@ pub(super) fn add_up<S: Simd>(
     Ok(())
 }
 
-/// totals = fade * totals + weights * payload, two payload columns at a time.
+/// totals = fade * totals + weights * summands, two columns of summands at a time.
 #[simd]
 fn accumulate<S: Simd>(
     simd: S,

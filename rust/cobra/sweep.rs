@@ -1,4 +1,5 @@
-//! The weights of one tile of queries, a chunk of reference rows at a time.
+//! The kernel weights of one *tile* of queries (a batch with one in each SIMD lane), computed for a
+//! chunk of reference rows at a time.
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use super::{Kernel, Pairs};
 use crate::error::Result;
 use crate::runtime::memory::filled;
 
-/// Reference rows per chunk: a few buffers of this many tiles fit the nearest cache.
+/// Reference rows per chunk: a few buffers of this many tiles fit the L1 cache.
 pub const CHUNK: usize = 48;
 
 pub struct Sweep<'a, S: Simd> {
@@ -20,21 +21,21 @@ pub struct Sweep<'a, S: Simd> {
     simd: S,
     squarings: Vec<u32>,
     used_terms: Vec<usize>,
-    /// One tile for each column.
+    /// The queries' values, with one tile for each column.
     queries: Vec<Tile<S>>,
     groups: Tile<S>,
     /// The least and greatest of `groups`.
     group_span: (f64, f64),
     chunk: Range<usize>,
     may_share_groups: bool,
-    /// A chunk for each term.
+    /// The distances to the current chunk, as (terms, `CHUNK`).
     distances: Vec<Tile<S>>,
     scratch: Vec<Tile<S>>,
     weights: Vec<Tile<S>>,
     arguments: Vec<Tile<S>>,
-    /// For each candidate, the least exponent so far, over its [`Self::rate`].
+    /// For each candidate, the least exponent so far, divided by its [`Self::rate`].
     least: Vec<Tile<S>>,
-    /// What the latest weights' lower shift does to all earlier weights of their candidate.
+    /// The factor that rescales the current candidate's earlier weights to its latest shift.
     pub fade: Tile<S>,
 }
 
@@ -61,7 +62,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         })
     }
 
-    /// Moves these queries into the lanes. Spare lanes keep what they had.
+    /// Loads these queries into the lanes. Unused lanes keep their old values.
     pub fn start(&mut self, rows: Range<usize>) {
         let pairs = self.pairs;
         self.group_span = (f64::INFINITY, f64::NEG_INFINITY);
@@ -84,7 +85,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         self.least.fill(splat(self.simd, least));
     }
 
-    /// Takes the distances to the next reference rows, at most `CHUNK` of them.
+    /// Computes the distances to the next reference rows, at most `CHUNK` of them.
     #[inline(always)]
     pub fn advance(&mut self, chunk: Range<usize>) {
         let stride = self.pairs.n_columns;
@@ -108,7 +109,8 @@ impl<'a, S: Simd> Sweep<'a, S> {
         self.chunk = chunk;
     }
 
-    /// The bandwidth of a Gaussian kernel on one distance, which the exponential applies for free.
+    /// The bandwidth, if the kernel is Gaussian with a single distance. The exponential then
+    /// applies it at no extra cost.
     #[inline(always)]
     fn rate(&self, candidate: usize) -> Option<f64> {
         match (self.pairs.kernel, self.pairs.candidate(candidate)) {
@@ -117,7 +119,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         }
     }
 
-    /// A query's weights are exp(shift) times too large.
+    /// The shift of the query in `lane`: its stored weights are exp(shift) times the true ones.
     pub fn shift(&self, candidate: usize, lane: usize) -> f64 {
         match self.squarings[candidate] {
             0 => get::<S>(&self.least[candidate], lane) * self.rate(candidate).unwrap_or(1.0),
@@ -160,7 +162,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
         &self.weights[..self.chunk.len()]
     }
 
-    /// The derivative of the latest weights in the logarithm of one term's bandwidth.
+    /// The derivative of the latest weights with respect to the logarithm of one term's bandwidth.
     #[inline(always)]
     pub fn slopes(&self, candidate: usize, term: usize, out: &mut [Tile<S>]) {
         scale(self.simd, self, self.pairs.candidate(candidate), out);
@@ -173,7 +175,7 @@ impl<'a, S: Simd> Sweep<'a, S> {
     }
 }
 
-/// The kernel's argument for each pair, and infinity for those that are left out.
+/// Writes the kernel's argument for each pair, or infinity if both rows are in the same group.
 #[simd]
 fn scale<S: Simd>(simd: S, sweep: &Sweep<S>, bandwidths: &[f64], out: &mut [Tile<S>]) {
     for (term, &bandwidth) in bandwidths.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Every level against scalar formulas written straight from the definitions.
+//! Every SIMD level against scalar formulas written straight from the definitions.
 
 use ndarray::{Array2, ArrayView1, array, s};
 
@@ -73,7 +73,7 @@ fn sums_and_slopes_match_the_definitions() {
     let queries = points.slice(s![..35, ..]);
     let groups: Vec<f64> = (0..101).map(|row| f64::from(row % 7)).collect();
     let bandwidths = array![[0.3, 0.1], [0.6, 0.2], [2.4, 0.8], [0.0, 1.1]];
-    // Distances and kernels are separate steps, so each needs only one partner.
+    // Distances and kernels are independent steps, so not every combination needs a test.
     for (kernel, distance) in KERNELS.into_iter().zip(DISTANCES) {
         let terms = [term(Distance::Manhattan, 0..2), term(distance, 2..6)];
         let plain = |query: usize, column: usize, first: f64, second: f64| -> f64 {

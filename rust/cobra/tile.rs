@@ -1,4 +1,4 @@
-//! One value for each of the queries that are swept together.
+//! A *tile*: four SIMD vectors, with one query row in each *lane* (vector element).
 
 use fearless_simd::prelude::*;
 
@@ -6,7 +6,7 @@ use crate::numeric::elementary::{exp, ln};
 
 /// Four vectors side by side hide the latency of a multiply-add.
 pub const VECTORS: usize = 4;
-/// The queries of the widest level's tile; every other level's height divides it.
+/// The number of queries in a tile with the widest SIMD vectors. Every other tile size divides it.
 pub const MAX_HEIGHT: usize = 8 * VECTORS;
 
 pub type Tile<S> = [<S as Simd>::f64s; VECTORS];

@@ -1,11 +1,11 @@
-//! Dense rows of cells, with their confidence.
+//! A dense matrix of entries, with their confidence weights.
 
 use ndarray::{ArrayView2, ArrayView3};
 
 use crate::error::{Error, Result, require};
 
-/// Rows of cells, NaN where missing. A row has one *layer* of cells per class, and its layers
-/// share their confidence and their gaps.
+/// Rows of entries, with NaN for a missing value. A row has one *layer* of entries for each class,
+/// and its layers share their confidence weights and their pattern of missing values.
 pub struct Cells<'a> {
     values: &'a [f64],
     confidence: &'a [f64],
@@ -13,7 +13,7 @@ pub struct Cells<'a> {
     pub(super) n_rows: usize,
     pub(super) n_layers: usize,
     pub(super) n_columns: usize,
-    /// The number by which errors call row 0, when these rows are part of a larger table.
+    /// The index that error messages give to row 0, when these rows are part of a larger table.
     pub(super) first_row: usize,
 }
 
@@ -42,7 +42,8 @@ impl<'a> Cells<'a> {
         })
     }
 
-    /// The slice runs on past the row's end, so that a whole vector can be loaded there.
+    /// The values from `column` on. The slice extends past the row, so that a whole
+    /// vector can load.
     #[inline(always)]
     pub(super) fn values_from(&self, row: usize, layer: usize, column: usize) -> &[f64] {
         &self.values[(row * self.n_layers + layer) * self.n_columns + column..]

@@ -1,4 +1,5 @@
-//! A pass over dense rows: solve each row's factors, and sum the columns' normal equations.
+//! One pass (sweep) over dense rows: solve each row's factors, and sum the columns'
+//! normal equations.
 
 use std::ops::Range;
 
@@ -10,45 +11,49 @@ use ndarray::{Array2, Array3};
 use super::cells::Cells;
 use super::model::Model;
 use super::patterns::{Groups, group};
-use super::systems::{TALLEST_TILE, tile_height, whole_tiles};
+use super::systems::{MAX_TILE_HEIGHT, tile_height, whole_tiles};
 use super::tile::{Gather, Sums, Tile};
 use crate::error::{Error, Result, require};
 use crate::numeric::cholesky::triangle;
 use crate::runtime::memory::filled;
 use crate::runtime::{Runtime, blocks};
 
-/// Up to this rank, factorising every row costs less than looking for patterns.
+/// Up to this rank, factorising every row's system costs less than grouping the rows by their
+/// pattern of missing values.
 const TOO_SMALL_TO_SHARE: usize = 4;
-/// Setting up a block's sums and merging them costs as much as a few tiles, however wide a row is.
-const FEWEST_ROWS: usize = 6 * TALLEST_TILE;
+/// The fewest rows in a block. Setting up and merging a block's sums costs as much as solving a few
+/// tiles (SIMD batches) of rows, however wide a row is.
+const MIN_BLOCK_ROWS: usize = 6 * MAX_TILE_HEIGHT;
 
-/// What the columns' regressions need from a set of rows. Bar the factors, two sets' add up.
+/// The sufficient statistics of the columns' regressions, from a set of rows. All fields but
+/// `factors` are additive over disjoint sets of rows.
 pub struct Equations {
     /// The weighted squared residuals plus the factors' penalty. For a posterior sweep, also
     /// each layer's log-determinant.
     pub loss: f64,
     /// (columns, rank, rank): the factors' outer products, weighted by confidence.
     pub grams: Array3<f64>,
-    /// (columns, rank): the factors, weighted by confidence times cell.
+    /// (columns, rank): the sum of the factors, weighted by confidence times the centred entry.
     pub targets: Array2<f64>,
     /// (rank, rank): the factors' outer products, unweighted.
     pub factor_gram: Array2<f64>,
-    /// (columns, layers, rank): the factors, weighted by confidence. No layers unless posterior.
+    /// (columns, layers, rank): the sum of the factors, weighted by confidence. It is empty unless
+    /// the sweep is posterior.
     pub totals: Array3<f64>,
-    /// (rows, layers, rank). No rows unless they were to be kept.
+    /// (rows, layers, rank): each row's factors. It is empty unless `keep_factors` was set.
     pub factors: Array3<f64>,
 }
 
 impl Model {
-    /// The best factors for each row.
+    /// Solves each row's ridge regression for its factors, with the loadings fixed.
     pub fn fold_in(&self, runtime: &Runtime, cells: &Cells) -> Result<Array3<f64>> {
         let mut factors = zeros([cells.n_rows, cells.n_layers, self.rank])?;
         self.pass(runtime, cells, Gather::Nothing, &mut factors)?;
         Ok(factors)
     }
 
-    /// Folds in every row, and sums the equations of the columns.
-    /// With `posterior` this is the E step of factor analysis.
+    /// Solves every row's factors, and sums the normal equations of the columns. With `posterior`,
+    /// this is the E step of factor analysis.
     pub fn sweep(
         &self,
         runtime: &Runtime,
@@ -102,7 +107,7 @@ impl Model {
             "the cells and the model differ in their columns or layers",
         )?;
         let cost = (triangle(self.rank) + cells.n_layers * self.rank) * (2 * cells.n_columns + 8);
-        let size = whole_tiles(cells.n_rows, cost).max(FEWEST_ROWS);
+        let size = whole_tiles(cells.n_rows, cost).max(MIN_BLOCK_ROWS);
         let factors = factors.as_slice_mut().unwrap_or_default();
         let mut outputs = factors.chunks_mut(size * cells.n_layers * self.rank);
         let tasks = blocks(cells.n_rows, size).map(move |rows| (rows, outputs.next()));

@@ -1,7 +1,9 @@
 //! Weighted alternating least squares.
 //!
-//! A row's cells are modelled as its *factors* times each column's *loadings*. With the loadings
-//! fixed, each row is one small ridge regression, and so is each column with the factors fixed.
+//! Each entry of the matrix (a `cell` in the code) is modelled as the dot product of its row's
+//! *factors* and its column's *loadings*. An entry's *confidence* is its weight in the squared
+//! error. With the loadings fixed, each row is one small ridge regression, and so is each column
+//! with the factors fixed.
 
 mod cells;
 mod dense;

@@ -1,4 +1,4 @@
-//! The loadings, in the layouts that a dense pass reads.
+//! The loadings, in the layouts that a sweep over dense rows reads.
 
 use ndarray::{Array2, ArrayView2};
 
@@ -7,17 +7,18 @@ use crate::error::{Result, require};
 use crate::numeric::cholesky::triangle;
 use crate::runtime::memory::filled;
 
-/// The column side of a factorisation, laid out for the products of a pass.
+/// The columns' parameters, laid out for the matrix products of a sweep.
 pub struct Model {
     pub(super) rank: usize,
     pub(super) ridge: f64,
-    /// (layers, columns), subtracted from the cells.
+    /// (layers, columns): the offsets that are subtracted from the entries.
     pub(super) offsets: Array2<f64>,
-    /// (triangle, columns): each column's outer product.
+    /// (triangle, columns): the packed lower triangle of the outer product of each
+    /// column's loadings.
     pub(super) outer: Vec<f64>,
-    /// (rank, columns).
+    /// (rank, columns): the loadings, transposed.
     pub(super) transposed: Vec<f64>,
-    /// (columns, rank).
+    /// (columns, rank): minus the loadings, for computing residuals.
     pub(super) negated: Vec<f64>,
 }
 

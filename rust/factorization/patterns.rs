@@ -1,4 +1,4 @@
-//! Finding rows that miss the same cells, and so can share one factorisation.
+//! Groups rows by their pattern of missing values, so that each group shares one Cholesky factor.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::cells::Cells;
 use crate::numeric::simd::load;
 
-/// A block's rows, in groups of one pattern and the rest.
+/// A block's rows: the groups that each share a pattern, and the remaining rows.
 pub struct Groups {
     pub shared: Vec<Vec<usize>>,
     pub others: Vec<usize>,
@@ -29,7 +29,7 @@ pub fn group<S: Simd>(simd: S, cells: &Cells, rows: Range<usize>, fewest: usize)
 }
 
 fn sort(masks: &[u64], words: usize, first: usize, fewest: usize) -> Groups {
-    // Comparing the first word on its own spares most comparisons a loop.
+    // The first 64 bits of the mask are a key of their own, so most comparisons need no loop.
     let mut order: Vec<_> = masks
         .chunks_exact(words)
         .zip(first..)

@@ -6,14 +6,15 @@ use fearless_simd_macros::simd;
 /// Output rows computed together. With three vectors each, they fill the registers of AVX2.
 const HEIGHT: usize = 4;
 
-/// The rows that a left-hand matrix of `n_rows` needs, zeros included.
+/// `n_rows` rounded up to a multiple of `HEIGHT`. A left operand is padded with zero rows to this.
 pub fn padded(n_rows: usize) -> usize {
     n_rows.next_multiple_of(HEIGHT)
 }
 
 /// Adds `left` times `right` to `out`. Rows of `right` and `out` are `width` vectors long.
 ///
-/// Each lane sums in the same order wherever it lies, so no row depends on its neighbours.
+/// Every SIMD lane (vector element) sums in the same order, so a row's result does not depend on
+/// its position or on the other rows.
 #[simd]
 pub fn add_product<S: Simd>(
     simd: S,

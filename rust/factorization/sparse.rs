@@ -1,7 +1,7 @@
-//! Half a sweep over compressed rows, at a cost proportional to the stored cells.
+//! Half an ALS sweep over compressed sparse rows, at a cost proportional to the stored entries.
 //!
-//! Summing every column's equations in every block would cost more than the cells do, so the other
-//! half is this same kernel on the transpose.
+//! Summing every column's equations in every block would cost more than reading the entries, so the
+//! other half runs this same routine on the transpose.
 
 use std::ops::Range;
 
@@ -18,18 +18,19 @@ use crate::numeric::simd::{load, prefetch};
 use crate::runtime::Runtime;
 use crate::runtime::memory::{filled, zeros};
 
-/// Cells gathered for one product.
+/// Entries gathered for one matrix product.
 const BATCH: usize = 64;
-/// Loadings are fetched this many cells ahead: a tall table's do not fit in the cache.
+/// Loadings are prefetched this many entries ahead, since they may not fit in the cache.
 const AHEAD: usize = 12;
 
-/// Compressed sparse rows with a confidence for each stored cell. Every stored cell is observed.
+/// Compressed sparse rows with a confidence weight for each stored entry. Every stored
+/// entry is observed.
 pub struct SparseCells<'a> {
     pub starts: &'a [usize],
     pub columns: &'a [usize],
     pub values: &'a [f64],
     pub confidence: &'a [f64],
-    /// What errors call a row: "row", or "column" for a transpose.
+    /// The word for a row in error messages: "row", or "column" for a transpose.
     pub side: &'a str,
 }
 
@@ -89,7 +90,8 @@ impl SparseCells<'_> {
         self.starts[row]..self.starts[row + 1]
     }
 
-    /// The slice runs on past the cell's loadings, so that a whole vector can be loaded there.
+    /// The loadings of an entry's column. The slice extends past them, so that a whole
+    /// vector can load.
     #[inline(always)]
     fn loadings_from<'a>(&self, cell: usize, all: &'a [f64], rank: usize) -> &'a [f64] {
         if let Some(column) = self.columns.get(cell + AHEAD) {
@@ -138,7 +140,7 @@ fn block<S: Simd>(
     Ok(loss)
 }
 
-/// Over the length of `left`.
+/// The dot product over the length of `left`; `right` may be longer.
 #[inline(always)]
 fn dot<S: Simd>(simd: S, left: &[f64], right: &[f64]) -> f64 {
     let mut sum = S::f64s::splat(simd, 0.0);
@@ -151,11 +153,11 @@ fn dot<S: Simd>(simd: S, left: &[f64], right: &[f64]) -> f64 {
     sum.reduce_sum() + rest.map(|(a, b)| a * b).sum::<f64>()
 }
 
-/// One row's matrix, with its right-hand side as a last row.
+/// One row's normal equations: the matrix, with the right-hand side appended as a last row.
 struct RowEquations<S: Simd> {
     simd: S,
     rank: usize,
-    /// Vectors in a row of loadings.
+    /// The number of SIMD vectors that hold one column's loadings.
     span: usize,
     weighted: Vec<f64>,
     gathered: Vec<S::f64s>,
@@ -207,7 +209,7 @@ impl<S: Simd> RowEquations<S> {
                 span,
                 &mut self.sums,
             );
-            // One row may hold most of the cells, so a block's size does not bound its time.
+            // One row may hold most of the entries, so check for interrupts within a row too.
             if start % (256 * BATCH) < BATCH {
                 runtime.check_interrupt()?;
             }

@@ -1,4 +1,4 @@
-//! A tile of ridge systems, one per lane.
+//! Solves a *tile* of ridge systems at once: a batch with one in each SIMD *lane* (vector element).
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
@@ -11,15 +11,15 @@ use crate::numeric::cholesky::{factor_interleaved, solve_interleaved, triangle};
 use crate::runtime::memory::filled;
 use crate::runtime::{Runtime, block_rows};
 
-/// Vectors side by side in a tile.
+/// The number of SIMD vectors in a tile.
 pub const WIDTH: usize = 3;
-/// Every level's tile height divides this.
-pub const TALLEST_TILE: usize = 8 * WIDTH;
+/// The number of systems in a tile with the widest SIMD vectors. Every other tile size divides it.
+pub const MAX_TILE_HEIGHT: usize = 8 * WIDTH;
 
 /// One number for each system of a tile.
 pub type Lanes<S> = [<S as Simd>::f64s; WIDTH];
 
-/// The systems in a tile.
+/// The number of systems in a tile.
 #[inline(always)]
 pub const fn tile_height<S: Simd>() -> usize {
     WIDTH * S::f64s::LEN
@@ -32,7 +32,7 @@ pub fn lane<S: Simd>(lanes: &mut Lanes<S>, system: usize) -> &mut f64 {
 
 /// Rows per block: whole tiles, however costly a row is.
 pub fn whole_tiles(n_rows: usize, row_cost: usize) -> usize {
-    block_rows(n_rows, row_cost).next_multiple_of(TALLEST_TILE)
+    block_rows(n_rows, row_cost).next_multiple_of(MAX_TILE_HEIGHT)
 }
 
 pub fn singular(side: &str, index: usize) -> Error {
@@ -42,7 +42,7 @@ pub fn singular(side: &str, index: usize) -> Error {
     ))
 }
 
-/// Both buffers are padded, so that a product can be added straight to them.
+/// A tile of systems. Both buffers are padded, so that `add_product` can write straight to them.
 pub struct Systems<S: Simd> {
     simd: S,
     rank: usize,

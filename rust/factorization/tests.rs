@@ -18,7 +18,7 @@ struct Problem {
 }
 
 impl Problem {
-    /// Only the first `gappy` columns have gaps, so a small number repeats the patterns.
+    /// Only the first `gappy` columns have missing values, so with few of them the patterns repeat.
     fn new(shape: [usize; 4], gappy: usize, per_cell: bool) -> Self {
         let [n_rows, n_layers, n_columns, rank] = shape;
         let mut random = Random::new(n_rows as u64, 0);
@@ -47,7 +47,7 @@ impl Problem {
         Model::new(self.loadings.view(), self.offsets.view(), ridge).unwrap()
     }
 
-    /// Checks that the gradient vanishes at `factors`, and sums the equations cell by cell.
+    /// Checks that the gradient vanishes at `factors`, and sums the equations entry by entry.
     fn check(&self, factors: &Array3<f64>, equations: &Equations) {
         let (mut grams, mut targets) = (equations.grams.clone(), equations.targets.clone());
         let (mut gradient, mut loss) = (factors * RIDGE, RIDGE * factors.pow2().sum());

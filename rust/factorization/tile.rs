@@ -1,7 +1,7 @@
-//! The work on one tile of dense rows.
+//! The work on one *tile*, a batch of dense rows that are solved together.
 //!
-//! Rows lie across the lanes while they are solved, and columns lie across the lanes while the
-//! columns' equations are summed. Either way the heavy step is one matrix product.
+//! Each SIMD *lane* (vector element) holds one row while the factors are solved, and one column
+//! while the columns' equations are summed. Either way the costly step is one matrix product.
 
 use fearless_simd::prelude::*;
 
@@ -15,7 +15,7 @@ use crate::numeric::elementary::ln;
 use crate::numeric::simd::{MAX_LANES, load, store, transpose};
 use crate::runtime::memory::filled;
 
-/// How much a pass gathers.
+/// Which statistics a sweep over the rows accumulates.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Gather {
     Nothing,
@@ -27,10 +27,11 @@ pub enum Gather {
 /// A block's share of the columns' equations, with the column as the last axis.
 pub struct Sums {
     pub loss: f64,
-    /// A triangle of outer products, then for a posterior sweep each layer's factors.
+    /// The packed lower triangle of the factors' outer products, weighted by confidence. A
+    /// posterior sweep appends each layer's weighted sum of factors.
     pub moments: Vec<f64>,
     pub targets: Vec<f64>,
-    /// The triangle of outer products with no confidence, and so with no axis of columns.
+    /// The packed lower triangle of the unweighted outer products, which all columns share.
     pub factor_gram: Vec<f64>,
 }
 
@@ -47,7 +48,7 @@ impl Sums {
     }
 }
 
-/// A tile's cells in both layouts.
+/// A tile's entries, stored both by row and by column.
 struct Panel<S: Simd> {
     /// (rows, span).
     by_row: Vec<S::f64s>,
@@ -92,19 +93,19 @@ pub struct Tile<'a, S: Simd> {
     model: &'a Model,
     cells: &'a Cells<'a>,
     gather: Gather,
-    /// Vectors in a row of cells.
+    /// The number of SIMD vectors that hold one row of entries.
     span: usize,
     /// (layers, span).
     offsets: Vec<S::f64s>,
     confidence: Panel<S>,
-    /// Centred cells, and zero where there is no confidence.
+    /// The entries minus their offsets, and zero where an entry is missing or has zero confidence.
     values: Panel<S>,
     /// Confidence times value, by column.
     weighted: Vec<Lanes<S>>,
     pub systems: Systems<S>,
-    /// Each lane's moments since the last factorisation.
+    /// Each lane's sum of moments since the last factorisation, not yet weighted by confidence.
     pending: Vec<Lanes<S>>,
-    /// Lanes written out as numbers, to be the left side of a product.
+    /// Scratch in which vectors are stored as scalars, to be the left operand of a product.
     scalars: Vec<f64>,
     loss: S::f64s,
     moments: Vec<S::f64s>,
@@ -147,7 +148,7 @@ impl<'a, S: Simd> Tile<'a, S> {
         })
     }
 
-    /// Factorises the systems of `rows`. Spare lanes repeat the last row.
+    /// Computes the Cholesky factors of the systems of `rows`. Unused lanes repeat the last row.
     #[inline(always)]
     pub fn factorise(&mut self, rows: &[usize]) -> Result<()> {
         let (simd, cells) = (self.simd, self.cells);
@@ -175,7 +176,7 @@ impl<'a, S: Simd> Tile<'a, S> {
         factored.map_err(|system| singular("row", cells.first_row.saturating_add(rows[system])))
     }
 
-    /// Solves one layer of `rows`, whose confidence is that of the rows last factorised.
+    /// Solves one layer of `rows`, which must have the same confidence as the rows last factorised.
     #[inline(always)]
     pub fn solve(&mut self, rows: &[usize], layer: usize) {
         let (simd, span) = (self.simd, self.span);
@@ -247,7 +248,8 @@ impl<'a, S: Simd> Tile<'a, S> {
         );
     }
 
-    /// From the residuals themselves: a difference of sums would lose the digits of a close fit.
+    /// Adds the loss. It is computed from the residuals, because expanding the square would lose
+    /// precision when the fit is close.
     #[inline(always)]
     fn gather_loss(&mut self) {
         let factors = self.systems.values[..self.model.rank].as_flattened();
@@ -271,7 +273,8 @@ impl<'a, S: Simd> Tile<'a, S> {
         }
     }
 
-    /// Adds each system's inverse to its moments and its log-determinant to the loss, once a layer.
+    /// Adds each row's posterior covariance (the inverse of its matrix) to its moments, and the
+    /// matrix's log-determinant to the loss, once for each layer.
     #[inline(always)]
     pub fn gather_covariance(&mut self, count: usize) {
         let (rank, n_layers) = (self.model.rank, self.cells.n_layers as f64);
@@ -287,14 +290,14 @@ impl<'a, S: Simd> Tile<'a, S> {
             for (moment, &entry) in moments.iter_mut().zip(self.systems.values.as_flattened()) {
                 *moment += entry;
             }
-            // The factor's diagonal is stored inverted.
+            // The Cholesky factor stores the reciprocals of its diagonal.
             for (&inverse, scale) in self.systems.matrix[triangle(i) + i].iter().zip(scale) {
                 self.loss -= ln(self.simd, inverse) * (scale + scale);
             }
         }
     }
 
-    /// Credits the pending moments to each column, in proportion to its confidence.
+    /// Adds the pending moments to each column's sums, weighted by the rows' confidence there.
     #[inline(always)]
     pub fn spread_moments(&mut self) {
         let left = write_out::<S>(&self.pending, &mut self.scalars);

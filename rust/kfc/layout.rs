@@ -8,23 +8,24 @@ use crate::error::{Result, require};
 use crate::numeric::spans::{spans, zeros};
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// A row of a cluster, and the share of it that the cluster has.
+/// A row's index, and its membership weight in a cluster.
 pub type Member = (usize, f64);
 
-/// A block of rows, as the views see it.
+/// A block of rows, with their clusters and their inputs in each view (clustering).
 pub struct Layout<'a> {
     design: &'a [f64],
     pub(super) n_rows: usize,
     pub(super) n_columns: usize,
     /// (views, rows, depth): each row's nearest clusters, numbered within the view.
     labels: &'a [u32],
-    /// As `labels`, for soft assignment. Without them a row belongs wholly to its one cluster.
+    /// The membership weights of a soft assignment, in the shape of `labels`. If None, each row
+    /// belongs wholly to one cluster.
     shares: Option<&'a [f64]>,
     depth: usize,
     /// (views, terms): the design columns of a view's models.
     inputs: &'a [u32],
     pub(super) n_terms: usize,
-    /// The clusters of each view.
+    /// The range of cluster numbers of each view.
     pub(super) views: Vec<Range<usize>>,
 }
 
@@ -153,7 +154,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// Four running sums, which the compiler keeps in vectors.
+/// The dot product, in four running sums that the compiler keeps in SIMD registers.
 #[inline(always)]
 pub fn dot(left: &[f64], right: &[f64]) -> f64 {
     let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<4>(), right.as_chunks::<4>());

@@ -1,4 +1,4 @@
-//! What each view would score for a row that neither it nor the global model had seen.
+//! Each view's leave-one-out scores, with the row left out of both the local and the global model.
 
 use ndarray::{Array2, ArrayView3, Axis};
 
@@ -7,9 +7,9 @@ use super::moments::{CHUNK, Response, gather};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, memory};
 
-/// Exact for ridge, and one Newton step for logistic models. The result is (views, rows).
+/// The scores are exact for ridge, and one Newton step for logistic models. They are (views, rows).
 ///
-/// `inverses` are those of the penalised Hessians, and `cross` comes from [`super::moments`].
+/// `inverses` holds the inverse penalised Hessians, and `cross` comes from [`super::moments`].
 /// `drifts` is (rows, design columns): how the global coefficients move when the row is left out.
 pub fn leave_one_out(
     runtime: &Runtime,
@@ -29,7 +29,8 @@ pub fn leave_one_out(
     let moves: Vec<_> = (0..layout.n_rows)
         .map(|row| dot(layout.row(row), drift(row)))
         .collect();
-    // One Newton step overshoots where a row alone decides a logistic model.
+    // A floor under 1 - leverage: one Newton step overshoots where one row dominates a
+    // logistic fit.
     let least_rest = if response.logistic { 0.02 } else { 1e-12 };
     let mut scores = memory::zeros(layout.views.len(), layout.n_rows)?;
     let cost = scores.len().saturating_mul(n_terms * n_columns);

@@ -1,4 +1,4 @@
-//! The sums behind a Newton step of every local model. Those of separate blocks of rows add up.
+//! The gradient and Hessian of every local model. They are additive over blocks of rows.
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
@@ -16,10 +16,10 @@ use crate::runtime::{Runtime, memory};
 /// Members of a cluster that are copied out and multiplied together.
 pub const CHUNK: usize = 256;
 
-/// What the local models are fitted to, and where they stand.
+/// The local models' offsets, targets and weights, and their current coefficients.
 pub struct Response<'a> {
     pub offsets: &'a [f64],
-    /// Numbers, or 0 and 1 if `logistic`.
+    /// Real targets, or 0 and 1 if `logistic`.
     pub targets: &'a [f64],
     pub weights: &'a [f64],
     pub logistic: bool,
@@ -27,11 +27,12 @@ pub struct Response<'a> {
     pub coefficients: &'a [f64],
 }
 
-/// A local model on a chunk of its members. All but the scores are weighted.
+/// A local model evaluated on a chunk of its cluster's rows. The residuals, the curvatures and the
+/// loss are weighted.
 pub struct Evaluation {
     pub terms: Array2<f64>,
     pub scores: Vec<f64>,
-    /// The target less the fitted value.
+    /// The target minus the fitted value.
     pub residuals: Vec<f64>,
     pub curvatures: Vec<f64>,
     pub loss: f64,
@@ -73,7 +74,8 @@ impl Response<'_> {
     }
 }
 
-/// Turns the targets in `residuals`, and the weights in `curvatures`, into what those names say.
+/// Computes the weighted residuals, curvatures and loss in place. On entry, `residuals` holds the
+/// targets and `curvatures` holds the weights.
 #[simd]
 fn differentiate<S: Simd>(simd: S, logistic: bool, found: &mut Evaluation) {
     let mut total = S::f64s::splat(simd, 0.0);
@@ -101,19 +103,19 @@ fn differentiate<S: Simd>(simd: S, logistic: bool, found: &mut Evaluation) {
     found.loss = total.reduce_sum();
 }
 
-/// For each cluster, with no penalty.
+/// Each cluster's unpenalised Hessian, negative gradient and loss.
 pub struct Moments {
     /// (clusters, terms, terms); with `cross`, (clusters, terms, design columns).
     pub gram: Array3<f64>,
-    /// The direction of descent, as (clusters, terms).
+    /// The negative gradient, as (clusters, terms).
     pub gradient: Array2<f64>,
     pub loss: Array1<f64>,
 }
 
 /// The moments of the `active` clusters, and zeros for the others.
 ///
-/// With `cross`, a model's terms are multiplied by every design column. That includes its Hessian,
-/// and tells how the model answers a change of the global one.
+/// With `cross`, `gram` holds the products of a model's terms with every design column. These
+/// include its Hessian, and tell how the local model responds to a change in the global one.
 pub fn moments(
     runtime: &Runtime,
     layout: &Layout,

@@ -1,4 +1,4 @@
-//! The normal equations of all the local models, one in each SIMD lane.
+//! Solves the normal equations of all the local models, one in each SIMD lane (vector element).
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;

@@ -11,22 +11,22 @@ const PRIOR_SHARE: f64 = 0.4;
 /// Added to the total importance, so that the first few rounds barely move the weights.
 const IMPORTANCE_SMOOTHING: f64 = 3.0;
 /// The floor under a relative gain, so that a column that was useless early is tried again.
-const LEAST_RELATIVE_GAIN: f64 = 0.2;
+const MIN_RELATIVE_GAIN: f64 = 0.2;
 
 #[derive(Clone, Copy)]
 struct ColumnHistory {
     prior: f64,
     /// The chi-square of the column's terms beyond what noise would give, summed over the rounds.
     excess_chi_square: f64,
-    /// The decayed sum and count of the relative gains of rounds that clustered the column. Their
-    /// ratio falls once its signal has been fitted.
+    /// The exponentially weighted sum and count of the relative gains of the rounds that clustered
+    /// the column. Their ratio falls once the column's signal has been fitted.
     gain_sum: f64,
     gain_count: f64,
 }
 
 pub struct ColumnSampler {
     columns: Vec<ColumnHistory>,
-    /// The moving average of a round's gain for each cluster.
+    /// The moving average of a round's gain divided by its number of clusters.
     mean_gain: Option<f64>,
 }
 
@@ -57,7 +57,7 @@ impl ColumnSampler {
             let history = &mut self.columns[column as usize];
             history.gain_sum = DECAY * history.gain_sum + gain / mean_gain;
             history.gain_count = DECAY * history.gain_count + 1.0;
-            // The intercepts' effect is due to the clustering.
+            // Credit the intercepts' chi-square to the clustered columns, in equal parts.
             self.add_excess(column, statistics.excess(0) / clustered.len() as f64);
         }
         for (term, &feature) in (1..).zip(&round.inputs) {
@@ -71,7 +71,7 @@ impl ColumnSampler {
         *total = f64::max(*total + excess, 0.0);
     }
 
-    /// As many different columns as a local model has inputs, or all of them.
+    /// Draws columns without replacement: as many as a local model has inputs, or all if fewer.
     ///
     /// A column's weight is (0.4 prior + 0.6 importance) (relative gain)^1.5, where its importance
     /// is its share of the square roots of the excess chi-squares.
@@ -79,7 +79,7 @@ impl ColumnSampler {
         let importances = self.columns.iter().map(|c| c.excess_chi_square.sqrt());
         let total = IMPORTANCE_SMOOTHING + importances.clone().sum::<f64>();
         let weight = |(history, importance): (&ColumnHistory, f64)| {
-            let gain = f64::max(history.gain_sum / history.gain_count, LEAST_RELATIVE_GAIN);
+            let gain = f64::max(history.gain_sum / history.gain_count, MIN_RELATIVE_GAIN);
             let share = PRIOR_SHARE * history.prior + (1.0 - PRIOR_SHARE) * importance / total;
             share * gain * gain.sqrt()
         };

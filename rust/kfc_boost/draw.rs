@@ -13,8 +13,8 @@ use crate::runtime::{Random, Runtime};
 const ROWS_PER_CENTER: usize = 8;
 /// The fewest training rows for each local model, on average. A cluster has one for each output.
 const ROWS_PER_MODEL: usize = 12;
-/// Clusters are counted in 16 bits.
-const MOST_CLUSTERS: usize = 1 << 15;
+/// The largest `max_clusters` that is accepted.
+const MAX_CLUSTERS: usize = 1 << 15;
 
 pub struct RoundSampler<'a> {
     pub(super) columns: ColumnSampler,
@@ -43,7 +43,7 @@ impl<'a> RoundSampler<'a> {
             "rounds need a domain for each column, and a divergence",
         )?;
         require(
-            (1..=MOST_CLUSTERS).contains(&max_clusters),
+            (1..=MAX_CLUSTERS).contains(&max_clusters),
             "max_clusters is out of range",
         )?;
         Ok(Self {
@@ -71,7 +71,8 @@ impl<'a> RoundSampler<'a> {
         let mut random = Random::new(self.seed, index as u64);
         let columns = self.columns.draw(&mut random);
         let clustered = &columns[..1 + random.below(columns.len().min(N_CLUSTERED))];
-        // Inputs are all ranks or all values, until a narrow table runs out of them.
+        // The inputs are all ranks or all values. If there are more inputs than columns, the two
+        // kinds alternate on each repeat of the columns.
         let first_kind = random.below(2);
         let input = |i: usize| {
             let as_rank = self.ranked_inputs && (first_kind + i / columns.len()).is_multiple_of(2);
@@ -92,7 +93,7 @@ impl<'a> RoundSampler<'a> {
         })
     }
 
-    /// Some drawn rows of these columns, inside every divergence's domain.
+    /// Samples `count` rows of these columns' ranks, mapped into (0, 1) to suit every divergence.
     fn points(
         &self,
         sample: &Sample,

@@ -1,4 +1,5 @@
-//! The normal equations of a local model, for one fold in each SIMD lane, and the step they give.
+//! The normal equations of a local model, and the Newton step that they give. Each SIMD *lane*
+//! (vector element) holds one fold's model.
 
 // Fixed bounds on plain indices are what lets the compiler keep these sums in registers.
 #![allow(clippy::needless_range_loop)]
@@ -9,8 +10,8 @@ use fearless_simd_macros::simd;
 use super::round::N_TERMS;
 use crate::numeric::cholesky::{self, triangle};
 
-/// The rounding error of a standardised target, squared.
-const LEAST_DISPERSION: f64 = f64::EPSILON * f64::EPSILON;
+/// The floor under the dispersion: the squared rounding error of a standardised target.
+const MIN_DISPERSION: f64 = f64::EPSILON * f64::EPSILON;
 
 pub type Coefficients<S> = [<S as Simd>::f64s; N_TERMS];
 
@@ -27,7 +28,8 @@ pub struct Shrinkage {
     pub learning_rate: f64,
     /// The ridge penalty, on inputs centred in the cluster.
     pub penalty: f64,
-    /// The variance of a residual over its curvature: σ² under squared error, and 1 for classes.
+    /// A residual's variance divided by its curvature: σ² under squared error, and 1
+    /// under log loss.
     pub dispersion: f64,
     /// The moving average of [`StepStatistics::mean_chi_square`].
     pub recent_chi_square: f64,
@@ -38,20 +40,20 @@ pub struct Shrinkage {
 pub struct StepStatistics {
     /// Twice the fall in loss that the quadratic model predicts, at a learning rate of 1.
     pub gain: f64,
-    /// For each term, the sum over clusters of its squared effects in units of the dispersion, and the
-    /// degrees of freedom of that sum.
+    /// For each term, its chi-square and degrees of freedom. The chi-square is the sum over
+    /// clusters of the term's squared effects, divided by the dispersion.
     chi_squares: [[f64; 2]; N_TERMS],
 }
 
 impl StepStatistics {
-    /// The chi-square for each degree of freedom, capped at 1. It falls below 1 as the training
-    /// residuals become smaller than the held-out ones.
+    /// The chi-square per degree of freedom, capped at 1. It falls below 1 as the training
+    /// residuals become smaller than the out-of-fold ones.
     pub fn mean_chi_square(&self) -> f64 {
         let total = |part: usize| self.chi_squares.iter().map(|pair| pair[part]).sum::<f64>();
         (total(0) / total(1)).min(1.0)
     }
 
-    /// A term's chi-square, less its mean and one standard deviation under the null hypothesis.
+    /// A term's chi-square, minus its mean and one standard deviation under the null hypothesis.
     pub fn excess(&self, term: usize) -> f64 {
         let [sum, freedom] = self.chi_squares[term];
         sum - freedom - (2.0 * freedom).sqrt()
@@ -106,8 +108,9 @@ impl<S: Simd> Equations<S> {
     /// Appends a shrunken Newton step for each of a round's local `models` to `steps`, and adds
     /// each lane's statistics, times `share`, to `statistics`.
     ///
-    /// An effect e is multiplied by e² / (e² + dispersion), and by m² / (m² + 1), where m is its
-    /// term's chi-square over all the clusters, for each degree of freedom, over its recent mean.
+    /// Each effect e (see `orthogonalize`) is multiplied by e² / (e² + dispersion) and by
+    /// m² / (m² + 1). Here m is the term's chi-square per degree of freedom, pooled over the
+    /// clusters, divided by `recent_chi_square`.
     #[simd]
     pub fn step(
         simd: S,
@@ -118,7 +121,7 @@ impl<S: Simd> Equations<S> {
     ) {
         let (zero, dispersion) = (
             S::f64s::splat(simd, 0.0),
-            shrinkage.dispersion.max(LEAST_DISPERSION),
+            shrinkage.dispersion.max(MIN_DISPERSION),
         );
         let (mut squares, mut freedom) = ([zero; N_TERMS], [zero; N_TERMS]);
         for model in models.iter_mut() {
@@ -152,7 +155,8 @@ impl<S: Simd> Equations<S> {
     }
 
     /// Adds the ridge, and overwrites `hessian` with its Cholesky factor C and `gradient` with the
-    /// *effects* C⁻¹ gradient. With no signal they are uncorrelated, with the dispersion as variance.
+    /// *effects* C⁻¹ gradient. Under the null hypothesis the effects are uncorrelated, and their
+    /// variance is the dispersion.
     #[inline(always)]
     fn orthogonalize(&mut self, simd: S, penalty: f64) {
         let hessian = &mut self.hessian;

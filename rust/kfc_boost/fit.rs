@@ -15,14 +15,14 @@ use super::sample::{Folds, Sample};
 use crate::error::{Error, Result};
 use crate::runtime::{Runtime, memory};
 
-/// The learning rate grows linearly, to double in this many rounds, and up to `LARGEST_RATE`.
+/// The learning rate grows linearly, doubling in this many rounds, up to `MAX_RATE`.
 const GROWTH_ROUNDS: f64 = 700.0;
-const LARGEST_RATE: f64 = 0.5;
-/// The fewest rounds between two copies of the held-out scores, since each costs a pass.
+const MAX_RATE: f64 = 0.5;
+/// The fewest rounds between two snapshots of the out-of-fold scores, since each reads every row.
 const RECORD_INTERVAL: usize = 8;
 
 pub struct Settings {
-    /// That of the first round.
+    /// The learning rate of the first round.
     pub learning_rate: f64,
     pub penalty: f64,
     pub max_rounds: usize,
@@ -34,7 +34,7 @@ pub struct Settings {
 impl Settings {
     fn rate_at(&self, round: usize) -> f64 {
         let grown = self.learning_rate * (1.0 + round as f64 / GROWTH_ROUNDS);
-        grown.min(LARGEST_RATE).max(self.learning_rate)
+        grown.min(MAX_RATE).max(self.learning_rate)
     }
 }
 
@@ -45,10 +45,10 @@ pub struct Fitted {
     pub sizes: Vec<u32>,
     pub discriminants: Vec<f32>,
     pub coefficients: Vec<f64>,
-    /// The mean held-out loss before any round, and after each.
+    /// The mean out-of-fold loss before any round, and after each.
     pub losses: Vec<f64>,
-    /// (rows, outputs): the scores within a few rounds of the best, summed over the folds that
-    /// hold the row out.
+    /// (rows, outputs): the out-of-fold scores within a few rounds of the best round, summed over
+    /// the folds that hold the row out.
     pub held_out: Vec<f64>,
 }
 
@@ -87,10 +87,11 @@ impl Fitted {
     }
 }
 
-/// Adds rounds until the held-out loss has not fallen for `patience` of them, or time runs out.
+/// Adds rounds until the out-of-fold loss has not fallen for `patience` rounds, or time runs out.
 ///
-/// With `remote` rows, the steps are fitted to those, and `sample` is a draw of them that gives the
-/// clusterings and the held-out scores. `report` is called after each round, on the calling thread.
+/// With `remote`, the steps are fitted to the remote rows, and `sample` is a subsample of them that
+/// gives the clusterings and the out-of-fold scores. `report` is called after each round, on the
+/// calling thread.
 pub fn fit(
     runtime: &Runtime,
     rows: (&Sample, &Folds, Option<&dyn Remote>),
@@ -172,7 +173,8 @@ fn fit_with<S: Simd>(
     Ok(fitted)
 }
 
-/// One pass over the rows, which takes the last round's step and prepares the next round's.
+/// One pass over the rows, which applies the last round's step to the scores and sums the next
+/// round's normal equations.
 fn visit_all<S: Simd>(
     simd: S,
     runtime: &Runtime,

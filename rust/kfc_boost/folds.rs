@@ -1,6 +1,7 @@
-//! The fold models of a boosted fit, one in each SIMD lane, over a block of rows.
+//! The fold models of a boosted fit, evaluated together over a block of rows.
 //!
-//! They share every clustering, so one visit to a row serves them all.
+//! The folds share every clustering, so one *pass* (sweep over the rows) serves them all. Each SIMD
+//! *lane* (vector element) holds one fold, and a *group of lanes* is the folds that fit one vector.
 
 use std::ops::Range;
 
@@ -14,7 +15,7 @@ use super::sample::{Folds, Sample};
 use crate::error::Result;
 use crate::runtime::{blocks, memory};
 
-/// Rows visited together. Their scratch stays in cache while it is read cluster by cluster.
+/// The rows in a *tile*, a batch whose scratch stays in cache while it is read cluster by cluster.
 pub const TILE: usize = 768;
 
 /// What a pass sums over its rows. The sums of different rows merge by addition.
@@ -35,9 +36,10 @@ pub struct Tile<S: Simd> {
     pub rows: Range<usize>,
     /// (groups of lanes, rows, outputs).
     pub scores: Vec<S::f64s>,
-    /// (groups of lanes, rows): a bit for each lane that trains on the row, then for each that tests.
+    /// (groups of lanes, rows): two bit masks, of the folds that train on the row and of the folds
+    /// that hold it out.
     pub fold_masks: Vec<[u8; 2]>,
-    /// The clusters of the last round seen.
+    /// Each row's cluster in the latest round.
     pub labels: Vec<u32>,
 }
 
@@ -180,13 +182,13 @@ impl<'a, 'rows, S: Simd> Pass<'a, 'rows, S> {
         })
     }
 
-    /// Adds a step to the scores. The tile's labels must be those of the step's round.
+    /// Adds a step to the scores. The tile's labels must come from the step's round.
     pub fn take_step(&mut self, simd: S, tile: &mut Tile<S>, step: &Step<S>) {
         Tile::read_inputs(simd, self.sample, &step.round, &tile.rows, &mut self.terms);
         Tile::advance(simd, tile, step, &self.terms, self.sample.n_outputs());
     }
 
-    /// Adds the tile's held-out loss, and its equations for the next round, to the sums.
+    /// Adds the tile's out-of-fold loss, and its equations for the next round, to the sums.
     #[simd]
     pub fn add(simd: S, pass: &mut Self, tile: &mut Tile<S>) {
         let (sample, n_rows, n_outputs) = (pass.sample, tile.rows.len(), pass.sample.n_outputs());

@@ -1,4 +1,5 @@
-//! From the scores of a tile of rows to their held-out loss and each cluster's normal equations.
+//! Computes the out-of-fold loss and each cluster's normal equations from the scores of a *tile*, a
+//! batch of rows. Each SIMD *lane* (vector element) holds one fold.
 
 use std::ops::AddAssign;
 
@@ -12,14 +13,14 @@ use crate::objective::boosting::{self as loss, Loss};
 use crate::objective::link::{log_loss, sigmoid, softmax};
 use crate::runtime::memory;
 
-/// The two sides of a fold, as positions in [`Rows::fold_masks`].
+/// The positions of the training mask and the test mask in [`Rows::fold_masks`].
 const TRAIN: usize = 0;
 const TEST: usize = 1;
 /// The error scale is the mean absolute error, with errors capped at this multiple of the scale.
 const ERROR_CAP: f64 = 10.0;
-const LEAST_ERROR_SCALE: f64 = 1e-3;
+const MIN_ERROR_SCALE: f64 = 1e-3;
 
-/// A tile of rows, as one group of lanes sees it.
+/// A tile of rows, with the scores and masks of the folds that share one SIMD vector.
 pub struct Rows<'a, S: Simd> {
     /// (rows, outputs).
     pub scores: &'a [S::f64s],
@@ -29,7 +30,7 @@ pub struct Rows<'a, S: Simd> {
 }
 
 impl<S: Simd> Rows<'_, S> {
-    /// The row's weight in the lanes that have it on that `side`, and zero in the others.
+    /// The row's weight in each fold whose `side` (`TRAIN` or `TEST`) contains it, and otherwise 0.
     #[inline(always)]
     fn weight(&self, simd: S, row: usize, side: usize) -> S::f64s {
         let weight = S::f64s::splat(simd, self.weights[row]);
@@ -38,20 +39,21 @@ impl<S: Simd> Rows<'_, S> {
     }
 }
 
-/// Weighted sums over the folds' test sets. Squared error and log loss need only the first.
+/// Weighted sums over the folds' test sets. Squared error and log loss need only `loss`.
 #[derive(Clone, Copy, Default)]
 pub struct HeldOutSums {
     loss: f64,
     curvature: f64,
-    /// Of the squares of the weighted residuals.
+    /// The sum of the squares of the weighted residuals.
     squares: f64,
     capped_error: f64,
 }
 
-/// What the next step takes from the held-out rows.
+/// The out-of-fold statistics that set the next step's shrinkage.
 pub struct HeldOutMeans {
     pub loss: f64,
-    /// That of a typical row, which is the unit of the ridge penalty.
+    /// The mean curvature of a row, which is the unit of the ridge penalty. It is fixed at 1 under
+    /// squared error and log loss.
     pub curvature: f64,
     pub dispersion: f64,
     pub error_scale: f64,
@@ -88,7 +90,7 @@ impl HeldOutSums {
             loss: self.loss / total_weight,
             curvature,
             dispersion,
-            error_scale: f64::max(self.capped_error / total_weight, LEAST_ERROR_SCALE),
+            error_scale: f64::max(self.capped_error / total_weight, MIN_ERROR_SCALE),
         }
     }
 }
@@ -126,7 +128,7 @@ impl Clusters {
     }
 }
 
-/// What `evaluate` leaves for `accumulate`.
+/// The per-row values that `evaluate` computes and `accumulate` reads.
 pub struct Gradients<S: Simd> {
     loss: Loss,
     /// For each row: nothing under squared error, the probabilities under log loss, and otherwise
@@ -253,7 +255,7 @@ const SQUARED: u8 = 0;
 const LOG: u8 = 1;
 const OTHER: u8 = 2;
 
-/// Goes cluster by cluster, so that the sums stay in registers.
+/// Adds the training rows to `equations` one cluster at a time, so that the sums stay in registers.
 #[simd]
 fn add_rows<S: Simd, const KIND: u8>(
     simd: S,

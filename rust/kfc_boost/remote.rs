@@ -1,4 +1,4 @@
-//! Boosting on rows that are spread over a cluster.
+//! Boosting on rows that are spread over several machines.
 //!
 //! Machines may differ in their SIMD width. So scores, steps and equations are stored and sent as
 //! flat arrays whose last axis is the folds, padded to a multiple of the widest vector.
@@ -17,10 +17,11 @@ use super::sample::Sample;
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, blocks, memory};
 
-/// The `f64` lanes of the widest vector.
+/// The number of `f64` lanes (elements) in the widest SIMD vector. Each lane holds one fold.
 const F64_LANES: usize = 8;
 
-/// Training rows held elsewhere. Their weights average 1, and exactly one fold holds each out.
+/// Training rows on other machines. Their weights average 1, and each is held out by
+/// exactly one fold.
 pub trait Remote {
     fn n_rows(&self) -> usize;
 
@@ -32,14 +33,15 @@ pub fn padded_folds(n_folds: usize) -> usize {
     n_folds.next_multiple_of(F64_LANES)
 }
 
-/// Where the vectors of (groups of lanes, items) start in a flat array of (items, padded folds).
+/// The start of each SIMD vector in a flat (items, padded folds) array. The vectors are listed for
+/// the first group of folds that fills a vector, then for the next.
 #[inline(always)]
 fn offsets<S: Simd>(n_folds: usize, n_items: usize) -> impl Iterator<Item = usize> {
     let (firsts, width) = ((0..n_folds).step_by(S::f64s::LEN), padded_folds(n_folds));
     firsts.flat_map(move |first| (0..n_items).map(move |item| item * width + first))
 }
 
-/// Overwrites the sample's `sums` with those of all the rows.
+/// Overwrites the subsample's `sums` with the sums over all the remote rows.
 pub fn replace_sums<S: Simd>(
     remote: &dyn Remote,
     n_folds: usize,
@@ -74,7 +76,7 @@ pub fn replace_sums<S: Simd>(
     Ok(())
 }
 
-/// A worker's rows, with what they remember between passes.
+/// A worker's rows, with the state that they keep from one pass over them to the next.
 pub struct Partition<'a> {
     pub sample: Sample<'a>,
     /// The fold that holds out each row. All the others train on it.
@@ -86,9 +88,9 @@ pub struct Partition<'a> {
 }
 
 impl Partition<'_> {
-    /// Takes the `steps`, the first of which is for the last visit's `next` round. Returns the
-    /// equations of this `next` round as (clusters, outputs, entries, padded folds), and then the
-    /// held-out sums.
+    /// Applies `steps` to the scores; the first step must belong to the last visit's `next` round.
+    /// Returns the normal equations of this `next` round as (clusters, outputs, entries, padded
+    /// folds), followed by the out-of-fold sums.
     ///
     /// A step's coefficients are (clusters, outputs, terms, padded folds).
     pub fn visit(
@@ -192,7 +194,8 @@ fn read_step<S: Simd>(simd: S, n_folds: usize, (round, flat): &(Round, &[f64])) 
     }
 }
 
-/// `scores` are those of the `rows`, and `folds` and `labels` those of the whole partition.
+/// Loads `rows` into `tile`. `scores` covers only those rows, while `folds` and `labels` cover the
+/// whole partition.
 #[simd]
 fn load<S: Simd>(
     simd: S,

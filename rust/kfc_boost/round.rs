@@ -5,7 +5,7 @@ use fearless_simd_macros::simd;
 
 use crate::numeric::simd::{load, store};
 
-/// The most features that a round clusters.
+/// The maximum number of features that a round clusters.
 pub const N_CLUSTERED: usize = 4;
 /// The coefficients of a local model: an intercept, then one for each input.
 pub const N_TERMS: usize = 8;
@@ -16,7 +16,7 @@ pub type Discriminant = [f32; 1 + N_CLUSTERED];
 
 #[derive(Clone)]
 pub struct Round {
-    /// Padded by repeating the last feature, with a slope of zero.
+    /// The clustered features, padded by repeating the last one with a slope of zero.
     pub clustered: [u32; N_CLUSTERED],
     pub inputs: [u32; N_TERMS - 1],
     pub discriminants: Vec<Discriminant>,

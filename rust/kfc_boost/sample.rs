@@ -10,7 +10,7 @@ use crate::objective::boosting::Loss;
 pub struct Sample<'a> {
     /// (features, rows).
     pub table: &'a [f32],
-    /// Numbers, or class indices.
+    /// Real targets, or class indices.
     pub targets: &'a [f64],
     pub weights: &'a [f64],
     pub loss: Loss,
@@ -51,7 +51,7 @@ impl Sample<'_> {
 pub struct Folds<'a> {
     /// (rows, folds, 2): whether the row is in the fold's training set, and in its test set.
     pub masks: ArrayView3<'a, bool>,
-    /// The model is the mean of this many folds' models, from the first on.
+    /// The final model is the mean of the models of the first `n_averaged` folds.
     pub n_averaged: usize,
 }
 

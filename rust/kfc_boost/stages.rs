@@ -13,7 +13,7 @@ use crate::numeric::simd::{MAX_LANES, transpose};
 use crate::numeric::spans::spans;
 use crate::runtime::{Runtime, memory};
 
-/// Rows predicted together.
+/// The rows in a *tile*, a batch that is predicted together.
 const TILE: usize = 256;
 
 type Features = [u32; N_CLUSTERED + N_TERMS - 1];
@@ -113,7 +113,7 @@ impl<'a> Stages<'a> {
 
 /// The features of some rows, padded with zeros.
 struct Tile {
-    /// For the discriminants, which are in single precision.
+    /// The features in single precision, which the discriminants use.
     single: Vec<[f32; TILE]>,
     double: Vec<[f64; TILE]>,
     n_rows: usize,

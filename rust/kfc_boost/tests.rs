@@ -143,7 +143,7 @@ fn prediction_adds_the_models_of_each_rows_clusters_at_every_level() {
     }
 }
 
-/// A worker that is lost after every pass, and so takes all the steps again.
+/// A worker that loses its state after every pass, and so must replay all the steps.
 struct Forgetful {
     level: Level,
     rounds: RefCell<Vec<Round>>,

@@ -1,4 +1,5 @@
-//! An exact solve in each cell, with closed-form held-out predictions.
+//! Fits an exact Gaussian process in each leaf (`cell`) of the k-means tree, with closed-form
+//! leave-one-group-out predictions.
 
 use ndarray::Array2;
 
@@ -9,15 +10,15 @@ use super::sample::Sample;
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, memory};
 
-/// The largest cell takes a fraction of a second, which bounds the wait for Ctrl-C.
+/// A leaf of this size is solved in a fraction of a second, which bounds the wait for Ctrl-C.
 pub const MAX_CELL_SIZE: usize = 2560;
-/// Cells solved between two reports of progress.
+/// Leaves solved between two reports of progress.
 const CELLS_PER_REPORT: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Plan<'a> {
     pub kernel: Kernel,
-    /// The most rows in a cell, counting its halo: nearby rows of other cells, borrowed so that
+    /// The most rows in a leaf, counting its *halo*: nearby rows of other leaves, included so that
     /// predictions near the border stay accurate.
     pub cell_size: usize,
     /// Which rows get a held-out prediction.
@@ -32,12 +33,12 @@ pub struct Fitted {
     pub bounds: Vec<u32>,
     pub members: Vec<u32>,
     pub coefficients: Vec<f32>,
-    /// NaN for a row that was not wanted, and for one whose group is most of its cell: the rest of
-    /// the cell would then be a poor stand-in for the rest of the data.
+    /// The leave-one-group-out predictions. A row gets NaN if it was not wanted, or if its group is
+    /// most of its leaf: the rest of the leaf would then represent the rest of the data poorly.
     pub held_out: Array2<f32>,
 }
 
-/// `report` is told how many more rows are done.
+/// Partitions the points and solves each leaf. `report` is told how many more rows are done.
 pub fn fit(
     runtime: &Runtime,
     sample: &Sample,
@@ -71,7 +72,7 @@ pub fn fit(
     for regions in tree.regions.chunks(CELLS_PER_REPORT) {
         runtime.reduce(
             regions.iter(),
-            // One cell alone gains nothing from another thread.
+            // The cost leaves out one leaf, since a single leaf gains nothing from another thread.
             (regions.len() - 1) * plan.cell_size.pow(3) / 6,
             |runtime, region| Cell::solve(runtime, sample, plan, region),
             |cell| fitted.append(cell),

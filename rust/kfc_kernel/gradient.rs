@@ -1,8 +1,9 @@
 //! The leave-one-group-out loss of a batch of rows, and its gradient in the points and the kernel.
 //!
 //! With P = K⁻¹ and α = PY, a group g that is left out has the errors e_g = P_gg⁻¹ α_g. Let
-//! u_g = P_gg⁻¹ ∂loss/∂e_g, and let B have the diagonal blocks u_g e_gᵀ. The derivative in K is G, the
-//! symmetric part of PBP − Puαᵀ. With S = G ∘ k′(D) / D, that in the points Z is 2 (diag(S1) − S) Z.
+//! u_g = P_gg⁻¹ ∂loss/∂e_g, and let B have the diagonal blocks u_g e_gᵀ. Then G = ∂loss/∂K is the
+//! symmetric part of PBP − Puαᵀ. With the distances D and S = G ∘ k′(D) / D, the gradient in the
+//! points Z is 2 (diag(S1) − S) Z.
 
 use std::ops::Range;
 
@@ -19,7 +20,8 @@ use super::sample::Sample;
 use crate::error::Result;
 use crate::objective::metric_learning::{Evaluation, Loss};
 
-/// The Laplace kernel has a cusp at 0. Points nearer than this exert no pull on each other.
+/// The Laplace kernel has a cusp at 0, so pairs nearer than this add nothing to the
+/// points' gradient.
 const COINCIDENT: f32 = 1e-5;
 
 /// A batch in which each group is predicted from the others.
@@ -34,7 +36,7 @@ pub struct LeftOut<'a> {
 }
 
 pub struct Gradient {
-    /// A row for each point.
+    /// ∂loss/∂Z, with a row for each point.
     pub points: Mat<f32>,
     pub smoothness: f32,
     pub ridge: f32,
@@ -83,7 +85,8 @@ impl<'a> LeftOut<'a> {
         let smoothness =
             dispatch!(level, simd => chain_to_distances(simd, process, self.kernel, &mut d_matrix));
 
-        // Only differences matter, and centring keeps them from cancelling. The last column gives S1.
+        // Only differences between points matter, so centre them to avoid cancellation. The last
+        // column is all ones, and gives the row sums S1.
         let origin = process.points[0];
         let centered = Mat::from_fn(size, width + 1, |i, j| match origin.get(j) {
             Some(origin) => process.points[i][j] - origin,

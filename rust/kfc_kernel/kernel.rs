@@ -10,7 +10,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x4, f32x16};
 use fearless_simd_macros::simd;
 
-/// Points whose distances from one other point are found at once.
+/// The number of points whose distances from one other point are computed at once.
 pub const BLOCK: usize = 64;
 
 /// A value for each point of a block.
@@ -18,7 +18,7 @@ pub type Lanes<S> = [f32x16<S>; BLOCK / 16];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Kernel {
-    /// w, from 0 to 1.
+    /// The weight w in k(D), from 0 to 1.
     pub smoothness: f32,
     /// The noise variance of a row of weight 1, as a multiple of the signal's.
     pub ridge: f32,
@@ -27,7 +27,8 @@ pub struct Kernel {
 impl Kernel {
     /// The least noise variance of any row. Below it, rounding in float32 is larger than the noise.
     const MIN_NOISE: f32 = 5e-5;
-    /// Lighter rows have no more effect, and their noise could overflow.
+    /// The floor under a row's weight. A lighter row has no effect anyway, and its noise variance
+    /// could overflow.
     pub const MIN_WEIGHT: f32 = 1e-10;
 
     pub fn noise(&self, weight: f32) -> f32 {
@@ -40,7 +41,7 @@ pub fn covariance<S: Simd>(distance: f32x16<S>, smoothness: f32) -> f32x16<S> {
     decay(distance).mul_add(distance.mul_add(smoothness, 1.0), 1.0)
 }
 
-/// Farther points count as this far, where the kernel has long since rounded to its constant.
+/// Distances are capped at this value, where the kernel already rounds to its constant.
 const HORIZON: f32 = 40.0;
 
 /// exp(-x) = 2^n 2^r with n an integer, for x from 0 to [`HORIZON`].
@@ -68,7 +69,8 @@ pub fn decay<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     f32x16::from_bits(value.to_bits() + (shifted.to_bits() << 23))
 }
 
-/// Points in blocks of [`BLOCK`], each block stored by coordinate and padded with zeros.
+/// A *panel*: points stored for SIMD in blocks of [`BLOCK`]. Each block is laid out coordinate by
+/// coordinate, and the last is padded with zeros.
 pub struct Panel {
     coordinates: Vec<[f32; BLOCK]>,
     width: usize,
@@ -85,8 +87,8 @@ impl Panel {
         self.coordinates.len() / self.width
     }
 
-    /// From `point` to each point of a block. Differences are squared directly: expanding the
-    /// square would lose the small distances, which matter most.
+    /// The distances from `point` to each point of a block. Differences are squared directly:
+    /// expanding the square would lose the small distances, which matter most.
     #[inline(always)]
     pub fn distances<S: Simd>(&self, simd: S, block: usize, point: &[f32]) -> Lanes<S> {
         let mut sums = [f32x16::splat(simd, 0.0); BLOCK / 16];
@@ -135,7 +137,7 @@ fn by_coordinate<S: Simd>(simd: S, points: &[&[f32]], width: usize, out: &mut [[
 
 /// A square matrix with room below it for the padding of a [`Panel`] of `size` points.
 pub fn padded_square(size: usize) -> Mat<f32> {
-    // The further rows keep the columns from starting a power of two apart, in the same cache sets.
+    // The 16 extra rows keep columns from starting a power of two apart, in the same cache sets.
     Mat::zeros(size.next_multiple_of(BLOCK) + 16, size)
 }
 

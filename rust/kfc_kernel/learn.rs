@@ -10,31 +10,32 @@ use crate::objective::metric_learning::Loss;
 use crate::runtime::{Random, Runtime};
 
 const BATCH_ROWS: usize = 256;
-/// The search is validated after each round.
+/// The scheduled steps are split into this many rounds, with a validation after each.
 const N_ROUNDS: usize = 10;
 /// A search goes on for up to this many rounds in all, while its validation loss keeps falling.
 const MAX_ROUNDS: usize = 26;
-/// It must fall by this share within so many rounds.
+/// To go on, the validation loss must have fallen by this fraction in this many rounds.
 const PROGRESS: (f64, usize) = (0.004, 4);
 const VALIDATION_BATCHES: usize = 6;
-/// The share of the moving average that a step leaves in place.
+/// The decay of the exponential moving average of the parameters.
 const AVERAGE_DECAY: f32 = 0.85;
-/// For each of [`Parameters::parts`]: see [`Adam::step`].
+/// The `pooling` of [`Adam::step`] for each of [`Parameters::parts`].
 const POOLING: [f32; 4] = [0.0, 0.5, 1.0, 0.5];
 /// Steps between two searches for neighbours in the current metric.
 const REFRESH_STEPS: usize = 10;
 
-/// Inputs between 0 and 1 take the place of the samples' points.
+/// One metric to learn. Here the samples' `points` hold inputs between 0 and 1, not yet embedded.
 pub struct Problem<'a> {
     pub training: Sample<'a>,
-    /// Chooses the step whose parameters are kept.
+    /// The rows whose loss chooses the round whose parameters are kept.
     pub validation: Sample<'a>,
     pub start: Parameters,
 }
 
 #[derive(Clone, Copy)]
 pub struct Schedule {
-    /// The least steps. A smooth signal with little noise gets more, since they then pay.
+    /// The scheduled number of steps. More are taken while the validation loss keeps falling, as it
+    /// does for a smooth signal with little noise.
     pub n_steps: usize,
     /// No step starts after this.
     pub deadline: Option<Instant>,
@@ -48,7 +49,7 @@ impl Schedule {
     }
 }
 
-/// The parameters for each problem. Each problem has one thread.
+/// Learns the parameters of each problem, on one thread for each.
 pub fn learn(
     runtime: &Runtime,
     problems: &[Problem],
@@ -83,7 +84,8 @@ pub fn learn(
     Ok(searches.into_iter().map(|search| search.best.1).collect())
 }
 
-/// Whether the searches' least losses have lately fallen. Their sum is less noisy than each.
+/// Whether the searches' best validation losses have fallen recently. It tests their sum, which is
+/// less noisy than any one of them.
 fn is_improving(searches: &[Search]) -> bool {
     let (share, n_rounds) = PROGRESS;
     let total = |back: usize| -> f64 {
@@ -126,7 +128,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// `progress` is 1 after the least number of steps.
+    /// Takes one Adam step. `progress` reaches 1 after [`Schedule::n_steps`] steps.
     fn step(&mut self, runtime: &Runtime, step: usize, progress: f32) -> Result<()> {
         if step.is_multiple_of(REFRESH_STEPS) {
             self.batches.place(runtime, &self.current)?;
@@ -176,8 +178,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// For each of [`Parameters::parts`]. Those with more values are freed later, so that stopping early
-/// leaves a simpler metric.
+/// The learning rate of each of [`Parameters::parts`]. Parts with more parameters stay frozen for
+/// longer, so that stopping early leaves a simpler metric.
 fn learning_rates(progress: f32, training: Rows) -> [f32; 4] {
     let [scalars, scales, shapes, map] = match progress {
         ..0.12 => [0.15, 0.15, 0.0, 0.0],
@@ -189,14 +191,14 @@ fn learning_rates(progress: f32, training: Rows) -> [f32; 4] {
     [scalars, pace * scales, pace * shapes, pace * map]
 }
 
-/// Draws batches, a third at random and the rest from one neighbourhood. The first kind shows the broad
-/// shape of the signal, and the second the detail that a cell will see.
+/// Draws batches: a third at random, and the rest as the nearest neighbours of one row. Random
+/// batches show the broad shape of the signal, and neighbourhoods the detail that a leaf will see.
 struct Batches<'a> {
     sample: &'a Sample<'a>,
     /// Every row, in the order that the last random draw left them.
     shuffled: Vec<u32>,
-    /// Each row's weighted squared target. Half of the neighbourhoods are centred in proportion to
-    /// it, or a small region of unusual targets would never be visited.
+    /// Each row's weighted squared target. Half of the neighbourhoods draw their centre in
+    /// proportion to it, since a small region of unusual targets would otherwise seldom be visited.
     variation: Vec<f64>,
     points: Vec<f32>,
 }
@@ -228,7 +230,8 @@ impl<'a> Batches<'a> {
         Ok(())
     }
 
-    /// Rows, sorted by group. The three kinds of batch follow one another as `turn` rises.
+    /// Draws a batch of rows, sorted by group. `turn` cycles through a random batch, a
+    /// neighbourhood of a uniformly drawn row, and a neighbourhood of a row drawn by `variation`.
     fn draw(&mut self, turn: usize, random: &mut Random) -> Vec<u32> {
         let n_rows = self.shuffled.len();
         let size = BATCH_ROWS.min(n_rows);

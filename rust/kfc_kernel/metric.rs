@@ -1,4 +1,5 @@
-//! The learned space: each input is warped, and the warped inputs are mixed linearly.
+//! The learned space: each input is *warped* by an increasing piecewise linear function, and the
+//! warped inputs are mixed linearly.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16};
@@ -35,7 +36,7 @@ impl<'a> Metric<'a> {
         Ok(Self { warps, map })
     }
 
-    /// The points of rows of inputs between 0 and 1.
+    /// Maps rows of inputs between 0 and 1 to points in the learned space.
     pub fn embed(&self, runtime: &Runtime, inputs: Rows) -> Result<Array2<f32>> {
         require(
             inputs.width == self.map.count(),
@@ -74,7 +75,8 @@ impl<'a> Metric<'a> {
     }
 }
 
-/// A matrix product in which, unlike in a library's, a row's bits do not depend on the other rows.
+/// A matrix product in which each row's result is bitwise independent of the other rows, which a
+/// library's product does not guarantee.
 #[simd]
 fn multiply<S: Simd>(simd: S, rows: &[f32], map: Rows, products: &mut [f32]) {
     for start in (0..map.width).step_by(16) {

@@ -1,7 +1,8 @@
 //! Clusterwise Gaussian processes in a learned metric.
 //!
-//! [`learn`] finds the [`Parameters`] of a [`Metric`] and a [`Kernel`]. [`fit`] cuts the points of
-//! that metric into cells and solves each, and [`Cells`] predicts from the result.
+//! [`learn`] finds the [`Parameters`] of a [`Metric`] and a [`Kernel`]. A *point* is a row embedded
+//! in that metric. [`fit`] partitions the points with a k-means tree and fits an exact Gaussian
+//! process in each *leaf* (a `cell` in the code), and [`Cells`] predicts from the result.
 //!
 //! A name `d_x` is ∂loss/∂x.
 

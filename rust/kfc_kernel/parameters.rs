@@ -10,12 +10,12 @@ use super::sample::{Rows, Sample};
 use crate::error::{Result, require};
 use crate::objective::metric_learning::Loss;
 
-/// The linear pieces of a warp.
+/// The number of linear pieces in a *warp*, the increasing transform of one input.
 const PIECES: usize = 16;
-/// How far a piece moves with its neighbour.
+/// The weight of an adjacent piece when a warp's shape is smoothed; see [`smooth`].
 const COUPLING: f32 = 0.37;
 
-/// Gradients take this form too.
+/// The parameters of the metric and the kernel. The same type holds their gradient.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Parameters {
     /// The log of the ridge, the logit of the smoothness, and the two slopes of [`Loss::Log`].
@@ -23,14 +23,15 @@ pub struct Parameters {
     /// For each input, the log of its warp's rise. A warp is an increasing piecewise linear
     /// transform, and its rise, warp(1) - warp(0), is the input's inverse length scale.
     pub scales: Vec<f32>,
-    /// For each input and piece. Smoothed along the pieces, their softmax shares out the rise.
+    /// (inputs, pieces): logits. After smoothing, their softmax divides the rise among the pieces.
     pub shapes: Vec<f32>,
-    /// The square map of [`Metric`].
+    /// The square mixing matrix of [`Metric`].
     pub map: Vec<f32>,
 }
 
 impl Parameters {
-    /// Straight warps with the given rises, and no mixing.
+    /// The initial parameters: linear warps with the given rises, and the identity as
+    /// mixing matrix.
     pub fn start(rises: &[f32]) -> Self {
         let width = rises.len();
         Self {
@@ -52,7 +53,8 @@ impl Parameters {
         ]
     }
 
-    /// A negative slope would reward predictions that fall as the row's own target rises.
+    /// Keeps the slopes of [`Loss::Log`] non-negative. A negative slope would reward predictions
+    /// that fall as the row's own target rises.
     pub(super) fn clamp_slopes(&mut self) {
         for slope in &mut self.scalars[2..] {
             *slope = slope.max(0.0);
@@ -92,7 +94,7 @@ impl Parameters {
         )
     }
 
-    /// The points of some rows of `inputs`.
+    /// Maps some rows of `inputs` to points in the learned space.
     pub(super) fn embed(&self, level: Level, inputs: Rows, rows: &[u32]) -> Result<Embedding> {
         let warps = self.warps();
         let metric = Metric::new(
@@ -200,7 +202,7 @@ impl Parameters {
     }
 }
 
-/// Some rows' points, with the steps toward them that the chain rule needs.
+/// Embedded points, with the intermediate values that the chain rule needs.
 pub(super) struct Embedding {
     warps: Vec<f32>,
     warped: Vec<f32>,
@@ -221,10 +223,11 @@ fn smooth(values: &[f32]) -> Vec<f32> {
     sums
 }
 
-/// From the gradient in a warp's values to those in its scale and its shape.
+/// The chain rule from the gradient in a warp's values to the gradients in its scale and its shape.
 fn chain_to_shape(warp: &[f32], d_warp: &[f32]) -> (f32, Vec<f32>) {
     let step = |piece: usize| warp[piece + 1] - warp[piece];
-    // A step lifts every later value. Shifting them all changes no distance.
+    // A piece's increment raises every later value. The centring can be ignored, since shifting all
+    // values changes no distance.
     let (mut d_logs, mut later) = (vec![0.0; PIECES], 0.0);
     for piece in (0..PIECES).rev() {
         later += d_warp[piece + 1];

@@ -1,4 +1,5 @@
-//! Recursive k-means, which cuts the points into cells of bounded size in near-linear time.
+//! Recursive k-means, which cuts the points into leaves (`cells`) of bounded size in near-linear
+//! time. A leaf holds its *own* rows, and a *halo* of nearby rows from other leaves.
 
 use ndarray::Array2;
 
@@ -9,19 +10,20 @@ use crate::runtime::{Random, Runtime};
 
 /// The most children of a node.
 const BRANCHING: usize = 16;
-/// The rows for each centre on which k-means runs.
+/// k-means runs on a subsample of this many rows for each centre.
 const ROWS_PER_CENTER: usize = 256;
-/// The share of a cell that its own rows should fill. The halo takes the rest.
+/// The fraction of `cell_size` that a leaf's own rows should fill. The halo takes the rest.
 const USUAL_SHARE: f64 = 0.6;
-/// A node whose own rows would fill more than this share of a cell is split.
-const LARGEST_SHARE: f64 = 0.85;
+/// A node is split if its own rows exceed this fraction of `cell_size`.
+const MAX_SHARE: f64 = 0.85;
 
 /// The rows of a node.
 #[derive(Default)]
 pub struct Region {
-    /// The rows that lie in it.
+    /// The rows that belong to this node.
     pub own: Vec<u32>,
-    /// Rows nearby, each with how much farther it is from this region's centre than from its own.
+    /// Nearby rows of other nodes, as (margin, row). At each split above this node, the margin adds
+    /// the row's distance from the centre on this branch, minus its distance from the nearest one.
     pub halo: Vec<(f32, u32)>,
 }
 
@@ -30,7 +32,7 @@ pub struct Partition {
     pub centers: Vec<f32>,
     /// The children of node i are `children[i]..children[i + 1]`.
     pub children: Vec<u32>,
-    /// The leaves are the cells. Other nodes' regions are empty.
+    /// The rows of each node. Only leaves have any.
     pub regions: Vec<Region>,
 }
 
@@ -42,7 +44,7 @@ pub fn nearest<'a>(centers: impl Iterator<Item = &'a [f32]>, point: &[f32]) -> u
 }
 
 impl Partition {
-    /// No cell has more than `cell_size` rows, its halo included.
+    /// Builds a tree in which no leaf has more than `cell_size` rows, its halo included.
     pub fn new(runtime: &Runtime, points: Rows, cell_size: usize, seed: u64) -> Result<Self> {
         let mut tree = Self {
             centers: vec![0.0; points.width],
@@ -64,7 +66,7 @@ impl Partition {
                 let children = region.split(runtime, points, cell_size, &mut random)?;
                 Ok((Region::default(), children))
             };
-            // The root is a level's only node, so its own split gets the threads.
+            // The root is alone on its level, so it uses the threads within its own split.
             let outcomes = if tree.regions.is_empty() {
                 nodes.map(|node| divide(runtime, node)).collect()
             } else {
@@ -86,9 +88,9 @@ impl Partition {
 }
 
 impl Region {
-    /// Whether it can be a cell, with room left for a halo.
+    /// Whether this node is small enough to be a leaf, with room left for a halo.
     fn fits(&self, cell_size: usize) -> bool {
-        self.own.len() as f64 <= LARGEST_SHARE * cell_size as f64
+        self.own.len() as f64 <= MAX_SHARE * cell_size as f64
     }
 
     /// The children's centres and regions. Each has fewer own rows than this one.
@@ -141,7 +143,8 @@ impl Region {
         Ok(children)
     }
 
-    /// Keeps the nearest rows: as many as fill a cell, or enough for the cells of a larger region.
+    /// Keeps the halo rows of least margin: enough to fill a leaf or, for a node that will be
+    /// split, enough to supply its leaves.
     fn trim_halo(&mut self, cell_size: usize) {
         let room = match self.fits(cell_size) {
             true => cell_size - self.own.len(),
@@ -181,12 +184,12 @@ fn cluster(
         .collect();
     let drawn = (1..count).filter_map(|_| others.get(random.below(others.len())).copied());
     let centers = std::iter::once(common).chain(drawn).map(<[f32]>::to_vec);
-    // Identical rows are shared among the children in turn. A new row goes to the first child.
+    // If all rows are identical, deal them to the children in turn. A query goes to the first.
     let dealt = || (0..rows.len()).map(|index| index % count).collect();
     Ok(divide(centers.collect()).unwrap_or_else(|| (vec![common.to_vec(); count], dealt())))
 }
 
-/// Starts from random rows, not k-means++, because cells of even size are wanted.
+/// k-means on a subsample. It starts from random rows, not k-means++, to get clusters of even size.
 fn k_means(
     runtime: &Runtime,
     points: Rows,

@@ -1,4 +1,4 @@
-//! Prediction: each row descends the tree and takes a kernel sum over its cell.
+//! Prediction: each row descends the k-means tree and takes a kernel sum over its leaf (`cell`).
 
 use std::ops::Range;
 
@@ -14,11 +14,11 @@ use super::sample::Rows;
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// The most rows in a task. They share the cost of gathering their cell's points.
+/// The most rows in a task. They share the cost of gathering their leaf's points.
 const TASK_ROWS: usize = 512;
-/// Rows that take turns at one block of points while it is in the nearest cache.
+/// The rows in a *tile*, a batch that reuses each block of points while it is in the L1 cache.
 const TILE_ROWS: usize = 4;
-/// Rough sizes, which only decide whether a pass is worth sharing among threads.
+/// Rough sizes for cost estimates, which only affect how the work is shared among threads.
 const USUAL_CELL_SIZE: usize = 1000;
 const CENTERS_ON_A_PATH: usize = 100;
 
@@ -34,7 +34,7 @@ pub struct Cells<'a> {
     pub children: &'a [u32],
     /// The members of node i are `members[bounds[i]..bounds[i + 1]]`. Only leaves have any.
     pub bounds: &'a [u32],
-    /// Rows of `points`.
+    /// The leaves' members, as row indices into `points`.
     pub members: &'a [u32],
     /// α: a row for each of `members`, a column for each output.
     pub coefficients: Rows<'a>,
@@ -80,7 +80,7 @@ impl Cells<'_> {
         Ok(predictions)
     }
 
-    /// Each row's leaf and its position, sorted by leaf.
+    /// The pairs (leaf, row index) of the queries, sorted by leaf.
     fn route(&self, runtime: &Runtime, queries: Rows) -> Result<Vec<(usize, usize)>> {
         let (n_rows, row_cost) = (queries.count(), CENTERS_ON_A_PATH * queries.width);
         let mut visits = memory::filled(&[n_rows], (0, 0))?;
@@ -140,7 +140,7 @@ fn span(offsets: &[u32], node: usize) -> Range<usize> {
 }
 
 /// Σⱼ k(x, zⱼ) αⱼ for each point x and output. Every point goes through the same operations in the
-/// same order, so its bits do not depend on the other points.
+/// same order, so its result is bitwise independent of the other points.
 #[simd]
 fn kernel_sums<S: Simd>(
     simd: S,

@@ -84,7 +84,8 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// For `count` rows from `start` on, counted within [`Process::inverse_factor`].
+    /// The precision of the `count` rows from `start` on, indexed as in
+    /// [`Process::inverse_factor`].
     pub fn new(inverse: &Mat<f32>, start: usize, count: usize) -> Result<Self> {
         let columns = inverse.submatrix(start, start, inverse.nrows() - start, count);
         if count == 1 {
@@ -125,7 +126,7 @@ fn widen(matrix: MatRef<f32>) -> Mat<f64> {
 
 /// Overwrites the lower triangle with its Cholesky factor. False unless it is positive definite.
 fn cholesky<T: RealField>(matrix: MatMut<T>) -> bool {
-    // Measured on cells of 1,200 rows: 5% faster than the default of 128.
+    // On leaves of 1,200 rows, this block size measured 5% faster than the default of 128.
     let settings = LltParams {
         block_size: 192,
         ..Auto::<T>::auto()

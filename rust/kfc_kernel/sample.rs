@@ -94,7 +94,8 @@ pub fn squared_distance(left: &[f32], right: &[f32]) -> f32 {
     (sums[0] + sums[2]) + (sums[1] + sums[3]) + rest.sum::<f32>()
 }
 
-/// The `count` pairs of least distance, in no order. The lower row wins a tie.
+/// Keeps the `count` (distance, row) pairs of least distance, in no order. The lower
+/// row wins a tie.
 pub fn keep_nearest(pairs: &mut Vec<(f32, u32)>, count: usize) {
     if count < pairs.len() {
         pairs.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));

@@ -1,6 +1,6 @@
 //! Adam (Kingma and Ba 2015), with the second moments partly pooled.
 
-/// The shares of the two moments that a step leaves in place.
+/// The decay rates of the first and second moment estimates.
 const BETA: [f32; 2] = [0.8, 0.97];
 
 pub struct Adam {
@@ -18,8 +18,8 @@ impl Adam {
         }
     }
 
-    /// With `pooling` near 1, values with small gradients barely move, where plain Adam would let
-    /// them wander as far as any.
+    /// Takes one step. `pooling` shrinks each second moment toward the mean of all of them. Near 1,
+    /// parameters with small gradients barely move, whereas plain Adam moves all at a similar rate.
     pub fn step(&mut self, values: &mut [f32], gradient: &[f32], rate: f32, pooling: f32) {
         if !gradient.iter().all(|slope| slope.powi(2).is_finite()) {
             return;

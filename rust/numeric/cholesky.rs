@@ -1,6 +1,7 @@
-//! Many small positive-definite systems at once, one per SIMD lane.
+//! Solves many small positive-definite systems at once, one in each lane (element) of a
+//! SIMD vector.
 //!
-//! A matrix is its lower triangle, row after row.
+//! A matrix is stored as its packed lower triangle, row after row.
 
 use fearless_simd::prelude::*;
 
@@ -10,7 +11,7 @@ pub const fn triangle(size: usize) -> usize {
     size * (size + 1) / 2
 }
 
-/// Overwrites `matrix` with its Cholesky factor, the diagonal inverted.
+/// Overwrites `matrix` with its Cholesky factor, storing the reciprocals of the diagonal.
 ///
 /// Returns a bit for each lane whose matrix is not positive definite to working precision. A bad
 /// pivot's unknown is left out of the system, so that lane's solution stays finite.
@@ -26,20 +27,20 @@ pub fn solve<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
     backward::<S>(factor, values);
 }
 
-/// The first half of [`solve`]: divides by the lower factor.
+/// The first half of [`solve`]: forward substitution.
 #[inline(always)]
 pub fn forward<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
     substitute_forward::<S, 1>(factor.as_chunks().0, values.as_chunks_mut().0);
 }
 
-/// The second half of [`solve`]: divides by the lower factor's transpose.
+/// The second half of [`solve`]: back substitution.
 #[inline(always)]
 pub fn backward<S: Simd>(factor: &[S::f64s], values: &mut [S::f64s]) {
     substitute_backward::<S, 1>(factor.as_chunks().0, values.as_chunks_mut().0);
 }
 
-/// As [`factor`], for `N` vectors of systems. Each step waits for the one before, and the other
-/// vectors' work fills that wait.
+/// As [`factor`], for `N` vectors of systems. Each step depends on the one before, so interleaving
+/// independent vectors hides the latency.
 #[inline(always)]
 pub fn factor_interleaved<S: Simd, const N: usize>(
     simd: S,

@@ -16,10 +16,10 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f64s, rising: [f64; N]) ->
     value
 }
 
-/// e to the `x`, within 2e-13 relatively. It is 0 below -708, and stays finite above 709.
+/// exp(x), with a relative error below 2e-13. It is 0 below -708, and stays finite above 709.
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
-    // The polynomial through (0, 1) of least relative error for |rest| <= ln(2) / 2.
+    // The minimax polynomial for exp(rest) on |rest| <= ln(2) / 2 that is exact at 0.
     const MINIMAX: [f64; 10] = [
         1.0,
         0.9999999999999132,
@@ -41,13 +41,14 @@ pub fn exp<S: Simd>(simd: S, x: S::f64s) -> S::f64s {
         .select(S::f64s::splat(simd, 0.0), S::f64s::from_bits(bits))
 }
 
-/// exp(-rate * gap) for gaps that are not negative, within 2e-12 relatively; 0 below 1e-150.
+/// exp(-rate * x) for each x ≥ 0 in `gaps`, with a relative error below 2e-12. Results below about
+/// 1e-150 become 0, so that their squares are never subnormal.
 ///
-/// Kernel sums spend most of their time here. The vectors advance side by side, because one
-/// polynomial alone would wait on its own latency, and no result's square is subnormal.
+/// Kernel sums spend most of their time here. The `N` vectors are interleaved to hide the latency
+/// of the polynomial.
 #[inline(always)]
 pub fn decay<S: Simd, const N: usize>(simd: S, gaps: [S::f64s; N], rate: f64) -> [S::f64s; N] {
-    // The polynomial through (0, 1) nearest to 2 to the `rest`, for |rest| <= 1 / 2.
+    // The minimax polynomial for 2^rest on |rest| <= 1 / 2 that is exact at 0.
     #[allow(clippy::approx_constant)]
     const MINIMAX: [f64; 9] = [
         1.0,
@@ -68,7 +69,7 @@ pub fn decay<S: Simd, const N: usize>(simd: S, gaps: [S::f64s; N], rate: f64) ->
     }
     let mut values = rest;
     for i in 0..N {
-        // Estrin's scheme has half the chain of Horner's.
+        // Estrin's scheme has half as many dependent operations as Horner's.
         let (x, square) = (rest[i], rest[i] * rest[i]);
         let low =
             (x.mul_add(MINIMAX[3], MINIMAX[2])).mul_add(square, x.mul_add(MINIMAX[1], MINIMAX[0]));
@@ -86,7 +87,7 @@ pub fn decay<S: Simd, const N: usize>(simd: S, gaps: [S::f64s; N], rate: f64) ->
 
 /// ln(x / y), in parts that let a caller cancel the leading term exactly when x is near y.
 pub struct LogRatio<S: Simd> {
-    /// The power of two nearest to x / y.
+    /// log2(x / y), rounded to the nearest integer.
     pub doublings: S::f64s,
     /// (x - y) / (x + y), after y has been doubled that many times.
     pub contrast: S::f64s,
@@ -95,7 +96,7 @@ pub struct LogRatio<S: Simd> {
 }
 
 impl<S: Simd> LogRatio<S> {
-    /// Anything below the smallest normal number counts as that number.
+    /// An argument below the smallest normal number is raised to that number.
     #[inline(always)]
     pub fn of(simd: S, x: S::f64s, y: S::f64s) -> Self {
         const SERIES: [f64; 10] = {

@@ -7,10 +7,10 @@ use ndarray::{Array2, ArrayView2, Axis};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// Binary searches that advance side by side, since one alone waits for each of its reads.
+/// The number of binary searches that are interleaved, to hide the latency of their reads.
 const SEARCHES: usize = 8;
 
-/// For each column, rising values (`knots`) and what each maps to (`ranks`).
+/// For each column, sorted values (`knots`) and the rank that each one maps to (`ranks`).
 pub struct RankTable<'a> {
     knots: &'a [f64],
     ranks: &'a [f64],
@@ -34,7 +34,7 @@ impl<'a> RankTable<'a> {
         self.knots.len() / self.n_knots
     }
 
-    /// Linear between knots, and constant beyond them.
+    /// Interpolates the ranks linearly between knots, and holds them constant beyond the ends.
     #[inline]
     fn ranks(&self, column: usize, values: [f64; SEARCHES]) -> [f64; SEARCHES] {
         let start = column * self.n_knots;
@@ -72,7 +72,7 @@ impl<'a> RankTable<'a> {
             .axis_chunks_iter(Axis(0), size)
             .zip(out.axis_chunks_iter_mut(Axis(0), size));
         runtime.for_each(tasks, n_rows * row_cost, |_, (values, mut out)| {
-            // A column at a time keeps its knots in the nearest cache.
+            // Going one column at a time keeps its knots in the L1 cache.
             for (column, mut out) in out.columns_mut().into_iter().enumerate() {
                 let values = values.column(column);
                 for rows in blocks(values.len(), SEARCHES) {

@@ -1,4 +1,4 @@
-//! SIMD levels, the two float types, and moving rows into lanes.
+//! SIMD helpers. A *level* is an instruction set, and a *lane* is one element of a vector.
 
 use std::ops::Sub;
 
@@ -89,13 +89,13 @@ impl Real for f64 {
     }
 }
 
-/// The first values of `values`, with zeros in the lanes that it does not reach.
+/// Loads a vector from the start of `values`, padding with zeros if `values` is too short.
 #[inline(always)]
 pub fn load<S: Simd, V: SimdBase<S>>(simd: S, values: &[V::Element]) -> V {
     match values.get(..V::LEN) {
         Some(whole) => V::from_slice(simd, whole),
         None => {
-            // Inlined, since even a call that is never made pushes a loop's vectors to the stack.
+            // This path is inlined: even a call that never runs makes a loop spill its vectors.
             let mut vector = V::splat(simd, Default::default());
             for (lane, slot) in vector.as_mut_slice().iter_mut().enumerate() {
                 *slot = values.get(lane).copied().unwrap_or_default();
@@ -114,7 +114,7 @@ pub fn store<S: Simd, V: SimdBase<S>>(vector: V, out: &mut [V::Element]) {
     }
 }
 
-/// Asks for `values` to be brought near the processor, without waiting for them.
+/// Starts loading `values` into the cache, without waiting for them.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T]) {
     #[cfg(target_arch = "x86_64")]

@@ -1,4 +1,4 @@
-//! Summation that keeps its digits through cancellation.
+//! Compensated summation, which stays accurate when terms cancel.
 
 /// A running sum and its rounding error (Knuth's two-sum), which doubles the precision.
 #[derive(Clone, Copy, Default)]

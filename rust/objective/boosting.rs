@@ -1,21 +1,22 @@
-//! The losses of boosting, one fold in each SIMD lane.
+//! The losses of boosting. Each lane (element) of a SIMD vector belongs to one fold's model.
 
 use fearless_simd::prelude::*;
 
 use crate::error::{Result, require};
 use crate::numeric::elementary::exp;
 
-/// Beyond this, a power of a mean under the log link could overflow a sum.
-const LARGEST_LOG_MEAN: f64 = 100.0;
-/// The half-width of the pinball loss's rounded corner, in typical errors.
+/// The cap on |log mean|. Beyond it, a power of the mean could overflow a sum.
+const MAX_LOG_MEAN: f64 = 100.0;
+/// The half-width of the pinball loss's smoothed corner, as a multiple of the error scale.
 const ROUNDING: f64 = 0.1;
-/// Smaller errors count as this in its curvature, or a few well-fitted rows would stall a cluster.
+/// The floor under |error| in the pinball curvature, as a multiple of the error scale. Without it,
+/// a few well-fitted rows would inflate the curvature and stall their cluster.
 const CURVATURE_FLOOR: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loss {
     Squared,
-    /// Under the logit link for two classes, and the softmax for more.
+    /// Log loss, with the logit link for two classes and the softmax for more.
     Log {
         n_classes: usize,
     },
@@ -25,7 +26,7 @@ pub enum Loss {
     Huber {
         threshold: f64,
     },
-    /// Under the log link. A power of 1 is Poisson, and 2 is gamma.
+    /// Tweedie deviance, with the log link. A power of 1 is Poisson, and 2 is gamma.
     Tweedie {
         power: f64,
     },
@@ -39,7 +40,7 @@ impl Loss {
         }
     }
 
-    /// Whether the parameter is in range, and every target in the loss's domain.
+    /// Checks that the parameter is in range, and that every target is in the loss's domain.
     pub fn check(self, targets: &[f64]) -> Result<()> {
         let (valid, domain) = match self {
             Self::Squared => (true, f64::MIN..f64::INFINITY),
@@ -58,16 +59,16 @@ impl Loss {
 
 /// A loss at one row, with what a Newton step needs.
 pub struct Expansion<S: Simd> {
-    /// On the scale of scikit-learn's metric.
+    /// The loss, on the scale of scikit-learn's metric.
     pub loss: S::f64s,
-    /// The negative gradient in the score.
+    /// The negative gradient with respect to the score.
     pub residual: S::f64s,
     /// The Hessian, or a positive stand-in for it.
     pub curvature: S::f64s,
 }
 
-/// max(q r, (q - 1) r) for the error r. The gradient is that of a rounded corner, and the
-/// curvature that of iteratively reweighted least squares.
+/// The pinball loss max(q r, (q - 1) r) of the error r. The gradient is smoothed near r = 0, and
+/// the curvature is the weight of iteratively reweighted least squares.
 #[inline(always)]
 pub fn pinball<S: Simd>(error: S::f64s, quantile: f64, error_scale: f64) -> Expansion<S> {
     Expansion {
@@ -80,8 +81,8 @@ pub fn pinball<S: Simd>(error: S::f64s, quantile: f64, error_scale: f64) -> Expa
     }
 }
 
-/// r² / 2 up to the threshold, and linear beyond. The curvature is that of iteratively reweighted
-/// least squares.
+/// The Huber loss: r² / 2 up to the threshold, and linear beyond. The curvature is the weight of
+/// iteratively reweighted least squares.
 #[inline(always)]
 pub fn huber<S: Simd>(error: S::f64s, threshold: f64) -> Expansion<S> {
     let clipped = error.max(-threshold).min(threshold);
@@ -98,7 +99,7 @@ pub fn huber<S: Simd>(error: S::f64s, threshold: f64) -> Expansion<S> {
 /// keeps a row's Newton step, 2 (y - μ) / (y + μ), between -2 and 2.
 #[inline(always)]
 pub fn tweedie<S: Simd>(simd: S, score: S::f64s, target: f64, power: f64) -> Expansion<S> {
-    let score = score.max(-LARGEST_LOG_MEAN).min(LARGEST_LOG_MEAN);
+    let score = score.max(-MAX_LOG_MEAN).min(MAX_LOG_MEAN);
     let (mean, a, b) = (exp(simd, score), 1.0 - power, 2.0 - power);
     let factor = exp(simd, score * a);
     let log_ratio = || -score + target.max(f64::MIN_POSITIVE).ln();

@@ -9,8 +9,8 @@ const SOFTNESS: f32 = 0.01;
 pub enum Loss<'a> {
     /// Half the squared error.
     Squared,
-    /// The log loss, when the targets are class indicators less these class frequencies π. Two
-    /// classes have one target, for the second.
+    /// The log loss. The targets are class indicators minus the class frequencies π, which this
+    /// variant holds. Two classes have one target column, for the second class.
     ///
     /// A predicted indicator s has the logit log π + a (s − π) + b log(r(s) / r(π)), where
     /// r(s) = s + √(s² + ε) is a smooth ramp. The `slopes` are a and b.
@@ -18,16 +18,16 @@ pub enum Loss<'a> {
 }
 
 pub struct Evaluation {
-    /// The weighted sum over the rows.
+    /// The weighted sum of the rows' losses.
     pub value: f64,
-    /// Its derivative in each error.
+    /// The derivative of `value` with respect to each error.
     pub errors: Mat<f32>,
-    /// Its derivative in the slopes.
+    /// The derivatives of `value` with respect to the slopes a and b.
     pub slopes: [f32; 2],
 }
 
 impl Loss<'_> {
-    /// Whether it can judge targets of this many columns.
+    /// Whether this loss applies to targets with `n_outputs` columns.
     pub fn fits(&self, n_outputs: usize) -> bool {
         match *self {
             Self::Squared => true,
@@ -38,7 +38,7 @@ impl Loss<'_> {
         }
     }
 
-    /// `errors` are the targets less their predictions.
+    /// `errors` are the targets minus their predictions.
     pub fn evaluate(
         &self,
         targets: MatRef<f32>,
@@ -68,7 +68,7 @@ fn squared_error(errors: MatRef<f32>, weights: &[f32]) -> Evaluation {
 /// log r(s), and its derivative.
 fn log_ramp(s: f32) -> (f32, f32) {
     let root = (s * s + SOFTNESS).sqrt();
-    // For negative s the sum cancels, and this equal quotient does not.
+    // For negative s, s + root loses precision to cancellation; this equal quotient does not.
     let ramp = if s < 0.0 {
         SOFTNESS / (root - s)
     } else {

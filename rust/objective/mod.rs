@@ -1,4 +1,4 @@
-//! Losses and their links. Python's `_objective` package has the twins of those for boosting.
+//! Losses and their links. Python's `_objective` package mirrors the boosting losses.
 
 pub mod boosting;
 pub mod link;

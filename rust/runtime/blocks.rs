@@ -1,9 +1,10 @@
-//! Cutting rows into blocks. The cut depends on the data's shape and never on the thread count,
-//! so sums come out to the same bits on any number of threads.
+//! Cutting rows into blocks. The cut depends on the data's shape and never on the thread count, so
+//! sums are bitwise identical on any number of threads.
 
 use std::ops::Range;
 
-/// Every SIMD tile height divides this, so only the last block has a ragged edge.
+/// A multiple of the number of rows that a SIMD loop processes together (a *tile*), so that a block
+/// of whole grains has no partial tile.
 const GRAIN: usize = 192;
 
 /// Rows per block, for `n_rows` rows that each cost about `row_cost` multiply-adds.

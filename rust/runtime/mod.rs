@@ -1,4 +1,5 @@
-//! All parallelism: passes over blocks of rows, merged in order, that can be interrupted.
+//! All parallelism. A *pass* is one interruptible sweep over blocks of rows, whose results are
+//! merged in order.
 
 mod blocks;
 pub mod memory;

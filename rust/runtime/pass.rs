@@ -1,4 +1,5 @@
-//! One pass: tasks run on any thread, and their results merge in task order.
+//! Runs a *pass*, one sweep over the data: tasks run on any thread, and their results
+//! merge in task order.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -13,14 +14,14 @@ use crate::error::{Error, Result};
 
 /// Below this many multiply-adds, waking a worker costs more than it saves.
 const WORTH_THREADS: usize = 1 << 20;
-/// How long a thread waits awake for a task to end or a pass to begin;
-/// sleeping adds tens of microseconds.
+/// How long a thread busy-waits for a task to end or a pass to begin. Sleeping instead would add
+/// tens of microseconds.
 const SPIN: Duration = Duration::from_micros(200);
 
-/// How many passes have been shared out.
+/// Counts the multithreaded passes, so that a waiting worker can see a new one begin.
 static PASSES: AtomicUsize = AtomicUsize::new(0);
 
-/// What a kernel may use: a SIMD level, some threads, and a way to learn that it should stop.
+/// What a routine may use: a SIMD instruction set, some threads, and a check for interrupts.
 ///
 /// It is not `Sync`, which keeps every outer loop on the calling thread, the only one that can see
 /// Ctrl-C. Each task gets a one-thread `Runtime` of its own.
@@ -40,7 +41,7 @@ impl<'a> Runtime<'a> {
         }
     }
 
-    /// Stops with the error of `poll`, which is called between tasks.
+    /// Sets the check for interrupts. `poll` is called between tasks, and its error ends the pass.
     pub fn polling(self, poll: &'a dyn Fn() -> Result<()>) -> Self {
         Self { poll, ..self }
     }
@@ -144,7 +145,7 @@ impl<'a> Runtime<'a> {
         outcome
     }
 
-    /// The calling thread's share of a pass: it takes tasks too, and does all the merging.
+    /// The calling thread's part in a pass: it runs tasks too, and does all the merging.
     fn work_and_merge<S>(
         &self,
         run_next: &RunNext<S>,

@@ -1,8 +1,8 @@
 //! Worker threads that survive `fork`.
 //!
-//! Rayon's global pool hangs in a forked child, whose workers no longer exist. Ours is keyed by
-//! process id. It also belongs to the calling thread, so there is no lock for a child to inherit
-//! and no caller queues behind another.
+//! Rayon's global pool hangs in a forked child, whose workers no longer exist. This pool is keyed
+//! by process id. It is also thread-local, so there is no lock for a child to inherit and no caller
+//! queues behind another.
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -6,21 +6,22 @@ use crate::error::{Result, require};
 
 pub(super) const CORRUPT: &str =
     "the trees of this model are corrupt; save it again or fit it again";
-/// One row's walk down one tree, in multiply-adds.
+/// The cost of one row's walk down one tree, in multiply-adds.
 pub(super) const WALK_COST: usize = 64;
-/// The bit of a split's feature that sends NaN right.
-const GAPS_GO_RIGHT: u16 = 1 << 15;
+/// This bit of a split's feature number is set if missing values (NaN) go right.
+const MISSING_GO_RIGHT: u16 = 1 << 15;
 
 /// Trees stored end to end, as they come from a saved model: nothing is known to be consistent.
 #[derive(Clone, Copy)]
 pub struct TreeArrays<'a> {
     /// For each tree: its number of splits, its number of leaves, and the first output it adds to.
     pub layout: &'a [[u32; 3]],
-    /// For each split. A row goes left if its value of the feature is at most the threshold.
-    /// NaN goes left too, unless the feature's number has its top bit set.
+    /// Each split's feature. A row goes left if its value of the feature is at most the threshold.
+    /// A missing value (NaN) goes left too, unless the feature's number has its top bit set.
     pub features: &'a [u16],
     pub thresholds: &'a [f32],
-    /// Left and right. A tree numbers its splits from 0, parents first, and then its leaves.
+    /// Each split's left and right child. A tree numbers its splits from 0, parents
+    /// first, and then its leaves.
     pub children: &'a [[u16; 2]],
     /// One row for each leaf. Several splits may share a leaf.
     pub values: ArrayView2<'a, f32>,
@@ -39,7 +40,7 @@ pub(super) struct Tree<'a> {
     thresholds: &'a [f32],
     pub children: &'a [[u16; 2]],
     values: &'a [f32],
-    /// The values in a leaf.
+    /// The number of values in a leaf.
     width: usize,
     pub first_output: usize,
 }
@@ -78,7 +79,7 @@ impl<'a> Ensemble<'a> {
             require(fits_outputs && tree.leads_to_leaves(leaves.len()), CORRUPT)?;
             trees.push(tree);
         }
-        let last_feature = arrays.features.iter().map(|f| f & !GAPS_GO_RIGHT).max();
+        let last_feature = arrays.features.iter().map(|f| f & !MISSING_GO_RIGHT).max();
         require(
             last_feature.is_none_or(|last| usize::from(last) < n_features),
             "the trees split on a feature that the rows do not have",
@@ -90,7 +91,7 @@ impl<'a> Ensemble<'a> {
         })
     }
 
-    /// The values of a matrix whose rows these trees can read.
+    /// Checks that `matrix` is in C order with one column for each feature, and returns its values.
     pub(super) fn rows<'x>(&self, matrix: ArrayView2<'x, f32>) -> Result<&'x [f32]> {
         let values = matrix.to_slice().unwrap_or_default();
         require(
@@ -110,15 +111,15 @@ impl Tree<'_> {
 
     #[inline(always)]
     pub fn feature(&self, split: usize) -> usize {
-        usize::from(self.features[split] & !GAPS_GO_RIGHT)
+        usize::from(self.features[split] & !MISSING_GO_RIGHT)
     }
 
     /// Which child of `split` the row goes to: 0 for left and 1 for right.
     #[inline(always)]
     pub fn branch(&self, split: usize, row: &[f32]) -> usize {
         let value = row[self.feature(split)];
-        let gap_goes_right = value.is_nan() & (self.features[split] >= GAPS_GO_RIGHT);
-        usize::from((value > self.thresholds[split]) | gap_goes_right)
+        let missing_goes_right = value.is_nan() & (self.features[split] >= MISSING_GO_RIGHT);
+        usize::from((value > self.thresholds[split]) | missing_goes_right)
     }
 
     /// Adds `scale` times the values of the leaf numbered `node` to a row of outputs.
@@ -135,7 +136,7 @@ impl Tree<'_> {
         }
     }
 
-    /// Children come after their parent, which rules out cycles.
+    /// Whether every child exists and comes after its parent, which rules out cycles.
     fn leads_to_leaves(&self, n_leaves: usize) -> bool {
         let Ok(n_nodes) = u16::try_from(self.n_splits() + n_leaves) else {
             return false;

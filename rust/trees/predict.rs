@@ -9,7 +9,7 @@ use crate::runtime::{Runtime, memory};
 /// Rows that go down a tree together: enough to reuse the tree, few enough to stay in cache.
 const BLOCK: usize = 256;
 
-/// An array of rows by outputs. Each row adds its trees in order, whatever the batch.
+/// The predictions, as (rows, outputs). Each row adds its trees in order, whatever the batch.
 pub fn predict(runtime: &Runtime, ensemble: &Ensemble, x: ArrayView2<f32>) -> Result<Array2<f64>> {
     let (rows, n_features, n_outputs) = (ensemble.rows(x)?, x.ncols(), ensemble.n_outputs);
     let mut sums = memory::zeros(x.nrows(), n_outputs)?;
@@ -34,7 +34,7 @@ pub fn predict(runtime: &Runtime, ensemble: &Ensemble, x: ArrayView2<f32>) -> Re
 
 /// A block of rows on their way down one tree.
 struct Walk {
-    /// Where each row is.
+    /// Each row's current node.
     nodes: [u16; BLOCK],
     /// The rows that have not reached a leaf.
     active: [u8; BLOCK],
@@ -59,7 +59,7 @@ impl Walk {
         while n_active > 0 {
             let mut n_kept = 0;
             for slot in 0..n_active {
-                // The remainders change nothing, but spare the bounds checks.
+                // `% BLOCK` never changes an index, but lets the compiler drop the bounds checks.
                 let row = self.active[slot % BLOCK];
                 let node = &mut self.nodes[usize::from(row)];
                 let split = usize::from(*node);

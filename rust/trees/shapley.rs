@@ -13,7 +13,7 @@ use super::ensemble::{CORRUPT, Ensemble, Tree, WALK_COST};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, memory};
 
-/// A set of background rows.
+/// A set of background rows, as a bit mask.
 type RowSet = u64;
 /// Explained rows in one task.
 const BLOCK: usize = 16;
@@ -73,7 +73,8 @@ pub fn shapley_values(
     Ok(values)
 }
 
-/// Shared splits would let the number of paths grow exponentially.
+/// Whether no split has two parents. Shared splits would let the number of paths grow
+/// exponentially.
 fn splits_have_one_parent(tree: &Tree) -> bool {
     let mut has_parent = vec![false; tree.n_splits()];
     tree.children.as_flattened().iter().all(|&child| {
@@ -152,7 +153,7 @@ impl Search<'_> {
         self.back_up_to(0);
     }
 
-    /// Goes down the explained row's branch, and queues the background rows that would not.
+    /// Follows the explained row's branch, and queues the background rows that take the other one.
     fn step(&mut self, visit: Visit, tree: &Tree, going_left: RowSet, row: &[f32]) -> Visit {
         let branch = tree.branch(visit.node, row);
         let player = self.players[tree.feature(visit.node)] as usize;

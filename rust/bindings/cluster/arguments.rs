@@ -10,7 +10,7 @@ use crate::cluster::{Dense, Divergence, FarRow, Generator, Points, Rows, Sparse}
 use crate::error::{Result, require};
 use crate::runtime::Runtime;
 
-/// A far row's divergence, cluster, weight and values.
+/// The fields of a [`FarRow`]: divergence, cluster, weight and values.
 pub type Far = (f64, usize, f64, Vec<f64>);
 
 #[derive(FromPyObject)]
@@ -86,7 +86,8 @@ impl Generator for Callbacks {
     }
 }
 
-/// Rows that only Python can reach: functions for `sums` and `farthest`, and whether they are `f32`.
+/// Rows that only Python can reach: the callbacks for `sums` and `farthest`, and
+/// whether the rows are `f32`.
 #[derive(FromPyObject)]
 pub struct Remote(Py<PyAny>, Py<PyAny>, bool);
 

@@ -56,7 +56,8 @@ fn origin<'py>(
     Ok(cluster::origin(&*problem.0.borrow()?, problem.2.borrow()?, slice(&low)?)?.into_pyarray(py))
 }
 
-/// `frame` is the origin, a point amid the data, and each column's least and greatest value for a seed.
+/// `frame` holds the origin, a central point of the data, and the lower and upper bounds on each
+/// coordinate of an initial centre.
 #[pyfunction]
 fn plus_plus<'py>(
     py: Python<'py>,
@@ -179,7 +180,8 @@ fn lloyd_remote<'py>(
     Ok((solution.centers.into_pyarray(py), solution.n_iter))
 }
 
-/// One pass that goes on from the `last`. It returns the labels, the sums and their peaks.
+/// One assignment step that resumes from the state `last`. It returns the new state: the labels,
+/// the clusters' sums and their peak magnitudes.
 #[pyfunction]
 fn step_from<'py>(
     py: Python<'py>,
@@ -220,7 +222,8 @@ fn step_from<'py>(
     ))
 }
 
-/// One pass: the clusters' sums, and the `n_farthest` rows that are farthest from their centres.
+/// One assignment step. It returns the clusters' sums, and the `n_farthest` rows that are farthest
+/// from their centres.
 #[pyfunction]
 fn step<'py>(
     py: Python<'py>,
@@ -291,7 +294,7 @@ fn inertia(
     })
 }
 
-/// With `inside`, centres on the boundary are evaluated as clustering evaluates them.
+/// With `inside`, centres on the domain's boundary are moved just inside it, as in clustering.
 #[pyfunction]
 fn pairwise<'py>(
     py: Python<'py>,
