@@ -3,11 +3,11 @@ theme:
   name: material
   features: [content.code.copy, navigation.sections]
 nav:
-  - Which method: index.md
+  - Overview: index.md
   - Tutorial: tutorial.md
   - How to:
       - Raw tables: tables.md
-      - How good will it be?: new-rows.md
+      - Later dates and new subjects: new-rows.md
       - Ensembles: ensembles.md
       - Losses and constraints: losses.md
       - Intervals and quantiles: intervals.md
@@ -20,24 +20,22 @@ nav:
       - Moving from other packages: migration.md
   - Methods:
       - The default model: default-model.md
-      - Bregman k-means: kmeans.md
-      - Mixtures: mixtures.md
       - KFC: kfc.md
       - KFCBoost: kfc-boost.md
       - KFCKernel: kfc-kernel.md
-      - Simple combiners: combiners.md
+      - Bregman k-means and mixtures: kmeans.md
+      - Combiners: combiners.md
       - COBRA: cobra.md
-      - LocalStack: local-stack.md
       - CF-Ensemble: cf-ensemble.md
       - Distillation: distillation.md
   - Measurements:
       - Accuracy: accuracy.md
       - Speed: speed.md
+      - Method results: method-results.md
       - Limits: limits.md
   - Reference:
       - API: api.md
       - The model file: format.md
-      - Architecture: architecture.md
       - Changelog: changelog.md
 plugins:
   - search
