@@ -2,16 +2,21 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+# Each worker keeps to one thread, since the workers already fill the cores.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs')
 
-.PHONY: demo test lint docs bench accuracy clean toolchain
+.PHONY: demo test test-slow lint docs bench accuracy clean toolchain
 
 demo: .venv/.demo .venv/.built
 	@$(BIN)/python examples/demo.py
 
 test: .venv/.test .venv/.built
 	cargo test --quiet --lib
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.test .venv/.built
+	$(PYTEST) -m slow
 
 lint: .venv/.lint .venv/.built
 	$(BIN)/ruff check

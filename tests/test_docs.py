@@ -25,6 +25,7 @@ def scratch_folder(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_blocks_run_in_order(page):
     names = {"__name__": "__main__"}
@@ -34,6 +35,7 @@ def test_a_pages_blocks_run_in_order(page):
         exec(compile(block, str(page), "exec"), names)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_prints_or_draws(script, monkeypatch, capsys):

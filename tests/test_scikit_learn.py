@@ -36,6 +36,7 @@ def expected_failures(estimator):
     return dict.fromkeys(checks, "starts and experts are random; fixed ones are tested separately")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):

@@ -22,6 +22,7 @@ def server(tmp_path_factory):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_it_gives_a_prediction_an_interval_and_reasons(server):
     rows = [ROW | {"price": 8.0}, ROW]
     status, replies = serve.ask(server, rows)

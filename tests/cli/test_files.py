@@ -24,6 +24,7 @@ SAVED = {
     "german.csv": GERMAN,
     "windows.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "title.csv": f'Sales, by price; 2020\nPrice\n5" pipes\n\n{GERMAN}',
+    "listed.csv": f"Houses: size, tax, rate, town, built, price\n\n{CLEAN}",
     "empty.csv": f"{HEADER}\n,,,,,,\n \n\n{BODY}\n\n",
     "columns.tsv": LISTINGS.assign(**{"": None, "nothing": None}).to_csv(index=False, sep="\t"),
     "case.csv": f"{HEADER.upper().replace(',', ' , ')}\n{BODY}",
@@ -61,6 +62,7 @@ def fit(command, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAVED)
 def test_a_file_as_it_was_saved_gives_the_model_of_the_clean_one(name, fit, command):
     answers = []
@@ -70,6 +72,7 @@ def test_a_file_as_it_was_saved_gives_the_model_of_the_clean_one(name, fit, comm
     np.testing.assert_array_equal(*answers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*SAVED, "shown.csv"])
 def test_a_model_of_typed_columns_predicts_from_any_text(name, predict, monkeypatch):
     monkeypatch.setattr(reading, "_BATCH_ROWS", 50)
@@ -112,6 +115,7 @@ def test_another_encoding_must_be_named(predict, encoding):
     assert predict(CLEAN.encode(encoding), "--encoding", encoding).stdout == predict(CLEAN).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "name", "words"),
     [
@@ -135,6 +139,26 @@ def test_another_encoding_must_be_named(predict, encoding):
 def test_a_bad_file_gets_one_line(predict, content, name, words):
     assert_refused(predict(content, "-o", "out.csv", name=name), words)
     assert not Path("out.csv").exists()
+
+
+@pytest.mark.slow
+def test_percentages_are_read_alike_in_fit_predict_and_report(fit, command):
+    assert fit(SHOWN, "--drop", "listing").returncode == 0
+    LISTINGS.to_excel("book.xlsx")
+    assert len({command("predict", "fitted", one).stdout for one in ("old.csv", "book.xlsx")}) == 1
+    assert fit(SHOWN, "--drop", "listing", target="rate").returncode == 0
+    assert command("report", "fitted", "old.csv", "-o", "page.html").returncode == 0
+    assert "well above the expected" not in Path("page.html").read_text("utf-8")
+
+
+def test_a_blank_line_in_one_column_is_a_row_and_words_cost_numbers_no_digits(command):
+    consensio.save(
+        consensio.KFCBoostRegressor(max_iter=3).fit(LISTINGS[["tax"]], LISTINGS.price), "m"
+    )
+    assert len(table_of(command("predict", "m", write("a.csv", "tax\n5\n\n7\n")))) == 3
+    pd.DataFrame({"tax": [1.5e-10, "low", "007"]}).to_excel("a.xlsx", index=False)
+    kept = command("predict", "m", "a.xlsx", "--keep", "tax").stdout.split()
+    assert [row.split(",")[0] for row in kept] == ["tax", "1.5e-10", "low", "007"]
 
 
 def test_a_row_of_totals_is_pointed_out(predict):
@@ -169,6 +193,7 @@ def test_control_characters_do_not_reach_the_terminal(fit):
         assert "\x1b" not in found.stdout + found.stderr
 
 
+@pytest.mark.slow
 def test_classes_are_told_from_values_and_rows_without_one_are_counted(fit, command):
     dear = np.where(LISTINGS.price > 450, "Dear", "cheap").astype(object)
     dear[:4] = None, "n/a", " CHEAP ", "dear"

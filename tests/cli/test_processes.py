@@ -23,6 +23,7 @@ def folder(tmp_path_factory, process):
     return folder
 
 
+@pytest.mark.slow
 def test_from_a_workbook_to_predictions_and_a_report(folder, process):
     options = "--keep", "listing", "--interval", 0.9, "--reasons", 2
     found = table_of(process("predict", "model", "-", *options, input=CLEAN, cwd=folder))
@@ -37,6 +38,7 @@ def test_from_a_workbook_to_predictions_and_a_report(folder, process):
     assert "Test rows" in (folder / "page.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_check_has_a_status_of_its_own(folder, process):
     assert process("check", "model", "new.csv", cwd=folder).returncode == 0
     broken = LISTINGS.assign(size=10.764 * LISTINGS["size"]).to_csv()
@@ -69,6 +71,7 @@ class TestAnEarlierOutputSurvives:
         assert output.read_text() == "earlier"
         assert set(folder.iterdir()) == before and not list(tmp_path.iterdir())
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
     def test_a_signal(self, folder, name):
         command = [sys.executable, "-m", "consensio", "predict", "model", "-", "-o", "earlier.csv"]
@@ -85,6 +88,7 @@ class TestAnEarlierOutputSurvives:
             assert job.communicate()[1] == b"error: Interrupted. Nothing was written.\n"
         assert job.returncode == 130
 
+    @pytest.mark.slow
     def test_a_full_disk(self, folder, process):
         import resource
 

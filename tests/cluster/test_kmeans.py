@@ -56,6 +56,7 @@ def test_a_users_divergence_clusters_as_the_built_in_one():
     assert ours.fit(counts).inertia_ == pytest.approx(built_in.fit(counts).inertia_, rel=1e-6)
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 2**31),
     st.integers(1, 9),
@@ -174,6 +175,7 @@ def test_a_column_of_text_or_dates_is_named(kind, values):
         kind(2).fit(frame.to_numpy())
 
 
+@pytest.mark.slow
 def test_sparse_rows_stay_sparse():
     words = sparse.random_array((20_000, 100_000), density=1e-4, format="csr", rng=0)
     tracemalloc.start()

@@ -53,6 +53,7 @@ def greedy(predictions, y, metric, n_steps=15):
     return counts / n_steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scoring", CASES, ids=str)
 def test_it_beats_every_expert_and_matches_greedy_selection(scoring):
     predictions, y, metric = CASES[scoring]
@@ -112,6 +113,7 @@ def test_a_faulty_scoring(scoring, message):
         blend(scoring, VALUES, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scoring", [None, "neg_median_absolute_error"])
 def test_the_cross_fitted_score_is_no_flattery(scoring):
     random = np.random.default_rng(0)

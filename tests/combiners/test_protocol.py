@@ -126,6 +126,7 @@ def test_a_constant_target_or_identical_rows_give_the_mean(name):
         np.testing.assert_allclose(combiner.predict(same, inputs=same), 7)
 
 
+@pytest.mark.slow
 @each_pair
 @pytest.mark.parametrize("experts", [[0], [0, 0, 1], [0, 1, -1]])
 def test_lone_duplicated_and_constant_experts(name, task, experts):
@@ -137,6 +138,7 @@ def test_lone_duplicated_and_constant_experts(name, task, experts):
     assert combiner.score(chosen[N:], y[N:], inputs=INPUTS[N:]) > 0.6
 
 
+@pytest.mark.slow
 @each_classifier
 @pytest.mark.parametrize(
     "labels",

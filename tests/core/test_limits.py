@@ -37,6 +37,7 @@ def test_no_optional_or_heavy_library_is_imported_before_it_is_needed():
     """)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_long_calls_and_the_next_fit_works():
     """Each call would take minutes. Processor time keeps a busy machine out of the verdict."""
     delays = run("""
@@ -68,6 +69,7 @@ def test_ctrl_c_stops_long_calls_and_the_next_fit_works():
     assert max(map(float, delays)) < 1
 
 
+@pytest.mark.slow
 def test_absurd_sizes_are_exceptions_under_a_memory_cap():
     outcomes = run("""
         tall, wide = random.random((400_000, 2)), random.random((3, 40))
@@ -98,6 +100,7 @@ def test_absurd_sizes_are_exceptions_under_a_memory_cap():
     assert max(map(float, outcomes)) < 10, outcomes
 
 
+@pytest.mark.slow
 def test_many_columns_of_many_levels_fit_in_little_memory():
     (score,) = run("""
         codes = random.integers(199, size=(3000, 60))
@@ -112,6 +115,7 @@ def test_many_columns_of_many_levels_fit_in_little_memory():
     assert float(score) > 0.8
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_thousand_fits():
     (growth,) = run("""
         X = random.random((1500, 8))

@@ -25,6 +25,7 @@ def output_of(script):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 def test_another_threads_lightgbm_does_not_disturb_a_fit():
     script = """
         import threading
@@ -55,6 +56,7 @@ def test_another_threads_lightgbm_does_not_disturb_a_fit():
     assert output_of(script) == ["True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("main_ends", ["before", "during"])
 def test_a_thread_fits_and_predicts_after_the_main_script(main_ends):
     script = f"""

@@ -16,6 +16,7 @@ from consensio.combiners import CFEnsemble
 from tests.core.jobs import JOBS, X, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_the_same_bits_on_any_number_of_threads(job):
     answers = []
@@ -55,6 +56,7 @@ def learn_confidence():
     return model.fit(probabilities, probabilities[:, 0] > 0.5).predict_proba(X[:9, :3]).tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("work", [run_jobs, learn_confidence])
@@ -86,6 +88,7 @@ def test_python_runs_while_the_core_does():
     assert turns > 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -91,6 +91,7 @@ LOSSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_each_loss_is_that_of_one_machine(loss):
     draw, measure = LOSSES[loss]
@@ -101,6 +102,7 @@ def test_each_loss_is_that_of_one_machine(loss):
     assert spread.loss_curve_.min() == pytest.approx(alone.loss_curve_.min(), rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edges", "class_weight"), [([1], None), ([0.5, 1.5], None), ([2], "balanced")]
 )
@@ -180,6 +182,7 @@ def test_lazy_results_are_those_of_rows_in_memory():
         np.testing.assert_array_equal(lazy.compute(), expected)
 
 
+@pytest.mark.slow
 def test_a_saved_model_predicts_in_a_process_with_no_cluster(tmp_path):
     model = KFCBoostRegressor(**SETTINGS).fit(**with_columns(X, VALUES))
     consensio.save(model, path := tmp_path / "model.safetensors")
@@ -192,6 +195,7 @@ def test_a_saved_model_predicts_in_a_process_with_no_cluster(tmp_path):
     np.testing.assert_allclose(total, model.predict(NEW[:5]))
 
 
+@pytest.mark.slow
 def test_rows_kept_in_files_give_the_same_model(monkeypatch):
     expected = KFCBoostRegressor(**SETTINGS).fit(**with_columns(X, VALUES)).predict(NEW)
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 1)
@@ -199,6 +203,7 @@ def test_rows_kept_in_files_give_the_same_model(monkeypatch):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(client, monkeypatch):
     settings = SETTINGS | {"loss": "huber", "max_iter": 12}
     expected = KFCBoostRegressor(**settings).fit(**with_columns(X, VALUES)).predict(NEW)

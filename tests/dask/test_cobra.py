@@ -78,6 +78,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layout_does_not_matter(layout):
     assert_same_fit(Cobra(max_reference=64).fit(*LAYOUTS[layout]()), PREDICTIONS, Y)
@@ -119,6 +120,7 @@ def test_errors_are_those_of_one_machine(predictions, y):
     assert vars(model).keys() == model.get_params().keys()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing_and_the_model_holds_no_rows(client):
     victims = [next(iter(client.run(os.getpid).values()))]
 

@@ -43,6 +43,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_als_matches_one_machine(layout):
     rows, confidence = LAYOUTS[layout][0](), LAYOUTS[layout][1]
@@ -57,6 +58,7 @@ def test_als_matches_one_machine(layout):
     assert len(pickle.dumps(spread)) < 1500
 
 
+@pytest.mark.slow
 def test_the_pool_matches_one_machine_when_no_partition_has_every_class():
     probabilities, codes = classifier_pool(300, n_classes=3, missing=0.2)
     order = np.argsort(codes[:200])
@@ -117,6 +119,7 @@ def test_a_failed_solve_and_a_wrong_target_are_named():
         FactorPool().fit(rows, 0 * Y)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_between_sweeps_changes_nothing(client, monkeypatch):
     victim, process = next(iter(client.run(os.getpid).items()))
     alone, module = consensio.WeightedALS(**SETTINGS).fit(X), consensio.factorization.weighted_als

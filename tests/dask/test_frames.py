@@ -70,6 +70,7 @@ def frame(request, folder, scheduler):
     return SOURCES[request.param](folder)
 
 
+@pytest.mark.slow
 def test_kfc_keeps_rows_with_their_targets_and_weights(frame, small_sample):
     # Rows of no weight have wild targets, so a weight beside the wrong row shows too.
     y = frame.target.where(frame.weight > 0, 1000.0)
@@ -78,6 +79,7 @@ def test_kfc_keeps_rows_with_their_targets_and_weights(frame, small_sample):
     assert model.score(TABLE[INPUTS], TABLE.target, TABLE.weight) > 0.99
 
 
+@pytest.mark.slow
 def test_boosting_keeps_rows_with_their_targets_weights_and_groups(frame, small_sample):
     settings, X = {"max_iter": 8, "learning_rate": 0.8, "random_state": 0}, frame[INPUTS]
     y = frame.target.where(frame.weight > 0, 1000.0)
@@ -95,6 +97,7 @@ def test_boosting_keeps_rows_with_their_targets_weights_and_groups(frame, small_
     np.testing.assert_array_equal(found.log_odds > 0, found.guess)
 
 
+@pytest.mark.slow
 def test_k_means_sees_every_row_once(frame):
     table, settings = frame.compute(), {"init": TABLE[INPUTS][:3].to_numpy(), "max_iter": 3}
     spread = dask.BregmanKMeans(3, **settings).fit(frame[INPUTS], sample_weight=frame.weight)
@@ -103,6 +106,7 @@ def test_k_means_sees_every_row_once(frame):
     assert spread.inertia_ == pytest.approx(alone.inertia_)
 
 
+@pytest.mark.slow
 def test_als_keeps_cells_with_their_confidence(frame):
     table, settings = frame.compute(), {"n_components": 1, "max_iter": 2, "random_state": 0}
     spread = dask.WeightedALS(**settings).fit(frame[INPUTS], confidence=frame[list("bca")])
@@ -110,6 +114,7 @@ def test_als_keeps_cells_with_their_confidence(frame):
     np.testing.assert_allclose(spread.components_, alone.components_, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_combiners_keep_rows_with_their_targets(frame):
     table = frame.compute()
     cobra = dask.Cobra(max_reference=8, random_state=0)
@@ -124,6 +129,7 @@ def test_the_combiners_keep_rows_with_their_targets(frame):
     )
 
 
+@pytest.mark.slow
 def test_lazy_results_stay_with_their_rows(frame):
     X = TABLE[INPUTS]
     line, logit = LinearRegression().fit(X, TABLE.target), LogisticRegression().fit(X, TABLE.label)
@@ -139,6 +145,7 @@ def test_lazy_results_stay_with_their_rows(frame):
     np.testing.assert_allclose(found.distance, clusters.transform(found[INPUTS])[:, 0])
 
 
+@pytest.mark.slow
 def test_a_lazy_combiner_gets_the_inputs_of_its_own_rows(frame):
     model = combiners.MixCobra(random_state=0)
     model.fit(TABLE[["a", "b"]][:100], TABLE.target[:100], inputs=TABLE[["c"]][:100])
@@ -222,6 +229,7 @@ DERIVED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_partitions", [1, 4])
 @pytest.mark.parametrize("case", DERIVED)
 def test_row_wise_expressions_of_one_frame_are_paired(case, n_partitions, no_client):
@@ -235,6 +243,7 @@ def test_row_wise_expressions_of_one_frame_are_paired(case, n_partitions, no_cli
     np.testing.assert_allclose(found_X.astype(float), expected_X.astype(float), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_frame_that_was_persisted_whole_and_its_predictions_are_paired(scheduler):
     frame = merged().persist()
     distances = dask.BregmanKMeans(4, random_state=0).fit(frame[INPUTS]).transform(frame[INPUTS])
@@ -255,6 +264,7 @@ def test_only_the_columns_in_use_are_read_and_only_once(no_client):
     assert read == [list("abcd")] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hold", [in_parts, lambda table: table, pl.from_pandas])
 def test_named_columns_are_no_features(hold, no_client, small_sample):
     whole, X = hold(TABLE[["label", *INPUTS, "weight", "key"]]), TABLE[INPUTS]
@@ -318,12 +328,14 @@ UNPAIRED_ARRAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", UNPAIRED_ARRAYS)
 def test_arrays_from_frames_in_different_orders_are_refused(case, scheduler):
     with pytest.raises(ValueError, match=r"cannot be paired.*persist that whole frame"):
         dask.KFCRegressor(**KFC).fit(*UNPAIRED_ARRAYS[case](in_parts().shuffle("shop")))
 
 
+@pytest.mark.slow
 def test_arrays_from_one_frame_pair_by_position(folder, scheduler):
     both = merged()[[*INPUTS, "target"]].values
     pairs = [(both[:, :3], both[:, 3])]

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("client")
 SETTINGS = {"n_clusters": (2, 6), "n_draws": 1, "random_state": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [{}, {"softness": 0.2, "domain": None, "combiner": "cobra"}])
 def test_matches_one_machine_when_the_driver_holds_only_a_sample(extra, monkeypatch):
     monkeypatch.setattr("consensio._data.dataset.SAMPLE_ROWS", 100)

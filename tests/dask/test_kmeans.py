@@ -27,6 +27,7 @@ def assert_same_fit(spread, alone):
     assert spread.n_iter_ == alone.n_iter_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "divergence", ["euclidean", "gkl", "is", "logistic", consensio.Divergence(np.exp, np.exp)]
 )
@@ -62,6 +63,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layout_does_not_matter(layout):
     rows = LAYOUTS[layout]()
@@ -123,6 +125,7 @@ def test_the_saved_model_holds_no_rows():
     np.testing.assert_array_equal(pickle.loads(saved).predict(X), model.labels_)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(client):
     victim, process = next(iter(client.run(os.getpid).items()))
     driver, calls = os.getpid(), []

@@ -23,6 +23,7 @@ y = np.sin(4 * X[:, 0]) + X[:, 1]
 LAZY_X = da.from_array(X, chunks=((80, 0, 120), (2, 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "method"),
     [
@@ -97,6 +98,7 @@ def test_experts_train_on_the_workers_through_joblib(client):
     np.testing.assert_allclose(model.predict(X), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [da.from_array, lambda X: dd.from_pandas(pd.DataFrame(X), 2)])
 def test_a_lazy_result_keeps_its_persisted_rows_alive(spread, client):
     model = consensio.BregmanKMeans(2, random_state=0).fit(X)

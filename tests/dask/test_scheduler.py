@@ -49,6 +49,7 @@ def impatient(monkeypatch):
         yield client, linger_in
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "y", "step"),
     [
@@ -98,6 +99,7 @@ threading.Thread(target=fit_later).start()
 """
 
 
+@pytest.mark.slow
 def test_a_fit_in_a_thread_outlives_the_main_script():
     found = subprocess.run([sys.executable, "-c", OUTLIVING], capture_output=True, text=True)
     assert found.stdout == "True\n", found.stderr

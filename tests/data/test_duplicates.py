@@ -26,6 +26,7 @@ THRICE = random.permutation(np.tile(np.arange(200), 3))
 NEAREST = [("nearest", KNeighborsRegressor(1))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -52,6 +53,7 @@ def test_copies_join_the_groups_that_they_are_in():
         assert not set(groups[train]) & set(groups[test])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [KFCRegressor, KFCBoostRegressor])
 @pytest.mark.parametrize("n_levels", [2, 100])
 def test_equal_rows_of_a_small_discrete_table_are_no_copies(kind, n_levels):
@@ -98,6 +100,7 @@ def test_copies_of_classes_are_found_though_a_few_inputs_have_other_targets():
     np.testing.assert_array_equal(groups[:400], groups[400:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("combiner", ["local_stack", "cobra"])
 @pytest.mark.parametrize("n_days", [10, 100])
 def test_a_combiner_cannot_read_targets_back_from_rows_with_equal_inputs(combiner, n_days):
@@ -109,6 +112,7 @@ def test_a_combiner_cannot_read_targets_back_from_rows_with_equal_inputs(combine
     assert found < 1.04 * log_loss(brands[1000:], true_chances[1000:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_intervals_cover_when_the_only_input_has_two_values(seed):
     y = np.random.default_rng(seed).normal(size=2200)

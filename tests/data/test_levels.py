@@ -35,6 +35,7 @@ SLIPS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_others", [0, 60])
 @pytest.mark.parametrize("slip", SLIPS)
 def test_a_known_level_in_another_spelling_is_that_level(slip, n_others):
@@ -88,6 +89,7 @@ def test_a_level_that_is_such_a_word_stays_apart_from_missing_values():
     assert len(np.unique(encoded(["NA", "ZA", None] * 5), axis=0)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [["no", "yes"], [False, True], ["a", "b", "c"]])
 @pytest.mark.parametrize(
     "model",
@@ -221,6 +223,7 @@ LISTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hold", LISTS.values(), ids=LISTS)
 def test_lists_of_equal_length_are_numbers(hold):
     X, y = hold(VECTORS.tolist()), VECTORS[:, 1] - VECTORS[:, 4]

@@ -103,6 +103,7 @@ def spelled(table, choices):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_one_table_gives_one_prediction(seed):
     random = np.random.default_rng(seed)

@@ -53,6 +53,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
 def test_columns_are_matched_named_and_saved_by_label(labels):
     X = pd.DataFrame(VALUES, columns=labels)
@@ -76,6 +77,7 @@ def test_columns_are_matched_named_and_saved_by_label(labels):
         model.predict(moved.iloc[:, :2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 @pytest.mark.parametrize("labels", [["a", "b", "c"], [5, 6, 7]], ids=str)
 def test_order_and_extra_columns_do_not_matter(model, labels):
@@ -96,6 +98,7 @@ def picking(last):
     return make_pipeline(make_column_transformer(("passthrough", ["a", "c"])), last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -163,6 +166,7 @@ SHEETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hold", [lambda X: X, pl.from_pandas, lambda X: X.to_dict("records")])
 @pytest.mark.parametrize("sheet", SHEETS.values(), ids=SHEETS)
 def test_a_row_of_totals_is_left_out(sheet, hold):
@@ -201,6 +205,7 @@ ODD_LABELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("y", ODD_LABELS.values(), ids=ODD_LABELS)
 @pytest.mark.parametrize(
     "model",

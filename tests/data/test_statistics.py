@@ -85,6 +85,7 @@ def test_a_pair_is_kept_only_if_it_adds_something():
     assert not np.ptp(single._model.encoder.sources, axis=1).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_shuffled_target_is_not_learned(seed):
     random = np.random.default_rng(seed)
@@ -138,6 +139,7 @@ def test_every_kind_of_splitter_gives_honest_folds(cv):
             assert not set(train) & set(splits[0][1])
 
 
+@pytest.mark.slow
 def test_reviews_are_read():
     train, test = (data("modeldata", f"{part}_data") for part in ("training", "testing"))
     model = boost(KFCBoostClassifier).fit(train[["review"]], train.score)

@@ -55,6 +55,7 @@ class FixedTeacher:
 
 
 # GaussianNB takes the logarithm of a class that has no weight.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:divide by zero:RuntimeWarning:sklearn.naive_bayes")
 @parametrize_with_checks(
     [
@@ -66,6 +67,7 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(("temperature", "alpha"), [(2, 0.7), (6, 0.3), (0.5, 1), (3, 0)])
 def test_the_built_in_student_minimises_the_written_loss(n_classes, temperature, alpha):
@@ -193,6 +195,7 @@ def test_bad_settings_are_named_and_leave_nothing_fitted(settings, error, messag
     assert not hasattr(model, "classes_")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @given(
     n_rows=st.integers(2, 25),

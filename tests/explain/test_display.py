@@ -19,6 +19,7 @@ FAMILIES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", FAMILIES)
 def test_a_model_with_a_pair_of_categories_has_importances(model):
     importances = model.set_params(random_state=0).fit(SALES, SOLD).feature_importances_
@@ -26,6 +27,7 @@ def test_a_model_with_a_pair_of_categories_has_importances(model):
     assert importances[:2].min() > importances[3]
 
 
+@pytest.mark.slow
 def test_display_and_dir_explain_nothing(monkeypatch):
     model = consensio.KFCKernelRegressor().fit(SALES, SOLD)
     monkeypatch.setattr(
@@ -36,6 +38,7 @@ def test_display_and_dir_explain_nothing(monkeypatch):
         assert "KFCKernelRegressor" in estimator_html_repr(shown)
 
 
+@pytest.mark.slow
 def test_a_table_too_wide_to_explain_has_no_importances():
     X = np.random.default_rng(0).normal(size=(30, 2001))
     model = consensio.KFCKernelRegressor().fit(X, X[:, 0])

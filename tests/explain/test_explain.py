@@ -85,6 +85,7 @@ def test_a_stack_of_linear_and_tree_experts_is_exact():
     np.testing.assert_allclose(model.explain(rows).contributions, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classify", [False, True])
 def test_the_default_model_is_near_brute_force_and_finds_what_matters(classify):
     model = (ConsensusClassifier if classify else ConsensusRegressor)(cv=2, random_state=0)
@@ -161,6 +162,7 @@ FRAME = pd.DataFrame(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [FRAME, pl.from_pandas(FRAME), FRAME.to_dict("records")],

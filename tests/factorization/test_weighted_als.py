@@ -29,11 +29,13 @@ def stored(values, like):
     return sparse.coo_array((values[cells], cells), shape=values.shape)
 
 
+@pytest.mark.slow
 @parametrize_with_checks([WeightedALS(), WeightedALS(2)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @given(
     n_rows=st.integers(8, 90),
     n_columns=st.integers(5, 19),

@@ -78,6 +78,7 @@ def mixed_rows():
     return pd.concat([X for X, _ in parts], ignore_index=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [small_pool(), boost(), KFCRegressor(n_draws=1), KFCKernelRegressor()], ids=type
 )
@@ -90,6 +91,7 @@ def test_new_subjects_get_honest_intervals(model):
     assert claim(model, "shuffled") == model.held_out_loss_ < 0.75 * error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [small_pool(), boost(), KFCRegressor(n_draws=1)], ids=type)
 def test_later_dates_follow_the_trend(model):
     model.set_params(random_state=0).fit(*PAST)
@@ -101,6 +103,7 @@ def test_later_dates_follow_the_trend(model):
     assert (np.diff(model.predict_interval(far), axis=0) > 0).all()
 
 
+@pytest.mark.slow
 def test_a_row_may_be_both_later_and_new(both):
     assert (both.time_, both.subject_) == ("year", "person")
     assert both.validation_.case == ["shuffled", "new_subject", "future"]
@@ -175,6 +178,7 @@ def test_groups_by_name_are_no_feature():
     assert 0.82 < coverage(named, NEW[0].drop(columns="person"), NEW[1]) < 0.96
 
 
+@pytest.mark.slow
 def test_named_columns_work_with_the_users_experts_and_splits():
     X, y = panel(range(40), growth=0.4)
     X["person"] = pd.factorize(X.person)[0]
@@ -199,6 +203,7 @@ def test_a_birth_date_and_a_town_change_no_answer():
         assert_array_equal(found.predict(X[900:]), plain.predict(X[900:]))
 
 
+@pytest.mark.slow
 def test_a_constraint_holds_on_later_dates():
     X, y = panel(range(40), growth=0.4)
     model = small_pool(monotonic_cst={"dose": 1}).fit(X, y)
@@ -221,6 +226,7 @@ def test_classes_are_calibrated_on_new_subjects_and_later_dates():
         assert_array_equal(model.predict(rows), probabilities[:, 1] > 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["quantile", "poisson", "huber"])
 def test_a_forecast_follows_the_loss(loss):
     predicted = boost(loss=loss, quantile=0.9).fit(*PAST).predict(LATER[0][:45])
@@ -228,6 +234,7 @@ def test_a_forecast_follows_the_loss(loss):
     assert below > 0.7 if loss == "quantile" else 0.15 < below < 0.75
 
 
+@pytest.mark.slow
 def test_forward_splits_do_no_worse_than_holding_the_last_level():
     forward = small_pool(cv=TimeSeriesSplit(5)).fit(*PAST)
     errors = [
@@ -338,6 +345,7 @@ def test_a_duplicate_is_answered_from_its_matches():
         assert other.fit(X, y).validation_.case == ["shuffled"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disguise", ["ticket", "order_id", "counter", "jitter", "float32"])
 def test_disguised_duplicates_leave_intervals_honest(disguise):
     random = np.random.default_rng(0)
@@ -374,6 +382,7 @@ def test_columns_that_give_the_target_away_are_named():
         boost().fit(X.assign(position=random.permutation(200), paid=y + X.x / 10), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [KFCBoostClassifier(), consensio.KFCClassifier()], ids=type)
 def test_wide_noise_is_not_taken_for_signal(model):
     random = np.random.default_rng(0)

@@ -56,6 +56,7 @@ def test_a_decision_changes_no_probability():
     assert balanced_accuracy_score(RARE[TEST], tuned.predict(X[TEST])) > 0.75
 
 
+@pytest.mark.slow
 def test_a_scorer_may_name_its_positive_class():
     second = fitted(decision=make_scorer(f1_score, pos_label="yes"))
     assert second.threshold_ == fitted(decision="f1").threshold_
@@ -144,6 +145,7 @@ def test_votes_give_sets_too():
     assert model.predict_set(X[TEST])[np.arange(20_000), FOUR[TEST]].mean() > 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [("legit", "fraud"), ("no", "yes"), (2, 1)])
 def test_a_named_scorer_is_about_the_same_rows_whatever_they_are_called(labels):
     y = np.array(labels)[1 * (RARE == "yes")]
@@ -152,6 +154,7 @@ def test_a_named_scorer_is_about_the_same_rows_whatever_they_are_called(labels):
     assert f"“{labels[1]}” is predicted where its probability is above 0.1" in report(model).html
 
 
+@pytest.mark.slow
 def test_the_higher_of_two_ordered_classes_is_positive():
     y = pd.Categorical.from_codes(1 * (RARE == "no"), ["low", "high"], ordered=True)
     for given in (y, pd.DataFrame({"level": y})):

@@ -69,6 +69,7 @@ def test_a_progress_bar_on_the_multiprocessing_backend(capsys):
     assert "3/3" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_default_fits_on_several_threads_change_nothing_global():
     def fit(_):
         return ConsensusClassifier(cv=2, random_state=0).fit(X, Y > 0).predict_proba(X)

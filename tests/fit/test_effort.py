@@ -25,6 +25,7 @@ def thrice():
     return fitted(3)
 
 
+@pytest.mark.slow
 def test_the_experts_depend_less_on_the_seed(thrice):
     once, more = (
         (first.transform(X[200:]) - fitted(effort, seed=1).transform(X[200:])).std(axis=0)
@@ -48,6 +49,7 @@ def test_reasons_intervals_and_files_work(thrice):
     np.testing.assert_array_equal(from_file(as_file(thrice)).predict(X[:3]), predicted)
 
 
+@pytest.mark.slow
 def test_the_bits_do_not_depend_on_the_threads(thrice):
     with threadpool_limits(1):
         np.testing.assert_array_equal(fitted(3).predict(X), thrice.predict(X))

@@ -38,6 +38,7 @@ def assert_honest(model, X, y):
     assert np.sqrt(np.mean((model.predict(X[N:]) - y[N:]) ** 2)) < 1.06
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["kfc", "consensus"])
 @pytest.mark.parametrize("combiner", [*KERNELS, "weighted_mean"])
 @pytest.mark.parametrize(("levels", "effect"), [([2], 0), ([2], 2), ([10], 0), ([2, 3], 2)])
@@ -52,6 +53,7 @@ def test_also_with_the_users_groups(combiner):
     assert_honest(regressor("consensus", combiner).fit(X[:N], y[:N], groups=np.arange(N)), X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["kfc", "consensus"])
 @pytest.mark.parametrize("combiner", KERNELS)
 def test_probabilities_are_calibrated(family, combiner):

@@ -152,6 +152,7 @@ def test_documents_reach_the_experts(container):
     assert model.predict(container(["a dull one", "fine"])).tolist() == ["disliked", "liked"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_object", [False, True])
 @pytest.mark.parametrize(
     ("name", "task"), [(name, task) for name, kind in BY_NAME.items() for task in kind._tasks]
@@ -178,6 +179,7 @@ def test_unlabelled_rows_reach_the_combiner(combiner):
         model.set_params(combiner="mean").fit(WINE, KIND, X_unlabeled=WINE)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_unseeded_experts_on_any_number_of_jobs():
     forest, cv = ExtraTreesRegressor(5), model_selection.KFold(3, shuffle=True)
     model = ConsensusRegressor([("forest", forest)], combiner="mean", cv=cv, random_state=1)

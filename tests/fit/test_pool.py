@@ -1,6 +1,7 @@
 """The default experts, on small real and simulated tables."""
 
 import numpy as np
+import pytest
 from sklearn.datasets import load_breast_cancer, make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
@@ -8,6 +9,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from consensio import ConsensusClassifier, ConsensusRegressor
 
 
+@pytest.mark.slow
 def test_it_beats_boosting_whatever_the_units():
     X, y = make_friedman1(1500, noise=1, random_state=0)
     boosting = HistGradientBoostingRegressor().fit(X[:500], y[:500]).predict(X[500:])
@@ -29,6 +31,7 @@ def test_its_probabilities_beat_boostings():
     assert ours < 0.9 * boosting
 
 
+@pytest.mark.slow
 def test_a_trend_is_followed_into_a_heavy_tail_but_not_without_bound():
     errors = []
     for seed in range(2):

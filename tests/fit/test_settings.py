@@ -25,6 +25,7 @@ def reloaded(model, folder):
     return consensio.load(folder / "model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -48,6 +49,7 @@ def test_no_part_reads_a_dropped_column(model):
     assert_array_equal(predict(X.assign(leak=Y)), predict(X.assign(leak=0.0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "expert",
     [

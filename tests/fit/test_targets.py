@@ -29,6 +29,7 @@ BOOST = KFCBoostRegressor(max_iter=9, random_state=0)
 POOL = ConsensusRegressor(default_experts("regression")[:3], cv=2, random_state=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [BOOST, POOL], ids=["boost", "pool"])
 def test_each_answer_is_that_of_a_separate_fit(model):
     both = from_file(as_file(clone(model).fit(X, Y)))
@@ -53,6 +54,7 @@ def test_each_answer_is_that_of_a_separate_fit(model):
     assert type(model).__name__ in estimator_html_repr(both)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "holder", [pl.from_pandas, pa.table, pd.DataFrame.to_numpy, lambda y: y.values.tolist()]
 )
@@ -62,6 +64,7 @@ def test_any_container_holds_targets(holder):
     assert model.target_names_ == (list(Y) if hasattr(given, "columns") else [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [KFCBoostClassifier, ConsensusClassifier])
 def test_labels_keep_their_types(kind):
     model = kind(cv=2, random_state=0).fit(X, CLASSES)

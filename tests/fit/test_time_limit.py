@@ -42,6 +42,7 @@ def test_a_large_table_is_sampled_and_rows_keep_their_positions(container):
     assert model.score(container(X), Y) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [ConsensusRegressor(LINEAR), KFCBoostRegressor(max_iter=3)])
 def test_long_texts_are_sampled(model, monkeypatch):
     texts = [f"{'word ' * 200}{row}" for row in range(3000)]

@@ -35,6 +35,7 @@ def check(model):
     assert_same_in_any_unit(answer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["Regressor", "Classifier"])
 @pytest.mark.parametrize(
     "family", ["Linear", "Neighbors", "Forest", "Boosting", "KFC", "KFCBoost", "KFCKernel"]
@@ -43,6 +44,7 @@ def test_table_models(family, task):
     check(getattr(consensio if "KFC" in family else experts, family + task)())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ConsensusRegressor, ConsensusClassifier])
 @pytest.mark.parametrize("signs", [None, [1, 0, 0]])
 def test_the_default_pool(kind, signs):
@@ -54,10 +56,12 @@ def test_constraints_on_the_users_experts():
     check(ConsensusClassifier([("tree", tree)], monotonic_cst=[1, 0, 0]))
 
 
+@pytest.mark.slow
 def test_the_users_local_model():
     check(KFCClassifier(local_model=experts.LinearClassifier(), n_clusters=1, n_draws=1, cv=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "task"), PAIRS)
 def test_combiners_in_an_ensemble(name, task):
     kind = "Regressor" if task == "regression" else "Classifier"

@@ -26,6 +26,7 @@ def holding(node, **state):
     return {"instance": [MEAN, {"task": node, **state}]}
 
 
+@pytest.mark.slow
 def test_a_cut_or_lengthened_file_is_refused(content):
     ends = [0, 1, 7, 8, 9, *np.linspace(10, len(content) - 1, 30).astype(int)]
     for damaged in [*(content[:end] for end in ends), content + b"\0", b"\xff" * 8 + content[8:]]:
@@ -104,6 +105,7 @@ def test_endless_nesting_is_refused():
         models.from_file(safetensors.numpy.save({}, {"consensio": "[" * 100_000}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sales", "kfc classes", "kmeans", "raw local stack", "als"])
 def test_forged_state_never_panics(cases, name):
     outcomes = fuzz(*cases[name], count=40)

@@ -40,6 +40,7 @@ def reopened(model):
     return models.from_file(models.as_file(model))
 
 
+@pytest.mark.slow
 def test_our_models_give_the_same_bits_in_a_process_without_lightgbm(cases, tmp_path):
     ours = {name: case for name, case in cases.items() if name not in models.FOREIGN}
     for name, (model, *_) in ours.items():

@@ -42,6 +42,7 @@ def picking(last):
     return make_pipeline(make_column_transformer(("passthrough", ["size"])), last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [object, "category"])
 @pytest.mark.parametrize(
     "model",
@@ -61,6 +62,7 @@ def test_a_dropped_column_is_not_stored(model, dtype):
     assert model.feature_importances_.tolist() == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [1, 3])
 @pytest.mark.parametrize("columns", [None, {"email": "category"}])
 @pytest.mark.parametrize(
@@ -90,6 +92,7 @@ print(hashlib.sha256(as_file(model)).hexdigest())
 """
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_file():
     def checksums(hash_seed):
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}

@@ -55,6 +55,7 @@ def test_a_saved_model_answers_as_it_did_and_can_be_saved_again(name):
         assert models.fitted_attributes(opened) >= set(entry["attributes"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDS)
 def test_a_model_file_answers_as_the_model_did(name):
     """Format 1 had no model files, so its pickles are converted, unless they hold scikit-learn."""
@@ -76,6 +77,7 @@ def test_the_models_that_fixed_format_1_answer_as_they_did():
         assert_same_answers(*case)
 
 
+@pytest.mark.slow
 def test_no_fitted_attribute_has_gone(cases):
     for entry in RECORDS.values():
         if entry["name"] != "neural" or "neural" in cases:

@@ -35,6 +35,7 @@ found = [{name: answers(each[name], *queries[name]) for name in queries} for eac
 """
 
 
+@pytest.mark.slow
 def test_every_model_gives_the_same_answers_in_a_new_process(cases, tmp_path):
     fitted = {name: model for name, (model, *_) in cases.items()}
     (tmp_path / "queries").write_bytes(pickle.dumps({k: case[1:] for k, case in cases.items()}))

@@ -14,6 +14,7 @@ both = pytest.mark.parametrize("make", [kfc, boost])
 every_task = pytest.mark.parametrize("n_classes", [0, 2, 3])
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [kfc(0, divergences="gkl"), kfc(2, divergences="gkl"), boost(0), boost(2)],
     expected_failed_checks=lambda _: {
@@ -24,6 +25,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @both
 @every_task
 def test_a_prediction_depends_on_neither_batch_nor_layout_nor_saving(make, n_classes):
@@ -36,6 +38,7 @@ def test_a_prediction_depends_on_neither_batch_nor_layout_nor_saving(make, n_cla
     np.testing.assert_array_equal(answers(model, X), expected)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("n_classes", [0, 3])
 def test_the_same_bits_on_any_number_of_threads(make, n_classes):
@@ -48,6 +51,7 @@ def test_the_same_bits_on_any_number_of_threads(make, n_classes):
     assert len(found) == 1
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize(("factor", "shift"), [(1e-6, 0), (1, 1e8), (1e200, 0), (1e-200, 0)])
 def test_units_do_not_matter(make, factor, shift):
@@ -56,6 +60,7 @@ def test_units_do_not_matter(make, factor, shift):
     np.testing.assert_allclose((found - shift) / factor, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @both
 @every_task
 def test_only_the_proportions_of_weights_matter_and_zero_drops_a_row(make, n_classes):
@@ -73,6 +78,7 @@ def test_heavy_rows_count_for_more(make):
     assert np.mean(model.predict(X) - VALUES) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("labels", [[-1, 1], [3, 70], ["no", "yes"], [False, True]], ids=str)
 def test_labels_of_any_type(make, labels):

@@ -94,6 +94,7 @@ COMBINERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "n_classes"), COMBINERS)
 def test_every_combiner_works_by_name_and_as_an_object(name, n_classes):
     y, settings = target(n_classes), {"divergences": ["gkl", "is"], "n_clusters": 8, "n_draws": 2}

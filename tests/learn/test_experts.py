@@ -41,6 +41,7 @@ def test_held_out_errors_foretell_new_ones_whatever_the_units(name, most):
     assert 0.9 < rmse(Y[OLD], own) / error < 1.35
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "most"), [*zip(NAMES, [0.2, 0.5, 0.7, 0.25], strict=True)])
 def test_several_classes(name, most):
     images, digits = load_digits(n_class=5, return_X_y=True)
@@ -70,6 +71,7 @@ def test_weights_say_which_rows_to_believe(name):
     assert abs(np.mean(model.predict(X[NEW]) - Y[NEW])) < 1
 
 
+@pytest.mark.slow
 @each_expert
 @pytest.mark.parametrize("task", ["Regressor", "Classifier"])
 def test_bits_depend_on_neither_threads_nor_batch_nor_saving(name, task, capfd):

@@ -80,6 +80,7 @@ def test_one_weak_two_valued_input_does_not_leak_the_target(kind):
     assert (np.abs(np.mean(found, axis=0) - NOMINAL) < [0.015, 0.03, 0.05]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [KFCRegressor, KFCKernelRegressor])
 def test_models_that_leave_one_row_out_cover_from_fifty_rows(kind):
     new, truth = noisy_on_one_side(1000, 99)

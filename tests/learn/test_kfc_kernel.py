@@ -41,6 +41,7 @@ def fitted(friedman):
     return as_expert(KFCKernelRegressor, *friedman[:2])
 
 
+@pytest.mark.slow
 def test_a_smooth_signal_is_learned_almost_to_the_noise(friedman, fitted):
     (X, y, X_test, y_test), (model, held_out) = friedman, fitted
     loss = rmse(y_test, model.predict(X_test))
@@ -52,6 +53,7 @@ def test_a_smooth_signal_is_learned_almost_to_the_noise(friedman, fitted):
     assert 0.86 < np.mean((low <= y_test) & (y_test <= high)) < 0.95
 
 
+@pytest.mark.slow
 def test_bits_depend_on_neither_threads_nor_batch_nor_pickling(friedman, fitted):
     X, y, X_test, _ = friedman
     with threadpool_limits(3):
@@ -90,6 +92,7 @@ def test_two_classes_come_near_the_true_probabilities():
     assert 0.97 < log_loss(y[:1000], held_out) / log_loss(y[:1000], truth[:1000]) < 1.2
 
 
+@pytest.mark.slow
 def test_ten_classes_beat_logistic_regression():
     X, y = shuffle(*load_digits(return_X_y=True), random_state=0)
     model = KFCKernelClassifier(random_state=0).fit(X[::4], y[::4])
@@ -98,6 +101,7 @@ def test_ten_classes_beat_logistic_regression():
     assert loss < 0.7 * log_loss(y[1::4], peer.predict_proba(X[1::4] / 16))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(40, 1), (80, 500)])
 def test_noise_is_not_predicted_when_held_out(shape):
     random = np.random.default_rng(0)
@@ -106,12 +110,14 @@ def test_noise_is_not_predicted_when_held_out(shape):
     assert rmse(y, as_expert(KFCKernelRegressor, X, y)[1]) > 0.48
 
 
+@pytest.mark.slow
 def test_the_relevant_columns_of_a_wide_table_are_found():
     X = np.random.default_rng(0).normal(size=(500, 160))
     y = X[:, 150] + np.abs(X[:, 3])
     assert KFCKernelRegressor(random_state=0).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_groups", [4, 100])
 def test_a_groups_own_level_is_not_predicted_when_held_out(n_groups, monkeypatch):
     # Each of four groups then fills whole cells.
@@ -124,6 +130,7 @@ def test_a_groups_own_level_is_not_predicted_when_held_out(n_groups, monkeypatch
     assert rmse(y, as_expert(KFCKernelRegressor, X, y)[1]) < 0.3 * y.std()
 
 
+@pytest.mark.slow
 def test_a_metric_is_learned_from_two_groups(friedman):
     X, y = (part[:600] for part in friedman[:2])
     _, held_out = as_expert(KFCKernelRegressor, X, y, groups=np.arange(600) % 2)
@@ -131,12 +138,14 @@ def test_a_metric_is_learned_from_two_groups(friedman):
     assert rmse(y, held_out) < 0.6 * rmse(y, unlearned)
 
 
+@pytest.mark.slow
 def test_repeated_rows_leave_together(friedman):
     X, y = (np.repeat(part[:120], 3, axis=0) for part in friedman[:2])
     model, held_out = as_expert(KFCKernelRegressor, X, y)
     assert rmse(y, held_out) > 0.8 * rmse(friedman[3], model.predict(friedman[2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [0, 1e-6])
 def test_light_rows_have_no_say(friedman, weight):
     X, y, X_test, y_test = (part[:400] for part in friedman)
@@ -147,6 +156,7 @@ def test_light_rows_have_no_say(friedman, weight):
     assert rmse(y_test, model.predict(X_test)) < 0.9
 
 
+@pytest.mark.slow
 def test_a_raw_frame():
     random = np.random.default_rng(0)
     size, shop = random.lognormal(size=700), random.integers(20, size=700)
@@ -157,6 +167,7 @@ def test_a_raw_frame():
     assert model.score(frame[500:], y[500:]) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-150, 1e150])
 def test_units_do_not_matter(friedman, unit):
     X, y, X_test, y_test = (part[:200] for part in friedman)
@@ -171,6 +182,7 @@ def test_constant_inputs_and_targets():
     assert_allclose(model.fit(y[:, None], np.full(50, 7)).predict([[3], [1e9]]), 7)
 
 
+@pytest.mark.slow
 def test_an_ensembles_loss_is_respected():
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 2))
@@ -187,6 +199,7 @@ def test_the_progress_bar_counts_all_four_metrics_rows(friedman, capsys):
     assert "200/200" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [KFCKernelRegressor(), KFCKernelClassifier()],
     expected_failed_checks=lambda _: {

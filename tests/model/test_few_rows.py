@@ -73,6 +73,7 @@ def test_one_row_still_gets_its_errors_and_warnings(model):
         model.predict(TABLE[:1].assign(price="dear"))
 
 
+@pytest.mark.slow
 def test_many_threads_may_predict_at_once():
     model = ConsensusRegressor(cv=2, columns=KINDS, random_state=0).fit(TABLE[:200], SOLD[:200])
     rows = TABLE[200:264].to_dict("records")

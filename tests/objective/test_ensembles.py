@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 import consensio
 from consensio import ConsensusClassifier, ConsensusRegressor, KFCBoostRegressor
 from consensio._objective.losses import Pinball
-from consensio.combiners.loss_stack import LossStack
+from consensio.combiners.stacks import LossStack
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -72,6 +72,7 @@ def test_counts_get_positive_rates_from_a_linear_expert(combiner):
     assert model.transform(NEW).min() < 0 < model.predict(10 * NEW).min()
 
 
+@pytest.mark.slow
 def test_rates_with_exposure_as_weights():
     exposure = np.random.default_rng(1).uniform(0.1, 5, 500)
     rates = np.random.default_rng(2).poisson(RATES * exposure) / exposure
@@ -88,6 +89,7 @@ def test_an_expert_follows_the_ensembles_loss_unless_it_has_its_own():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ConsensusRegressor, KFCBoostRegressor])
 @pytest.mark.parametrize("loss", ["huber", "absolute_error"])
 def test_robust_losses_ignore_gross_outliers(kind, loss):
@@ -151,6 +153,7 @@ def assert_monotonic(predict, frame):
         assert steps.min() >= 0 and (column == "b" or steps.max() > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared_error", "quantile", "poisson", "log_loss"])
 def test_constraints_hold_exactly_on_a_raw_table(loss):
     frame = pd.DataFrame({"shop": np.arange(500) % 30, "a": X[:, 0], "b": X[:, 1]})
@@ -163,6 +166,7 @@ def test_constraints_hold_exactly_on_a_raw_table(loss):
         assert_monotonic(ConsensusRegressor(loss=loss, **options).fit(frame, COUNTS).predict, frame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["linear", "forest", "boosting"])
 @pytest.mark.parametrize("task", ["regression", "classification"])
 def test_an_experts_own_constraints_hold_alone_and_in_an_ensemble(name, task):
@@ -182,6 +186,7 @@ def test_a_series_of_constraints_is_read_by_its_labels():
     assert_monotonic(model.set_params(random_state=0).fit(frame, COUNTS).predict, frame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -82,18 +82,21 @@ def of_kind(name, target):
     return getattr(consensio, name + ("Regressor" if target == "values" else "Classifier"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ["Consensus", "KFC", "KFCBoost", "KFCKernel"])
 def test_a_table_model_and_each_of_its_experts(name, target):
     model = of_kind(name, target)(**SETTINGS).fit(X, TARGETS[target])
     assert_agrees(from_file(as_file(model)))
     assert_agrees(model, NEW[1:3])
+    assert not len(run(consensio.to_onnx(model), NEW[:0])[0])
     for expert in getattr(model, "named_estimators_", {}).values():
         found = run(consensio.to_onnx(expert), NEW)[-1]
         expected = getattr(expert, "predict_proba", expert.predict)(NEW)
         np.testing.assert_allclose(found, expected, 0, 1e-3 * expected.std())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -107,6 +110,7 @@ def test_other_settings(model):
     assert_agrees(clone(model).set_params(**SETTINGS).fit(X, Y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_kernel_step_of_the_stack(target):
     experts = consensio.default_experts("regression" if target == "values" else "classification")
@@ -118,6 +122,7 @@ def test_the_kernel_step_of_the_stack(target):
     assert_agrees(model)
 
 
+@pytest.mark.slow
 def test_a_kernel_model_with_several_leaves():
     model = consensio.KFCKernelRegressor(**SETTINGS).fit(*shops(4000, 0))
     assert len(model._fitted.predictor.processes[0].centers) > 2
@@ -137,8 +142,9 @@ def test_decisions_and_several_targets():
     assert run(consensio.to_onnx(both, 0.5), NEW)[1].shape == (len(NEW), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["values", "two"])
-@pytest.mark.parametrize("naming", ["Shöp #{}".format, lambda one: 1000 + 7 * one])
+@pytest.mark.parametrize("naming", ["Großer Shop #{}".format, lambda one: 1000 + 7 * one])
 @pytest.mark.parametrize("n_weeks", [45, 130])
 def test_later_dates_and_new_subjects(target, naming, n_weeks):
     random = np.random.default_rng(0)
@@ -162,6 +168,15 @@ def test_duplicates(target):
     model.fit(X.iloc[rows], np.asarray(TARGETS[target])[rows])
     assert model._fitted.case(Duplicates)
     assert_agrees(model, X)
+
+
+def test_common_signs_in_levels_are_known_and_long_codes_are_refused():
+    table = pd.DataFrame({"unit": ["m²", "µg", "New\xa0York", " a"] * 30})
+    assert_agrees(consensio.KFCBoostRegressor().fit(table, np.arange(120) % 4), table)
+    table = pd.DataFrame({"id": 10**17 + np.arange(120) % 12, "x": np.arange(120) % 7})
+    model = consensio.KFCBoostRegressor(subject="id", max_iter=3).fit(table, table.id % 5)
+    with pytest.raises(ValueError, match="'id': 'category'"):
+        consensio.to_onnx(model)
 
 
 def test_a_row_does_not_depend_on_its_chunk():
@@ -188,6 +203,7 @@ def test_a_column_with_no_faithful_form_is_refused_with_a_cure_that_works():
     assert_agrees(model.set_params(columns=cure).fit(table, y), table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "named"),
     [

@@ -23,6 +23,7 @@ MONTHS = pd.date_range("1963-01-01", periods=200, freq="MS")
 QUARTERS = pd.date_range("1971-01-01", periods=100, freq="QS")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dates", "form"),
     [
@@ -158,6 +159,7 @@ for asked in None, {"x": "%a %d %b %Y %I:%M %p"}:
 """
 
 
+@pytest.mark.slow
 def test_the_locale_does_not_matter(tmp_path, monkeypatch):
     command = ["localedef", "-i", "de_DE", "-f", "UTF-8", tmp_path / "de_DE.UTF-8"]
     try:

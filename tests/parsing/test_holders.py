@@ -54,6 +54,7 @@ def quick():
     return KFCBoostRegressor(max_iter=15, learning_rate=0.3, cv=4, random_state=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ConsensusRegressor, KFCRegressor, KFCBoostRegressor])
 def test_a_model_learns_from_every_kind_of_column(kind):
     model = kind(random_state=0).fit(FRAME[:180], TARGET[:180])
@@ -89,6 +90,7 @@ HOLDERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_the_holder_does_not_matter_in_fit_or_in_predict(holder, seed):
@@ -149,6 +151,7 @@ def test_durations_and_times_of_day_are_seconds():
     assert encode(frame).tolist() == [[120, 3605]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -74,6 +74,7 @@ def test_the_surface_has_alpha_across_and_beta_up():
     assert surface[round(up), round(across)] == surface.min()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("divergence", ["euclidean", "gkl", "is"])
 def test_rows_lie_in_their_clusters_regions(divergence):
     model = consensio.BregmanKMeans(4, divergence=divergence, random_state=0).fit(FRAME)
@@ -111,6 +112,7 @@ def test_a_kernel_explanation_shows_training_rows():
     assert plot.ExplanationDisplay.from_estimator(cobra, predictions, row=9).names[0].endswith(" 9")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("combiner", ["cf", "factor_pool"])
 def test_trust_is_drawn_by_expert(combiner):
     model = classifier(combiner)

@@ -117,6 +117,7 @@ def test_bad_arguments_are_named():
         consensio.report(boost(DEAR), TABLE[:1], ["other"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
 def test_in_a_browser_nothing_runs_and_nothing_overflows(tmp_path):
     report = consensio.report(boost(DEAR, decision="f1"), TABLE[600:], DEAR[600:])

@@ -36,6 +36,7 @@ def samples(draw, fewest=1):
     return X, draw(tables(n_rows, 1))[:, 0], draw(row_weights(n_rows)), query
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(samples(), DIVERGENCES, st.integers(1, 6), st.data())
 def test_k_means(sample, divergence, k, data):
@@ -104,6 +105,7 @@ def test_simple_class_combiners(kind, n_rows, data):
         np.testing.assert_allclose(fitted.predict_proba(chances).sum(axis=1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [consensio.ConsensusRegressor, consensio.ConsensusClassifier])
 @settings(max_examples=12)
 @given(samples(fewest=2))
@@ -145,6 +147,7 @@ def loose_sparse(draw):
     return draw(loose(1)), indices, starts, draw(st.integers(0, 3))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.tuples(loose(2) | loose_sparse(), st.none() | loose(1), DIVERGENCES),

@@ -77,6 +77,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @settings(max_examples=150)
 @given(drawing=st.data(), job=jobs())
@@ -98,6 +99,7 @@ def test_combiners(name, drawing, job):
             assert np.isin(model.predict_quantiles(**query), fit["y"]).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(drawing=st.data(), n_rows=st.integers(1, 40))
 def test_intervals(drawing, n_rows):
@@ -168,6 +170,7 @@ def test_a_result_beyond_memory_is_refused():
         native.heaviest(pairs.at(rows[:1]), [1.0], rows[:, 0], rows[:, 0], 10**6, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("method", ["predict", "neighbors"])
 def test_ctrl_c_stops_an_hour_of_work(method, press_ctrl_c):

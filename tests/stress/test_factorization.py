@@ -83,6 +83,7 @@ def test_weighted_als(shape, scales, missing, as_sparse, **parameters):
         assert np.isfinite(model.inverse_transform(model.transform(query))).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     pool=pools(),
@@ -100,12 +101,14 @@ def test_cf_ensemble(pool, **parameters):
     check_combiner(CFEnsemble(max_iter=2, cv=2, random_state=0, **parameters), *pool)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(pool=pools())
 def test_learned_confidence(pool):
     check_combiner(CFEnsemble(confidence="learned", max_iter=1, random_state=0), *pool)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(pool=pools(), n_components=st.sampled_from([1, 3, 500]))
 def test_factor_pool(pool, n_components):

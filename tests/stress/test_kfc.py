@@ -85,6 +85,7 @@ def check(model, training, query, *, explain=True):
         assert not explain or np.isfinite(model.explain(query).contributions).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(problems())
 def test_kfc_kernel(problem):
@@ -93,6 +94,7 @@ def test_kfc_kernel(problem):
     check(kind(random_state=0), training, query, explain=False)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     problems(),
@@ -122,6 +124,7 @@ def test_kfc(problem, parameters, own_model):
     check(model, training, query, explain=not own_model)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     problems(),
@@ -209,6 +212,7 @@ def spoil(value, draw):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "name"), KERNELS, ids=[name for _, name in KERNELS])
 @settings(max_examples=120)
 @given(st.data())

@@ -159,11 +159,12 @@ def with_hashed_names(levels: Levels) -> Levels:
     """New levels are then expected, and so cause no warning."""
     spellings = Counter(map(str.casefold, levels.numbers))
     # A name is found in any letter case, unless another level differs from it in that alone.
-    numbers = {
-        hash_name(name if spellings[key] > 1 or key in MISSING_WORDS else key): number
-        for name, number in levels.numbers.items()
-        for key in [name.casefold()]
-    }
+    # ONNX folds a name letter by letter, and so could not turn "ß" into "ss".
+    numbers = {}
+    for name, number in levels.numbers.items():
+        key = name.casefold()
+        folds = spellings[key] == 1 and key not in MISSING_WORDS and len(key) == len(name)
+        numbers[hash_name(key if folds else name)] = number
     aliases = {hash_name(name): number for name, number in levels.aliases.items()}
     letters = "".join(levels.numbers)
     alphabet = "".join(sorted({*letters, *letters.casefold()}))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Bunch
+from sklearn.utils.metaestimators import available_if
 
 from consensio._core.estimator import estimator
 from consensio._core.inputs import Table
@@ -18,7 +19,7 @@ from consensio._estimators.base import (
     combiner_object,
     with_combiner_object,
 )
-from consensio._estimators.targets import as_figures, as_list, by_row, for_each_target
+from consensio._estimators.targets import as_figures, as_list, for_each_target
 from consensio._estimators.tasks import TableClassifier, TableRegressor
 from consensio._explain.shapley import as_scores
 from consensio._learn.kfc_boost import KFCBoostLearner
@@ -280,7 +281,7 @@ class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
 
     _takes_several_targets = True
 
-    @for_each_target(by_row)
+    @available_if(lambda shell: not hasattr(shell, "estimators_"))
     def decision_function(self, X: Table) -> np.ndarray:
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
         table = self._fitted.read(X)

@@ -46,6 +46,8 @@ def _choose_examples(dataset: Dataset, encoder: Encoder | None) -> Examples | No
     if encoder is not None:
         candidates = EncodedRows.of(X, encoder)
         values = candidates.values
+    elif dataset.table.encoder is not None:
+        candidates, values = RawRows.of(X), dataset.table.values[rows]
     elif (lenient := encoder_if_table(X)) is not None:
         candidates, values = RawRows.of(X), lenient.transform(X)
     else:

@@ -24,8 +24,8 @@ from consensio._model.stacks import Combination, Stack
 from consensio._model.table import PreparedTable
 from consensio._objective.objective import Objective
 from consensio.combiners.base import CLASSIFICATION, REGRESSION, Combiner
-from consensio.combiners.loss_stack import LossStack
 from consensio.combiners.names import BY_NAME
+from consensio.combiners.stacks import LossStack
 
 # Cross-fitting only estimates a loss, so it may cost about as much as one more fit.
 _ROWS_FOR_TWO_FOLDS = 2000

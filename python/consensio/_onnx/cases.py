@@ -72,14 +72,14 @@ def _ask(ensemble: Ensemble, table: Table, width: int) -> Value:
     panel, active = ensemble.experts, ensemble.active
     if isinstance(panel, LinearModels):
         found = table.average(lambda some: local_models(panel, some), len(ensemble.names) * width)
-        found = found.reshape(0, -1, width).take(active, 1)
+        found = found.reshape(0, len(ensemble.names), width).take(active, 1)
         return found.op("Flatten") if width == 1 else found
     assert isinstance(panel, Pool)
     answers = []
     for expert in panel.take(active).experts:
         first, *others = (_ask_one(one, table, width) for one in expert.models)
         answers.append(first.op("Sum", *others) / len(expert.models) if others else first)
-    return join(answers) if width == 1 else join(answers).reshape(0, -1, width)
+    return join(answers) if width == 1 else join(answers).reshape(0, len(answers), width)
 
 
 def _ask_one(expert: Any, table: Table, width: int) -> Value:

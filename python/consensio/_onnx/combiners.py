@@ -76,7 +76,8 @@ def _kernel_sums(part: CorrectedStack, points: Value, kernels: np.ndarray) -> Va
         return (weights_of(rates @ join(distances)) @ payload).op("Flatten")
 
     size = CHUNK_VALUES // (len(part.points) * max(len(kernels), 4)) + 1
-    return in_chunks(sums, points, size).astype(float).reshape(0, len(kernels), -1)
+    found = in_chunks(sums, points, size).astype(float)
+    return found.reshape(0, len(kernels), part.payload.shape[1])
 
 
 def _local_ridge(sums: Value, features: Value, size: int, penalties: np.ndarray) -> Value:

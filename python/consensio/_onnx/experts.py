@@ -181,7 +181,7 @@ def _sum_of_rounds(stages: Stages, constant: int, rows: Value) -> Value:
     terms = features.take(inputs[order].ravel()).transpose()
     if n_outputs == 1:
         return (terms * models.op("Flatten")).sum(1, keep=True)
-    return (terms.expand_dims(1) @ models.reshape(0, -1, n_outputs)).op("Flatten")
+    return (terms.expand_dims(1) @ models.reshape(0, inputs.size, n_outputs)).op("Flatten")
 
 
 def squared_distances(queries: Value, points: Value) -> Value:

@@ -1,7 +1,7 @@
 """The graph's inputs, and the one matrix of numbers into which they are first turned."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,15 +27,26 @@ from consensio._parsing.spelling import MISSING_WORDS
 
 _CONVERTED = (Numbers, Curve, Dates, LevelNumber, Indicators, Order, Statistics)
 _PLAIN_NUMBER = r"-?[0-9]{1,30}(\.[0-9]{1,30})?"
-# A category with no more levels than this also takes them in other letter cases.
+# A category with no more levels than this also takes them in other spellings.
 _FEW_LEVELS = 100
 # The most repetitions in a pattern of RE2, which ONNX prescribes.
 _LONGEST_HASHED = 1000
+# Other letter cases, stray spaces, and the signs that NFKC most often replaces.
+_RESPELLINGS: list[Callable[[str], str]] = [
+    str.lower,
+    str.upper,
+    str.title,
+    " {}".format,
+    "{} ".format,
+    lambda name: name.replace(" ", "\xa0"),
+    lambda name: name.replace("\u03bc", "\xb5").replace("m2", "m²").replace("m3", "m³"),
+]
+_EXACT_DIGITS = 15
 _UNSEEN = "\x01 an unseen level"
 _HOLDS = {
     NUMBER: "A finite number, or NaN if it is missing",
     DATE: "Seconds since 1970-01-01 on the local clock, or NaN if it is missing",
-    CATEGORY: "A level as fit spelled it, with no spaces around it, or '' if it is missing",
+    CATEGORY: "A level of fit, in Unicode's form NFKC with single spaces between words, or ''",
 }
 
 
@@ -121,6 +132,12 @@ class Inputs:
         else:
             numbers = (float(one) for one in spelled if re.fullmatch(r"-?[\d.]+(e[-+]\d+)?", one))
             keys = [np.inf, *set(numbers)]
+            digits = (len(one) for one in spelled if one.isdecimal())
+            if max([0 if levels is None else levels.longest, *digits]) > _EXACT_DIGITS:
+                raise NoConverterError(
+                    f"Column {given.name!r} has codes that are too long for a double. Fit again "
+                    f"with columns={encoder.asked | {encoder.names[position]: CATEGORY}!r}."
+                )
             given = given.op("IsNaN").where(np.inf, given)
         objects = [None if one == np.inf else one for one in keys] + [_UNSEEN]
         column = encoder.respelled_column(position, Column.of_objects("", objects))
@@ -191,7 +208,7 @@ def _spellings(names: list[str]) -> list[str]:
     """Those names, the words for a missing value, and what a program may print in their place."""
     words = ["", "NaN", "NaT", *sorted(MISSING_WORDS), "true", "false"]
     few = words + names * (len(names) <= 2 * _FEW_LEVELS)
-    others = [case(one) for one in few for case in (str.lower, str.upper, str.title)]
+    others = [respell(one) for one in few for respell in _RESPELLINGS]
     return list(
         dict.fromkeys(names + words + others + [f"{one}.0" for one in few if one.isdecimal()])
     )

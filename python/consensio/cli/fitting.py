@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from consensio._core.results import printable
 from consensio._data.formats import ASKED_MARKS, infer_number_format
-from consensio._data.kinds import DROP, infer_kind
+from consensio._data.kinds import CATEGORY, DROP, infer_kind
 from consensio._estimators.base import TableModel
 from consensio._estimators.consensus import ConsensusClassifier, ConsensusRegressor
 from consensio._model.blocks import Format
@@ -67,7 +67,9 @@ def fit_file(path: str, output: str, reading: Reading, request: Request) -> None
         request = _with_names_of(source, request)
         columns = _read_columns(source, request)
     kinds = {name: kind for name, _, kind in (one.rpartition("=") for one in request.kinds)}
-    kinds = _settled_formats(columns, reading, kinds)
+    if kinds.get(request.target) == CATEGORY:
+        request = request._replace(task=request.task or "classification")
+    kinds = _settled_formats(columns, reading, {n: k for n, k in kinds.items() if n in columns})
     y, known = _read_target(request, columns.pop(request.target), kinds.pop(request.target, None))
     weights = None
     if (name := request.weights) is not None:
@@ -240,7 +242,8 @@ def _task_of(labels: np.ndarray) -> str:
     numbers = column.per_row(infer_number_format(column)[0].read(column))
     n_read = np.array(list(counts.values())) @ ~np.isnan(numbers)
     distinct = np.unique(numbers[~np.isnan(numbers)])
-    are_codes = any(str(one).isdecimal() and str(one)[0] == "0" != str(one) for one in counts)
+    padded = any(str(one).isdecimal() and str(one)[0] == "0" != str(one) for one in counts)
+    are_codes = padded and len(counts) <= len(labels) / 5
     if len(distinct) <= 2 or n_read < len(labels) / 2 or are_codes:
         return "classification"
     few = len(distinct) <= min(_MAX_CLASS_CODES, len(labels) / 5)

@@ -54,7 +54,7 @@ def _respeller(model: TableModel, reading: Reading) -> Respeller:
                 if position in encoder.respelled or position in encoder.levels:
                     respeller.spelled.add(str(name))
                 if position in profiles and (seen := profiles[position].distribution):
-                    respeller.seen |= {str(name): seen} if seen.ordered else {}
+                    respeller.seen |= {str(name): seen.values} if seen.ordered else {}
     return respeller
 
 
@@ -178,10 +178,15 @@ def _test_rows(model: Any, path: str, reading: Reading) -> tuple[pa.Table, np.nd
     needed, respell = _needed(model), _respeller(model, reading)
     names = [str(name) for name in model.target_names_]
     is_numeric = model._models[0].classes is None
-    respell.formats |= dict.fromkeys(names if is_numeric else (), NumberFormat())
+    for name, one in zip(names if is_numeric else (), model._models, strict=False):
+        respell.formats[name] = NumberFormat()
+        respell.seen |= {name: one.diagnostics.observed} if one.diagnostics else {}
     with opened(path, needed, reading) as source:
         targets = _present(source, names)
         X = _sample(source, {name: source.place(name) for name in needed} | targets, respell)
+    if None in model.target_names_:
+        warnings.warn("The model's target has no name, so the page has no scores.", stacklevel=1)
+        return X, None
     if len(targets) < len(names):
         warnings.warn(
             f"The file lacks the target {names}, so the page has no scores.", stacklevel=1

@@ -85,7 +85,7 @@ class Source:
         names = {fold(own): own for own in self.names if own}
         near = difflib.get_close_matches(fold(name), names, 1)
         hint = f"Did you mean {names[near[0]]!r}?" if near else f"It has {self.names[:20]}."
-        if len(self.names) == 1:
+        if len(self.names) == 1 or any(re.search("[;|]", own) for own in self.names):
             hint += " If its cells were not told apart, give --separator."
         raise ValueError(f"The file has no column {name!r}. {hint}")
 
@@ -192,24 +192,32 @@ def _batch_rows(n_columns: int) -> int:
     return min(_BATCH_ROWS, _BATCH_CELLS // max(n_columns, 1) + 1)
 
 
-def _cells(line: str) -> list[str]:
+def _split(line: str) -> list[str]:
     """Roughly: whatever might be a separator is one."""
-    return [cell for cell in map(_letters, re.split(r"[,;\t|]", line.replace('"', ""))) if cell]
+    return re.split(r"[,;\t|]", line.replace('"', ""))
 
 
-def find_header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
-    """The first line that holds the most `wanted` names, and how many. A title has few cells."""
-    rows, names = list(map(_cells, lines)), [" ".join(_cells(name)) for name in wanted]
-    widths = [len(row) for row in rows if row] or [0]
-    usual = sorted(widths)[len(widths) // 2]
+def _find_header(table: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[int, int]:
+    """The first row that holds the most `wanted` names, and how many. A title has few cells."""
+    rows = [[cell for cell in map(_letters, row) if cell] for row in table]
+    names = [(_letters(name), " ".join(map(_letters, _split(name)))) for name in wanted]
+    filled = [place for place, row in enumerate(rows) if row]
+    usual = sorted(len(rows[place]) for place in filled)[len(filled) // 2] if filled else 0
 
     def rank(place: int) -> tuple[int, bool]:
         row, joined = set(rows[place]), f" {' '.join(rows[place])} "
-        held = sum(name in row or (" " in name and f" {name} " in joined) for name in names)
+        held = sum(
+            name in row or (" " in parts and f" {parts} " in joined) for name, parts in names
+        )
         return held, 2 * len(rows[place]) > usual
 
-    best = max(range(len(rows)), key=rank, default=0)
-    return best, rank(best)[0] if rows else 0
+    best = max(filled, key=rank, default=0)
+    # A title may list the columns. The row below it then does so too, and has no number.
+    for place in filled[filled.index(best) + 1 :] if filled and rank(best)[0] else ():
+        if rank(place) < rank(best) or any(map(str.isdecimal, rows[place])):
+            break
+        best = place
+    return best, rank(best)[0] if filled else 0
 
 
 def _start_of(text: IO[str]) -> str:
@@ -239,7 +247,7 @@ def _read_csv(
     lines = [line[0] for line, _ in zip(_RECORD.finditer(start), range(_HEADER_ROWS), strict=False)]
     if len(lines[0]) >= MAX_LINE:
         raise ValueError(f"A line is longer than the limit of {MAX_LINE:,} bytes. Shorten it.")
-    header = find_header(lines, wanted)[0]
+    header = _find_header(list(map(_split, lines)), wanted)[0]
     _check_width(max(map(re.sub('"[^"]*"', "", lines[header]).count, ",;\t|")))
     # DuckDB finds the separator from the header alone, so that a faulty row cannot mislead it.
     staged.write_text(lines[header].rstrip("\n") + "\n", "utf-8", newline="")
@@ -248,7 +256,11 @@ def _read_csv(
     [(separator, n_cells)] = connection.execute(
         f"SELECT Delimiter, len(Columns) FROM {sniff}", {"path": str(staged)} | given
     ).fetchall()
-    _stage(start[sum(map(len, lines[:header])) :], text, staged)
+    start = start[sum(map(len, lines[:header])) :]
+    if n_cells == 1:
+        # In a single column, a blank line is a missing value, which DuckDB would skip.
+        start = re.sub(r"(?m)^\n", '""\n', start + text.read())
+    _stage(start, text, staged)
     # One more column takes the separator with which some programs end each row.
     columns = {f"c{place}": "VARCHAR" for place in range(n_cells + 1)}
     options = {"path": str(staged), "separator": separator, "columns": columns}
@@ -257,7 +269,7 @@ def _read_csv(
     names = [column[0].as_py() or "" for column in first.columns[:-1]]
     last = max((place for place, name in enumerate(names) if name.strip()), default=0)
     batches = _text_rows(itertools.chain([first[1:]], reader), last)
-    return Source(names, _without_empty_rows(batches))
+    return Source(names, batches if n_cells == 1 else _without_empty_rows(batches))
 
 
 def _text_rows(batches: Iterable[pa.RecordBatch], last: int) -> Iterator[list[pa.Array]]:
@@ -333,7 +345,7 @@ def _read_workbook(file: IO[bytes], wanted: Sequence[str], asked: str | None) ->
             sheet, header_row=None, skip_rows=0, n_rows=_HEADER_ROWS, dtypes="string"
         ).to_arrow()
         rows = [[cell or "" for cell in row.values()] for row in top.to_pylist()]
-        header, n_held = find_header(["\t".join(row) for row in rows], wanted)
+        header, n_held = _find_header(rows, wanted)
         if rows:
             found[sheet] = n_held, header, rows[header]
     if not found:
@@ -343,8 +355,22 @@ def _read_workbook(file: IO[bytes], wanted: Sequence[str], asked: str | None) ->
         warnings.warn(f"The sheet {sheet!r} was read. For another, give --sheet.", stacklevel=1)
     table = book.load_sheet(sheet, header_row=header, schema_sample_rows=None).to_arrow()
     columns, size = list(map(_as_shown, table.columns)), _batch_rows(len(names))
+    if mixed := [place for place, one in enumerate(columns) if pc.any(_are_digits(one)).as_py()]:
+        exact = book.load_sheet(sheet, header_row=header, dtypes="float").to_arrow()
+        for place in mixed:
+            columns[place] = _with_all_digits(columns[place], exact.column(place))
     batches = ([one[row : row + size] for one in columns] for row in range(0, len(table), size))
     return Source(names, _without_empty_rows(batches))
+
+
+def _are_digits(column: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(column if is_text(column) else [""], r"^-?\d+(\.\d+)?$")
+
+
+def _with_all_digits(text: pa.Array, numbers: pa.Array) -> pa.Array:
+    """In a column that also has words, fastexcel writes a number with nine decimals at most."""
+    rounded = pc.not_equal(pc.if_else(_are_digits(text), text, None).cast(pa.float64()), numbers)
+    return pc.if_else(rounded.fill_null(False), numbers.cast(pa.string()), text)
 
 
 def _as_shown(column: pa.Array) -> pa.Array:

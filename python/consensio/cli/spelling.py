@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from consensio._data.formats import infer_date_format
 from consensio._model.blocks import Format
-from consensio._model.drift import Distribution
 from consensio._parsing.column import Column
 from consensio._parsing.containers import read_arrow
 from consensio._parsing.dates import DateFormat
@@ -85,9 +84,9 @@ class Respeller:
     """Puts a file's batches in the spelling that a model reads. What one shows holds for all."""
 
     reading: Reading
-    #: By name: how `fit` read the columns of numbers and dates, and what it found in them.
+    #: By name: how `fit` read the columns of numbers and dates, and some values that it saw.
     formats: dict[str, Format]
-    seen: dict[str, Distribution]
+    seen: dict[str, np.ndarray]
     #: Those that the model reads as categories too, whose text it needs.
     spelled: set[str]
     _settled: dict[str, Any] = field(default_factory=dict)
@@ -102,7 +101,20 @@ class Respeller:
             elif isinstance(form, NumberFormat):
                 mark = self._mark(name, text, form, numbers.values())
                 respelled[name] = self._numbers(name, text, form, mark)
+        for name, values in respelled.items():
+            if getattr(self.formats.get(name), "units", None) == ["%"] and not is_text(values):
+                respelled[name] = self._in_percent(name, values)
         return respelled
+
+    def _in_percent(self, name: str, values: pa.Array) -> pa.Array:
+        """For a model that saw 12%, which a workbook holds as 0.12."""
+        if not pa.types.is_floating(values.type) or values.null_count == len(values):
+            return values
+        some = np.array(values.drop_null()[:_SHOWN_VALUES])
+        whole, fraction = (self._remoteness(name, list(some * unit)) for unit in (1, 100))
+        if not self._settled.setdefault(f"{name}%", fraction < whole):
+            return values
+        return pc.round(pc.multiply(values, 100), 12)
 
     def _mark(self, name: str, text: pa.Array, form: NumberFormat, every: Iterable[Any]) -> str:
         if mark := self.reading.decimal or self._settled.get(name):
@@ -118,9 +130,9 @@ class Respeller:
     def _remoteness(self, name: str, numbers: list[float]) -> float:
         """The log of the factor by which the numbers' size is outside that of the training ones."""
         sizes = [abs(one) for one in numbers if one and one == one]
-        if name not in self.seen or not sizes or not self.seen[name].values.any():
+        if name not in self.seen or not sizes or not self.seen[name].any():
             return 0.0
-        known, size = np.abs(self.seen[name].values), float(np.median(sizes))
+        known, size = np.abs(self.seen[name]), float(np.median(sizes))
         low, high = np.quantile(known[known > 0], [0.1, 0.9])
         return abs(math.log(size / np.clip(size, low, high)))
 

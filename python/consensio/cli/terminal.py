@@ -76,4 +76,5 @@ def _in_options(message: str) -> str:
 
     message = re.sub(r"columns=(\{.*?(?:\.\.\.|')\})", as_options, message)
     message = message.replace("; check(X) shows", "; `consensio check` shows")
+    message = message.replace("Use a regressor", "Give --task regression")
     return re.sub(r"\b(time|subject)=None", r"--\1 none", message)

@@ -21,8 +21,7 @@ from consensio.combiners.cobra.base import KernelCombiner
 from consensio.combiners.cobra.reference import TrainingRows, common_axes, fit_axes, fit_rank_axes
 from consensio.combiners.cobra.trials import Tuning, held_out_rows
 from consensio.combiners.linear import LogPool
-from consensio.combiners.loss_stack import LossStack
-from consensio.combiners.stacks import SAME, fit_linear_stack, fit_log_stack
+from consensio.combiners.stacks import SAME, LossStack, fit_linear_stack, fit_log_stack
 
 _MAX_INPUTS = 24
 # Scales and relevance settle long before this many rows.

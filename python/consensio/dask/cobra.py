@@ -21,7 +21,8 @@ from consensio.combiners.predictions import read_array
 from consensio.dask.blocks import PerRow
 from consensio.dask.lazy import computed, lazy, r_squared, share_right
 from consensio.dask.pairing import split_named
-from consensio.dask.partitions import Partitions, RowBlock, keep_alive, with_target
+from consensio.dask.partitions import Partitions, RowBlock, with_target
+from consensio.dask.scheduler import keep_alive
 
 # A small partition's labels are repeated to this length, so that `read_labels` does not mistake
 # them for a continuous target.

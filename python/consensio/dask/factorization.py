@@ -21,7 +21,8 @@ from consensio.combiners.cf.factor_pool import LabeledEntries, score_entries
 from consensio.dask.blocks import Output, PerRow
 from consensio.dask.lazy import lazily, lazy, share_right
 from consensio.dask.pairing import fitted_columns, split_named
-from consensio.dask.partitions import NoRowsError, Partitions, RowBlock, keep_alive
+from consensio.dask.partitions import NoRowsError, Partitions, RowBlock
+from consensio.dask.scheduler import keep_alive
 from consensio.factorization.entries import Entries, SparseEntries, read_entries
 
 # Labels beyond the predictions' classes are an error, and this many are enough to word it.

@@ -18,8 +18,9 @@ from consensio.cluster.points import FarRow, Points, Solution, Survey, read_poin
 from consensio.dask.blocks import PerRow, Result
 from consensio.dask.lazy import lazy
 from consensio.dask.pairing import fitted_columns, split_named
-from consensio.dask.partitions import Merge, Partitions, RowBlock, keep_alive
+from consensio.dask.partitions import Merge, Partitions, RowBlock
 from consensio.dask.resident import Resident
+from consensio.dask.scheduler import keep_alive
 
 # Seeding sees this many rows, or this many for each cluster if that is more.
 _SAMPLE_ROWS = 50_000

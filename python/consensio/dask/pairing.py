@@ -36,7 +36,7 @@ from consensio.dask.blocks import (
     map_together,
     source_of,
 )
-from consensio.dask.partitions import compute
+from consensio.dask.scheduler import compute
 
 # Prefixes of the task keys that mark a shuffle: on disk, by tasks, or peer to peer.
 _SHUFFLES = (

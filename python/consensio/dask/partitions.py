@@ -1,19 +1,14 @@
 """Training rows on a cluster: passes that return merged statistics, and bounded samples."""
 
-import contextlib
 import numbers
 import operator
 import pickle
-import threading
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
-from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import cloudpickle
 import dask
-import dask.threaded
 import distributed
 import numpy as np
 from dask.delayed import Delayed
@@ -33,9 +28,8 @@ from consensio.dask.blocks import (
     stack,
 )
 from consensio.dask.pairing import pair, split_named
+from consensio.dask.scheduler import compute, current_client
 
-# The scheduler looks for activity four times a second, so no idle timeout can act sooner.
-_HEARTBEAT_SECONDS = 0.25
 Merge = Callable[[Result, Result], Result]
 #: A block's result, the fault in its data, or None if it has no rows.
 Attempt: TypeAlias = Result | Exception | None
@@ -46,57 +40,6 @@ _FAN_IN = 8
 _KEPT_SHARE = 0.25
 # Dask warns of a graph over 10 MB.
 _PIECE_BYTES = 2**22
-
-
-def current_client() -> distributed.Client | None:
-    """The client that `dask.compute` would use."""
-    owner = getattr(dask.base.get_scheduler(), "__self__", None)
-    return owner if isinstance(owner, distributed.Client) else None
-
-
-def compute(*collections: object) -> tuple[Any, ...]:
-    """As `dask.compute`, which cannot use its own threads once the main thread has ended."""
-    threaded = dask.base.get_scheduler() in (None, dask.threaded.get)
-    return dask.compute(*collections, scheduler=on_threads if threaded else None)
-
-
-def on_threads(graph: Mapping, keys: Sequence, num_workers: int | None = None) -> Any:
-    """Dask's threaded scheduler. Its tasks may run twice if the main thread ends meanwhile."""
-    try:
-        return dask.threaded.get(graph, keys, num_workers=num_workers)
-    except RuntimeError as error:
-        if "after interpreter shutdown" not in str(error):
-            raise
-    # Unlike the executors of `concurrent.futures`, this pool works until the process exits.
-    with ThreadPool(num_workers or dask.config.get("num_workers", dask.system.CPU_COUNT)) as pool:
-        return dask.threaded.get(graph, keys, pool=pool)
-
-
-@contextlib.contextmanager
-def keep_alive() -> Iterator[None]:
-    """Submit empty tasks, since a scheduler's `idle_timeout` counts nothing else as activity.
-
-    It sees neither the passes over resident rows nor the work of the driver.
-    """
-    if (client := current_client()) is None:
-        yield
-        return
-    stopped = threading.Event()
-    heartbeat = threading.Thread(target=_beat, args=(client, stopped), daemon=True)
-    heartbeat.start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        heartbeat.join()
-
-
-def _beat(client: distributed.Client, stopped: threading.Event) -> None:
-    task = None
-    while not stopped.wait(_HEARTBEAT_SECONDS) and client.status == "running":
-        # A task that still waits for a worker counts as activity too.
-        if task is None or task.done():
-            task = client.submit(int, key="consensio-heartbeat-" + uuid.uuid4().hex)
 
 
 class NoRowsError(ValueError):

@@ -21,15 +21,8 @@ import numpy as np
 from consensio._core.estimator import aligned
 from consensio._core.threads import thread_count
 from consensio.dask.blocks import Result
-from consensio.dask.partitions import (
-    Attempt,
-    Merge,
-    Partitions,
-    attempt,
-    merge_attempts,
-    on_threads,
-    outcome,
-)
+from consensio.dask.partitions import Attempt, Merge, Partitions, attempt, merge_attempts, outcome
+from consensio.dask.scheduler import on_threads
 
 #: Consecutive partitions: the first, and one past the last.
 Span = tuple[int, int]

@@ -21,7 +21,8 @@ from consensio._fit.pipeline import fit_targets
 from consensio.dask.blocks import Output, PerRow
 from consensio.dask.lazy import computed, lazily, lazy, r_squared, share_right
 from consensio.dask.pairing import fitted_columns
-from consensio.dask.partitions import keep_alive, with_target
+from consensio.dask.partitions import with_target
+from consensio.dask.scheduler import keep_alive
 from consensio.dask.table import read_partitions
 
 

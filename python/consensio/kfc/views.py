@@ -98,6 +98,9 @@ def cluster_view(
         found = fit_kmeans(rows, n_clusters, "k-means++", seed, max_iter=10)
     # Columns with few values leave some clusters empty.
     centers = found.centers[np.bincount(found.labels).nonzero()]
+    if not careful:
+        # Their rows often lie exactly between two centres, where rounding would choose one.
+        centers = centers * (1 - 1e-9 * np.random.default_rng(seed).random(centers.shape))
     temperature = 0.0
     if softness and len(centers) > 1:
         second = np.partition(_margins(rows, centers), 1, axis=1)[:, 1]

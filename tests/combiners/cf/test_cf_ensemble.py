@@ -25,6 +25,7 @@ def predicted(**settings):
     return model.fit(PROBABILITIES, Y).predict_proba(PROBABILITIES)
 
 
+@pytest.mark.slow
 @given(
     n_classes=st.integers(2, 4),
     missing=st.sampled_from([0, 0.5]),
@@ -70,6 +71,7 @@ def test_at_full_rank_on_complete_data_it_is_logistic_stacking(rho):
     np.testing.assert_allclose(model.predict_proba(matrix), stack.predict_proba(matrix), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -180,6 +182,7 @@ for model in CFEnsemble(), CFEnsemble(solver="gradient"), NeuralCFEnsemble():
 """
 
 
+@pytest.mark.slow
 def test_without_pytorch_als_works_and_the_rest_gives_the_install_command():
     run = subprocess.run([sys.executable, "-c", WITHOUT_TORCH], capture_output=True, text=True)
     als, *others = run.stdout.splitlines()

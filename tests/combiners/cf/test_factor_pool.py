@@ -9,6 +9,7 @@ from tests.reference import factorization as reference
 from tests.simulated import classifier_pool
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", [0, 0.3])
 def test_matches_the_numpy_twin(missing):
     probabilities, y = classifier_pool(130, missing=missing)

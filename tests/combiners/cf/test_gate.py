@@ -48,3 +48,12 @@ def test_a_missing_answer_gets_no_trust_and_a_later_fit_drops_the_gate():
     np.testing.assert_allclose(model.predict_proba(answers, inputs=INPUTS).sum(axis=1), 1)
     model.set_params(confidence="uniform").fit(ANSWERS[OLD], Y[OLD])
     assert loss(model) == loss(fitted("uniform"))
+
+
+def test_an_expert_that_never_answered_in_fit_is_ignored():
+    silent = np.column_stack([ANSWERS, np.full(len(Y), np.nan)])
+    model = fitted("learned", silent)
+    found = (
+        model.predict_proba(one, inputs=INPUTS) for one in (silent, np.nan_to_num(silent, nan=0.99))
+    )
+    np.testing.assert_allclose(*found, atol=1e-3)

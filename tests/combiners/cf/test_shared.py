@@ -39,6 +39,7 @@ def model(request):
     return clone(request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", DEFAULTS, indirect=True)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_it_keeps_up_with_stacking_and_fills_gaps(model, n_classes):
@@ -76,6 +77,7 @@ def test_empty_rows_silent_experts_and_exact_zeros_and_ones(model, n_classes):
     assert np.isfinite(model.reconstruct(probabilities)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_an_unlabelled_row_gets_the_same_bits_alone_in_a_batch_and_when_saved(model, n_classes):
     probabilities, y = classifier_pool(150, n_classes=n_classes, missing=0.1)
@@ -93,6 +95,7 @@ def test_an_unlabelled_row_gets_the_same_bits_alone_in_a_batch_and_when_saved(mo
         assert np.array_equal(loaded.predict_proba(probabilities), together)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", DEFAULTS, indirect=True)
 def test_the_same_bits_on_any_number_of_threads(model):
     probabilities, y = classifier_pool(3000, 12, missing=0.1)

@@ -37,6 +37,7 @@ def answers(model, predictions, y, queries=None):
     return data.combined(model, queries, inputs=INPUTS[: len(queries)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "offset"), [(1e-6, 0), (1, 1e8), (1e-250, 0), (1e250, 0)])
 def test_the_unit_and_offset_change_nothing(model, unit, offset):
     (predictions, y), (queries, _) = data.regression(150), data.regression(40, seed=1)
@@ -78,6 +79,7 @@ def test_probabilities_follow_the_row_under_any_labels(model):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["regression", "classification"])
 def test_bits_depend_on_neither_threads_nor_batch(model, task):
     predictions, y = data.panel(task, 400)

@@ -99,6 +99,7 @@ def test_copies_within_a_group_do_not_reward_memorising(options):
     assert honest.losses_.min() > 0.25**2 > 10 * memorised.losses_.min()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", ["grid", "gradient"])
 @pytest.mark.parametrize(
     ("task", "options"),

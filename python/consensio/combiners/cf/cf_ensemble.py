@@ -217,9 +217,9 @@ class CFEnsemble(FactorCombiner):
             self._gate = Gate.fit(rows, sample.y, counted.weights, folds, random)
 
     def _gated(self, predictions: np.ndarray, inputs: Table) -> tuple[np.ndarray, np.ndarray]:
-        """What the gate reads."""
+        """What the gate reads. It knows nothing of an expert that never answered in `fit`."""
         encoded = self._strategy["model"]._encode(inputs, len(predictions))
-        return with_class_axis(predictions), encoded
+        return np.where(self._seen[:, None], with_class_axis(predictions), np.nan), encoded
 
     def _pose(
         self, sample: Sample, unlabeled: Unlabeled, seed: int
@@ -321,8 +321,8 @@ class CFEnsemble(FactorCombiner):
 
         A class's score is its intercept plus the sum of trust times the experts' probabilities
         for it. Trust is 0 where there was no answer, and negative for an expert that serves to
-        correct the others. Under learned confidence, whose gate is not linear, it is each expert's
-        share of the answer.
+        correct the others. Under learned confidence, whose gate is not linear, it is a mean of
+        the gate's shares and of those weights, scaled so that their sizes sum to 1.
         """
         cells = self._cells(predictions := self._read_query(predictions, inputs), inputs)
         own = cells.influence(self.components_.T, self._ridge, self._direction())

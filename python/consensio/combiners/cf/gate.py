@@ -93,7 +93,7 @@ class Gate:
         """CF-Ensemble's `own` weights as shares, and the mixtures', under the pool's weights."""
         totals = np.maximum(np.abs(own).sum(axis=1, keepdims=True), np.finfo(float).tiny)
         shares = np.hstack([(own / totals)[:, None], self._shares(probabilities, inputs)])
-        return np.einsum("nmu,m->nu", shares, self.weights)
+        return np.einsum("nmu,m->nu", shares, self.weights / (self.weights.sum() or 1))
 
 
 def _features(probabilities: np.ndarray, inputs: np.ndarray) -> np.ndarray:
