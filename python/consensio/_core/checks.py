@@ -58,7 +58,7 @@ def draw_seed(random_state: Seed) -> int:
 
 @contextlib.contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Around an optional import: if it is missing, say how to install it."""
+    """Wrap an optional import, so that a missing package gives a message on how to install it."""
     try:
         yield
     except ImportError as error:

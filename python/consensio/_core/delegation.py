@@ -1,4 +1,4 @@
-"""Fitting and asking scikit-learn estimators that the user chose."""
+"""Fitting and predicting with scikit-learn estimators that the user chose."""
 
 import inspect
 
@@ -32,7 +32,7 @@ def seeded_clone(estimator: BaseEstimator, random: np.random.RandomState) -> Bas
 
 
 def check_libraries(estimator: BaseEstimator) -> None:
-    """Load what it and the estimators inside it need for a fit, before any long work starts."""
+    """Load the libraries that this estimator and its nested ones need, before a long fit starts."""
     if isinstance(estimator, FrozenEstimator | type) or not hasattr(estimator, "get_params"):
         return
     for inner in (estimator, *estimator.get_params().values()):
@@ -48,7 +48,7 @@ def fit_accepts(estimator: BaseEstimator, keyword: str) -> bool:
 def fit_arguments(
     estimator: BaseEstimator, weights: np.ndarray | None, groups: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
-    """The keywords that bring weights, and groups if it has a use for them, to its `fit`."""
+    """The keywords that pass weights to the estimator's `fit`, and groups if it uses them."""
     given = {"sample_weight": weights, "groups": groups}
     arguments = {name: value for name, value in given.items() if value is not None}
     if not arguments:
@@ -89,7 +89,7 @@ def _declines_weights(routing: MetadataRequest | MetadataRouter) -> bool:
 
 
 def class_probabilities(classifier: BaseEstimator, X: Table, classes: np.ndarray) -> np.ndarray:
-    """Its probabilities over all of `classes`; one that has none is sure of its labels."""
+    """The probabilities of all `classes`. Without `predict_proba`, the predicted label gets 1."""
     known = np.asarray(getattr(classifier, "classes_", classes))
     if not np.array_equal(known, classes) and not set(known.tolist()) <= set(classes.tolist()):
         raise ValueError(
@@ -109,20 +109,23 @@ def is_scorer(given: object) -> bool:
 
 
 def labels_for(scoring: object, classes: np.ndarray) -> np.ndarray:
-    """A scorer that is named takes 1 for the positive class. Without a 1, that is the second."""
+    """The labels to give a scorer.
+
+    A named scorer treats 1 as the positive class, so labels without a 1 are numbered from 0.
+    """
     renumbered = isinstance(scoring, str) and 1 not in classes.tolist()
     return np.arange(len(classes)) if renumbered else classes
 
 
 class AsRegressor(RegressorMixin, BaseEstimator):
-    """What a scorer asks for predictions. Its input is the predictions themselves."""
+    """A stand-in regressor for a scorer: it is given the predictions as X, and returns them."""
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         return values
 
 
 class AsClassifier(ClassifierMixin, BaseEstimator):
-    """The same for probabilities."""
+    """A stand-in classifier for a scorer: it is given the probabilities as X."""
 
     def __init__(self, classes: np.ndarray) -> None:
         self.classes = self.classes_ = classes

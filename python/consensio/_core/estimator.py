@@ -16,11 +16,11 @@ from sklearn.base import BaseEstimator
 
 FORMAT_VERSION = 3
 FORMAT_KEY = "_consensio_format"
-#: For each earlier format, the function that brings an estimator's state up to date.
+#: `MIGRATIONS` maps each earlier format to the function that updates an estimator's state.
 MIGRATIONS: dict[int, Callable[[BaseEstimator, dict[str, Any]], dict[str, Any]]] = {}
 CLASSES: dict[str, type] = {}
 _TAGS: dict[type, str] = {}
-# For each estimator class, a dataclass with its parameters as fields.
+# This maps each estimator class to a dataclass that has its parameters as fields.
 _PARAMETERS: dict[type, type] = {}
 _OPTIONAL_PACKAGES = ("dask", "neural")
 
@@ -61,7 +61,7 @@ def estimator(tag: str | None = None) -> Callable[[_Class], _Class]:
 
 
 def _write_constructor(kind: Any) -> None:
-    """The estimator must not itself be a dataclass, which Dask would hash by its fields alone."""
+    """Take `__init__` from a separate dataclass: Dask hashes a dataclass by its fields alone."""
     annotations = inspect.get_annotations(kind)
     namespace = {name: value for name, value in vars(kind).items() if name in annotations}
     bases = tuple(_PARAMETERS[base] for base in kind.__mro__ if base in _PARAMETERS)
@@ -84,7 +84,7 @@ def tag_of(value: object) -> str | None:
 
 
 def is_built_in(value: object) -> bool:
-    """False even for a user's subclass, which may have changed what any method does."""
+    """Whether its class is one of ours. A user's subclass is not: it may override any method."""
     return type(value) in _TAGS
 
 
@@ -137,12 +137,12 @@ def _restore(tag: str, version: int, values: dict[str, object] | None = None) ->
     return kind.__new__(kind) if values is None else kind(**aligned(values))
 
 
-# Pickles name this function, so it goes by a name that never moves.
+# Pickles store this function's module and name, so both must stay the same if the file moves.
 _restore.__module__ = "consensio"
 
 
 def aligned(state: Any) -> Any:
-    """`state` with its arrays aligned. One that crossed a network may start at any byte."""
+    """`state` with its arrays aligned in memory, which arrays from a network may not be."""
     if isinstance(state, np.ndarray):
         return state if state.flags.aligned else state.copy(order="K")
     if type(state) is dict:
@@ -152,7 +152,7 @@ def aligned(state: Any) -> Any:
     if isinstance(state, tuple) and hasattr(state, "_make"):
         return state._make(map(aligned, state))
     if is_dataclass(type(state)) and hasattr(state, "__dict__") and not is_built_in(state):
-        # In place, so that what is shared stays shared. A part has aligned its own arrays.
+        # The update is in place, so shared objects stay shared. A part has aligned its own arrays.
         vars(state).update(aligned(vars(state)))
     return state
 

@@ -1,4 +1,4 @@
-"""Writing a file so that it appears whole or not at all, with the access that it had."""
+"""Writing a file so that it appears whole or not at all, and keeps its permissions."""
 
 import contextlib
 import errno
@@ -14,7 +14,10 @@ _ACL = "system.posix_acl_access"
 
 
 def regular_file_status(path: str) -> os.stat_result:
-    """Opening a FIFO waits for its other end, and a rename would destroy it, or a device."""
+    """The status of a regular file. Any other kind of file is refused.
+
+    Opening a FIFO would wait for its other end, and a rename would destroy a FIFO or a device.
+    """
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         code, kind = errno.EINVAL, "a FIFO, a device or a socket"
@@ -26,14 +29,14 @@ def regular_file_status(path: str) -> os.stat_result:
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A draft to write to, which takes the place of `path` unless an exception is raised."""
+    """Yield a temporary file, which replaces `path` unless an exception is raised."""
     try:
         old = regular_file_status(path := os.fspath(path))
     except FileNotFoundError:
         old = None
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    # Permissions are checked on opening, so a draft is private until it has the old file's.
+    # Permissions are checked only on opening, so the draft is private until it gets the old ones.
     opener = partial(os.open, mode=0o600 if old else 0o666)
     try:
         with open(draft, "xb", opener=opener) as file:
@@ -51,7 +54,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _copy_access(source: Path, status: os.stat_result, draft: int) -> None:
-    """The group comes before the permissions, which must never apply to another group."""
+    """Copy the old file's group, attributes, permissions and owner to the draft.
+
+    The group is set before the permissions, so that they never apply to another group.
+    """
     attributes, created = _attribute_names(source), os.fstat(draft)
     if created.st_gid != status.st_gid:
         try:
@@ -82,7 +88,7 @@ def _copy_access(source: Path, status: os.stat_result, draft: int) -> None:
 
 
 def _attribute_names(file: Path | int) -> list[str]:
-    """Python reads extended attributes only on Linux, and not every file system has them."""
+    """The file's extended attributes. Python reads them only on Linux, on some file systems."""
     try:
         return os.listxattr(file) if hasattr(os, "listxattr") else []
     except OSError as error:

@@ -14,7 +14,7 @@ from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, check_c
 from consensio._core.checks import check_count, draw_seed
 from consensio._core.estimator import part
 
-#: Rows to fit on, and rows to predict.
+#: A split holds the training rows and the test rows.
 Split = tuple[np.ndarray, np.ndarray]
 
 SPLITTERS = {
@@ -79,7 +79,7 @@ def is_fold_count(cv: object) -> bool:
 
 
 def may_number_rows(cv: object) -> bool:
-    """Whether `cv` may hold the positions of rows, and so suit no table but its own."""
+    """Whether `cv` may hold row positions, which are valid only for the table they came from."""
     cv = live_splitter(cv)
     if hasattr(cv, "split") and not isinstance(cv, str):
         return isinstance(cv, PredefinedSplit) or not _is_from_sklearn(cv)
@@ -120,7 +120,7 @@ def _deal(
     """Each row's fold. Units (rows or groups) are dealt in turn, by class and then by size."""
     sizes = np.bincount(units)
     keys = [np.random.default_rng(draw_seed(random)).permutation(len(sizes))]
-    # By powers of two, so that units of about one size stay shuffled.
+    # Sizes are rounded to powers of two, so that units of similar size stay shuffled.
     keys.append(-np.frexp(sizes)[1])
     if classes is not None:
         # A unit counts as its rarest class, which is the one that a fold could lack.
@@ -169,7 +169,7 @@ def draw_splits(
     try:
         yield from splitter.split(X, y, groups if takes_groups else None)
     except ValueError as error:
-        # A splitter that suits all the rows refuses a part of them only for its size.
+        # A splitter that accepts the whole table can refuse a subset only because it is too small.
         raise TooFewRowsError(f"cv cannot split these rows: {error}") from error
 
 
@@ -178,7 +178,7 @@ def _is_from_sklearn(splitter: object) -> bool:
 
 
 def average_held_out(n_rows: int, parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Each row's mean over (test rows, predictions) pairs, or NaN if none holds it out."""
+    """Each row's mean out-of-fold prediction from (test rows, predictions) pairs, or NaN."""
     parts = list(parts)
     counts = np.bincount(np.concatenate([rows for rows, _ in parts]), minlength=n_rows)
     means = np.zeros((n_rows, *parts[0][1].shape[1:]))

@@ -27,7 +27,7 @@ def count_rows(X: Table) -> int:
 
 
 def as_rows(X: Table) -> Table:
-    """`X` in a container that `take_rows` can index: its own, wherever that will do."""
+    """`X` in a container that `take_rows` can index. It keeps its own container if possible."""
     if type(X) in (np.ndarray, list) or nw.dependencies.is_pandas_dataframe(X):
         return X
     if isinstance(X, dict) and not sparse.issparse(X):
@@ -38,7 +38,7 @@ def as_rows(X: Table) -> Table:
 
 
 def take_rows(X: Table, rows: np.ndarray) -> Table:
-    """Those rows, in the container that they came in."""
+    """The given rows of X, in the same kind of container."""
     if isinstance(X, list | tuple):
         return [X[row] for row in rows]
     try:
@@ -55,7 +55,7 @@ def _take_rows(X: Table, rows: np.ndarray) -> Table:
 
 
 def _without_arrow_views(X: Table) -> Table:
-    """Arrow cannot take rows from its views of strings, so they become plain strings."""
+    """X with Arrow's string views cast to plain strings, since Arrow cannot index the views."""
     arrow = nw.Implementation.PYARROW.to_native_namespace()
 
     def plain(kind: Any) -> Any:
@@ -125,7 +125,7 @@ def _check_names(names: list[Any], fitted: list[Any]) -> None:
 
 
 def check_same_order(X: Table, **per_row: Any) -> None:
-    """Refuse pandas objects with the index labels of X in another order. Rows pair by position."""
+    """Refuse a pandas object whose index is that of X in another order: rows pair by position."""
     for name, values in per_row.items() if hasattr(X, "iloc") else ():
         ours, theirs = X.index, values.index if hasattr(values, "iloc") else X.index
         if len(ours) != len(theirs) or ours.nlevels != theirs.nlevels or ours.equals(theirs):
@@ -166,7 +166,7 @@ def check_length(name: str, length: int, n_rows: int) -> None:
 
 @contextlib.contextmanager
 def rows_counted_from(first_row: int | None) -> Iterator[None]:
-    """Around work on a part of X: make a message's "row 3" count from the start of all of it."""
+    """Renumber "row 3" in errors about a slice of X, so that it counts from the start of X."""
 
     def renumber(match: re.Match[str]) -> str:
         row = int(match[1])
@@ -192,7 +192,7 @@ def as_array(values: Any) -> np.ndarray:
 def read_matrix(
     X: Table, dtypes: Sequence[type] = (np.float64,), *, accept_sparse: bool = True
 ) -> np.ndarray | sparse.csr_array:
-    """`X` in one of `dtypes`, NaN and all. A column of dates or text is refused by its name."""
+    """`X` in one of `dtypes`, with NaN allowed. A column of dates or text is refused by name."""
     frame = isinstance(X, np.ndarray) or nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         for name, dtype in frame.schema.items():

@@ -40,7 +40,7 @@ def total_over(*blocks: Any) -> Total:
 
 
 def batches(n_rows: int, size: int) -> Iterator[slice]:
-    """As scikit-learn's `gen_batches`, whose checks take longer than a row's prediction."""
+    """Slices like scikit-learn's `gen_batches`, whose checks take longer than predicting a row."""
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
@@ -52,7 +52,7 @@ def chunks(n_rows: int, row_size: int, size: int = _CHUNK) -> Iterator[slice]:
 
 @functools.cache
 def _memory_limit() -> float:
-    """In bytes. Linux grants more than this when asked, and kills the process when it is used."""
+    """The memory limit in bytes. Linux lets a process allocate more, and kills it on using that."""
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -63,7 +63,10 @@ def _memory_limit() -> float:
 
 
 def _limit_files() -> Iterator[Path]:
-    """The limit of any enclosing control group holds too. psutil and Dask read none of those."""
+    """The files that hold the memory limits of this process's control group and of its parents.
+
+    The limits of the parents apply too, and psutil and Dask do not read them.
+    """
     with contextlib.suppress(OSError):
         for line in _OWN_GROUPS.read_text().splitlines():
             _, controllers, own = line.split(":", 2)
@@ -78,6 +81,6 @@ def check_room(n_values: int, what: str, cure: str) -> None:
     """Refuse early a job whose float64 working memory the system cannot provide."""
     with contextlib.suppress(MemoryError, ValueError):
         if 8 * n_values <= _memory_limit():
-            np.empty(n_values)  # Never written to, so it costs nothing.
+            np.empty(n_values)  # The array is never written to, so it costs nothing.
             return
     raise MemoryError(f"{what} need about {8e-9 * n_values:.3g} GB. {cure}")

@@ -1,4 +1,4 @@
-"""Weighted statistics that are safe at any magnitude, and sums that ignore a row's batch."""
+"""Weighted statistics that cannot overflow, and sums that round alike in any batch of rows."""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -14,7 +14,7 @@ def unit_weights(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
     """Weights whose positive ones average 1, so that a penalty means the same in any unit."""
     if weights is None:
         return np.ones(n_rows)
-    # A positive weight must not underflow to none.
+    # A positive weight must not underflow to zero.
     positive = weights > 0
     return np.maximum(weights / weights[positive].mean(), np.finfo(float).tiny * positive)
 
@@ -23,7 +23,7 @@ def center_and_spread(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarr
     """Weighted means and standard deviations along the rows, safe at any magnitude."""
     units, shares = power_of_two_near(values), weights / weights.sum()
     offsets = values / units
-    # Measured from a row, a constant column centres to exactly zero.
+    # Subtracting one of the rows first makes a constant column centre to exactly zero.
     anchor = offsets[shares.argmax()].copy()
     offsets -= anchor
     mean = np.einsum("n,n...->...", shares, offsets)
@@ -49,7 +49,10 @@ def typical_error(residuals: NDArray, weights: NDArray | None) -> float:
 
 
 def first_unless_beaten(losses: NDArray) -> int:
-    """The best of (candidates, rows), when all but the first start one standard error behind."""
+    """The index of the candidate with the least total loss, from losses of (candidates, rows).
+
+    Every candidate but the first is penalised by one standard error of its difference from it.
+    """
     excess = losses - losses[0]
     return int(np.argmin(excess.sum(axis=1) + np.hypot.reduce(excess, axis=1, initial=0)))
 
@@ -61,10 +64,10 @@ def subsample(n_rows: int, most: int, random: np.random.Generator) -> np.ndarray
 
 
 def rebuild(factors: np.ndarray, loadings: np.ndarray) -> np.ndarray:
-    """Factors times loadings. BLAS would round a row differently in each batch."""
+    """The product of factors and loadings. It avoids BLAS, whose rounding depends on the batch."""
     return np.einsum("...d,ud->...u", as_native(factors), as_native(loadings))
 
 
 def mix(scores: np.ndarray, mixing: np.ndarray | None) -> np.ndarray:
-    """Matrix scaling, with the shifts as the last column of `mixing`."""
+    """Apply matrix scaling to the scores. The last column of `mixing` holds the intercepts."""
     return scores if mixing is None else rebuild(scores, mixing[:, :-1]) + mixing[:, -1]

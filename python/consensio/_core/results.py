@@ -9,12 +9,12 @@ from sklearn.utils import Bunch
 
 
 class ResultTable(Bunch):
-    """A Bunch of equal columns, which prints as a table with any `remarks` below it."""
+    """A Bunch of equally long columns, which prints as a table with any `remarks` below it."""
 
     _remarks: Sequence[str] = ()
 
     def with_remarks(self, remarks: Sequence[str]) -> "ResultTable":
-        # A Bunch would make a column of an attribute.
+        # Ordinary assignment to a Bunch would add a column.
         object.__setattr__(self, "_remarks", tuple(remarks))
         return self
 
@@ -46,12 +46,12 @@ def _as_text(value: Any) -> str:
 
 
 def figure(value: float) -> str:
-    """Four significant digits, or the whole number. NaN is blank."""
+    """A number as text, with four significant digits or as a large integer. NaN is blank."""
     return "" if value != value else f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot steer a terminal."""
+    """The text with its control characters escaped, so that a name cannot control a terminal."""
     return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
 
 

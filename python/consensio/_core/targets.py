@@ -65,7 +65,7 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | N
 
 
 def read_row_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
-    """The weights of some of the rows, which may all be zero."""
+    """Read the weights of a subset of the rows. Unlike in `read_weights`, all may be zero."""
     weights = _read_numbers("sample_weight", sample_weight, n_rows)
     if weights.min() < 0:
         raise ValueError(
@@ -100,7 +100,7 @@ def read_groups(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
 
 
 def distinct_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """As `read_labels`, for some of the rows, which cannot show whether they are classes."""
+    """Like `read_labels`, without the test for a continuous target, which a subset could fail."""
     labels, codes = _number_distinct("y", _read_column("y", y, n_rows))
     blank = [isinstance(label, str | bytes) and not label.strip() for label in labels.tolist()]
     if any(blank):
@@ -112,7 +112,7 @@ def distinct_labels(y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.nd
 
 
 def accuracy(y: ArrayLike, predicted: np.ndarray, sample_weight: ArrayLike | None) -> float:
-    """For labels of any type, of which scikit-learn's `accuracy_score` takes only some."""
+    """The accuracy, for labels of any type. scikit-learn's `accuracy_score` refuses some types."""
     return float(
         np.average(are_right(y, predicted), weights=read_weights(sample_weight, len(predicted)))
     )

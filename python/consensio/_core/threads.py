@@ -15,7 +15,7 @@ import threadpoolctl
 
 from consensio._consensio_native import __version__
 
-# No pass has work for more, and a mistyped limit must not exhaust the process.
+# No computation can use more threads, and a mistyped limit must not exhaust the process.
 _MAX_THREADS = 256
 
 _limit: int | None = None
@@ -29,7 +29,7 @@ def thread_count() -> int:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """Keep this Python thread's native calls on it, leaving other Python threads as they are."""
+    """Run this Python thread's native calls serially. Other Python threads are not affected."""
     token = _alone.set(True)
     try:
         yield
@@ -48,7 +48,7 @@ def _default_count() -> int:
 
 @functools.cache
 def _usable_cores(process: int) -> int:
-    """Cached for each process, because joblib reads the container's quota from disk."""
+    """The number of cores. It is cached by process, as joblib reads the CPU quota from disk."""
     import joblib
 
     return joblib.cpu_count()
@@ -80,7 +80,7 @@ def _is_per_thread(library: threadpoolctl.LibController) -> bool:
 
 
 class _SerialBlas(contextlib.ContextDecorator):
-    """Holds BLAS to one thread, where its sums round alike.
+    """Limits BLAS to one thread, so that its rounding does not depend on the number of cores.
 
     A library with one setting for the process stays limited while any Python thread is inside.
     """
@@ -108,7 +108,7 @@ class _SerialBlas(contextlib.ContextDecorator):
         before = [one.get_num_threads() for one in chosen]
 
         def set_all(counts: list[int]) -> None:
-            # threadpoolctl lets only one thread set OpenBLAS, until a `with` block of its ends.
+            # threadpoolctl lets only one thread set OpenBLAS until one of its `with` blocks ends.
             with self._libraries.select(user_api=[]).limit():
                 for library, count in zip(chosen, counts, strict=True):
                     library.set_num_threads(count)
@@ -139,7 +139,7 @@ serial_blas = _SerialBlas()
 
 
 def serial_openmp() -> contextlib.AbstractContextManager[object]:
-    """Holds this Python thread's OpenMP to one thread: more would hang in a forked child."""
+    """Limit OpenMP to one thread in this Python thread, since more would hang in a forked child."""
     return _openmp_libraries().limit(limits=1)
 
 
@@ -172,7 +172,7 @@ class _Threads(Executor):
             future, call = task
             if future.set_running_or_notify_cancel():
                 try:
-                    # It runs with the thread's first task, which then reports its errors.
+                    # The initializer runs with the first task, so that a future reports its errors.
                     if initializer is not None:
                         initializer()
                         initializer = None

@@ -54,7 +54,7 @@ def fit_numbers(source: int, batch: Batch, form: Format, expected: list[str] | N
 def fit_dates(
     source: int, batch: Batch, form: DateFormat, expected: list[str] | None, parts: Calendar
 ) -> FittedBlock:
-    """With those of the calendar's `parts` that vary."""
+    """Fit a block of dates, with those of the calendar's `parts` that vary in the training rows."""
     column = batch.columns[source]
     form, parsed = with_zone_of(form, column)
     # The rows of a backtest may have no date at all.
@@ -81,7 +81,7 @@ def _with_fills(
 
 
 def _typical(values: np.ndarray, weights: np.ndarray | None) -> float:
-    """The median; but the mean of two values, so that a missing value lies between them."""
+    """The median, or the mean of a binary column so that a missing value lies between the two."""
     if not len(values):
         return 0.0
     low, high = values.min(), values.max()
@@ -137,7 +137,7 @@ def fit_levels(column: Column, weights: np.ndarray | None, apart: set[str]) -> L
 
 
 def levels_named(names: Iterable[str], spelled: bool, novelty: float) -> Levels:
-    """`names` are commonest first."""
+    """The `Levels` with these names, which must come commonest first."""
     numbers = {name: number for number, name in enumerate(names)}
     aliases: dict[str, int] = {}
     for name, number in numbers.items():
@@ -156,7 +156,7 @@ def only_levels(levels: Levels, kept: np.ndarray, dropped_share: float) -> Level
 
 
 def with_hashed_names(levels: Levels) -> Levels:
-    """New levels are then expected, and so cause no warning."""
+    """The levels with hashed names. New levels are then expected, and cause no warning."""
     spellings = Counter(map(str.casefold, levels.numbers))
     # A name is found in any letter case, unless another level differs from it in that alone.
     # ONNX folds a name letter by letter, and so could not turn "ß" into "ss".
@@ -197,9 +197,9 @@ def merge_spellings(masses: Mapping[str, float], apart: set[str]) -> dict[str, f
 
 
 def usual_spellings(names: Iterable[str], apart: set[str]) -> dict[str, str]:
-    """For each of the `names`, commonest first, the commonest that differs only by letter case.
+    """Map each of the `names`, given commonest first, to its commonest variant in letter case.
 
-    A name stands for itself if its case-folded form is among those `apart`.
+    A name maps to itself if its case-folded form is in `apart`.
     """
     firsts: dict[str, str] = {}
     return {
@@ -217,7 +217,7 @@ def fit_indicators(
     shown = np.flatnonzero(np.bincount(levels)[:n_levels] >= fewest_rows)[:most]
     # A new level is like the rare ones or, if all are common, like the average row.
     unseen = mass[shown] / mass.sum() * (len(shown) == len(mass))
-    # The second of two indicators says all that the first does.
+    # With two levels, the first indicator is redundant.
     kept = slice(1 if len(shown) == len(mass) == 2 else None)
     return Indicators((source,), shown[kept], len(mass), unseen[kept])
 
@@ -238,7 +238,7 @@ def fit_unknown_levels(fitted: list[FittedBlock]) -> UnknownLevels | None:
 def _with_ranks(
     known: np.ndarray, own: FittedBlock, following: FittedBlock | None = None
 ) -> np.ndarray:
-    """Each known level's indicators, and its rank too unless a new level can have its own."""
+    """Each known level's indicators, and its rank too unless a new level can have a rank."""
     if following is None or not isinstance(order := following[0], Order):
         return known
     if (

@@ -13,7 +13,7 @@ _CLOCK_TOLERANCE = 0.1
 
 
 class Pace:
-    """About what one thread does in a second. Steps that cannot stop early are sized by these."""
+    """The rough work of one thread in a second, used to size steps that cannot stop early."""
 
     #: Entries of the raw table that are read, and encoded values that a pool of experts gets.
     READ_ENTRIES = 2e5
@@ -25,11 +25,11 @@ class Pace:
     BOOSTING_VALUES = 1e5
     FOREST_ROWS = 10_000
     NEIGHBOR_PAIRS = 5e7
-    #: KFCKernel drops rows at the first pace, before its clusters shrink to half their size.
+    #: KFCKernel subsamples rows by the first rate, before its clusters shrink to half their size.
     KERNEL_ROWS = 15_000
     KERNEL_SOLVED_ROWS = 20_000
     KERNEL_EMBEDDED_ROWS = 2e5
-    #: The default combiner, with its cross-fitting and intervals, for one output.
+    #: These are the default combiner's rates for one output, with cross-fitting and intervals.
     COMBINED_ROWS = 11_000
     COMBINED_COLUMNS = 1000
 
@@ -44,7 +44,7 @@ class Paces(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Budget:
-    """A moment on the monotonic clock. Another machine receives the seconds that remain."""
+    """A deadline on the monotonic clock. Another machine receives the seconds that remain."""
 
     moment: float = math.inf
 
@@ -59,12 +59,12 @@ class Budget:
 
     @property
     def remaining(self) -> float:
-        """Seconds: never negative, and infinite with no limit."""
+        """The seconds left. They are never negative, and are infinite if there is no limit."""
         return max(self.moment - time.monotonic(), 0.0)
 
     @property
     def overrun(self) -> float:
-        """Seconds since it passed, or 0."""
+        """The seconds since the deadline, or 0 if it has not passed."""
         return max(time.monotonic() - self.moment, 0.0)
 
     @property
@@ -76,7 +76,7 @@ class Budget:
         return self.remaining * pace
 
     def turns(self, most: int) -> Iterator[int]:
-        """0, 1, … for up to `most` like steps: the first, and others while there is time."""
+        """Count up to `most` similar steps. The first always runs, the others if time allows."""
         start = time.monotonic()
         for done in range(most):
             if done and self.remaining < (time.monotonic() - start) / done:

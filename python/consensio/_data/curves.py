@@ -22,14 +22,14 @@ _BROAD_KNOTS, _SWEEPS = 13, 3
 _ROWS_PER_KNOT, _MAX_KNOTS = 4, 1024
 # The smoother's widths in knots, and the weight of its pull toward zero in rows.
 _WIDTHS, _PRIOR_ROWS = (0.6, 1.2, 2.5, 5.0), 0.5
-# The share that the detail must explain, of what the broad shapes of all the numbers leave.
+# The detail must explain this share of the variance that the numbers' broad shapes leave.
 _MATERIAL = 0.2
 # Broad shapes that leave less than this variance of the standardised target need no help.
 _NEGLIGIBLE = 0.02
 
 
 def fit_curves(fitted: list[FittedBlock], target: Target) -> Iterator[FittedBlock]:
-    """For those of the numbers among the `fitted` blocks that have such detail."""
+    """Fit a curve for each number among the `fitted` blocks that has such detail."""
     numbers = {block: encoded for block, encoded in fitted if isinstance(block, Numbers)}
     n_rows, weights = len(target.y), target.weights
     if n_rows < max(_MIN_ROWS, 3 * _BROAD_KNOTS * len(numbers)) or len(numbers) > _MAX_COLUMNS:
@@ -49,7 +49,7 @@ def fit_curves(fitted: list[FittedBlock], target: Target) -> Iterator[FittedBloc
 def _fit_curve(
     numbers: Numbers, values: np.ndarray, detail: np.ndarray, target: Target
 ) -> FittedBlock | None:
-    """None unless the `detail` along these `values` predicts rows that it has not seen."""
+    """Smooth `detail` along `values`. Return None unless that helps to predict out of fold."""
     knots = _knots(values, min(len(values) // _ROWS_PER_KNOT, _MAX_KNOTS))
     hats = _hats(values, knots)
 
@@ -74,7 +74,7 @@ def _fit_curve(
 
 
 def _may_have_detail(values: np.ndarray, detail: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether rows that are neighbours in this column depart alike from the broad shapes."""
+    """Whether rows that are neighbours in this column have similar residuals."""
     order = np.argsort(values, kind="stable")
     # Rows with one value often share other columns too, so only jumps to a new value count.
     rises = values[order[1:]] > values[order[:-1]]

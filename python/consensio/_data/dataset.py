@@ -82,7 +82,7 @@ class TrainingTable(PreparedTable):
 
 
 class EncodedBlock(NamedTuple):
-    """Some training rows on a cluster. Those of no weight are among them."""
+    """A block of training rows on a Dask cluster. It includes rows of zero weight."""
 
     values: np.ndarray
     y: np.ndarray
@@ -93,7 +93,7 @@ class BoostingPasses(Protocol):
     """KFCBoost's passes over all the rows of a `WholeTable`."""
 
     def mean_target(self, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-        """A few targets and their weights, with the mean or class frequencies of all the rows."""
+        """A few weighted targets that have the same mean, or class frequencies, as all the rows."""
 
     def passes(self, loss: tuple[str, float], start: np.ndarray) -> Callable[..., np.ndarray]:
         """Start again from these scores. The result is the native core's `Remote::visit`."""
@@ -104,7 +104,7 @@ class WholeTable(Protocol):
 
     @property
     def n_rows(self) -> int:
-        """How many have weight."""
+        """The number of rows with non-zero weight."""
 
     @property
     def bounds(self) -> np.ndarray:
@@ -116,14 +116,14 @@ class WholeTable(Protocol):
     def boosting(
         self, scaling: Scaling, target: TargetScale | None
     ) -> contextlib.AbstractContextManager[BoostingPasses]:
-        """Keep each row's features and running scores where the row is."""
+        """A context in which each row's features and running scores stay on the row's worker."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     #: The rows as they came.
     X: Table
-    #: float64, or each row's position in `classes`.
+    #: The targets as float64, or each row's position in `classes`.
     y: np.ndarray
     #: None for regression.
     classes: np.ndarray | None
@@ -134,7 +134,7 @@ class Dataset:
     #: What `class_weight` has multiplied each class's weights by.
     class_factors: np.ndarray | None = None
     label: TargetLabel | None = None
-    #: If only some of the user's rows are here: where each stood among them.
+    #: If these rows are a subset of the user's, this is the position of each in the user's X.
     positions: np.ndarray | None = None
     #: Further rows with no target, for the combiners that learn from them.
     unlabeled: Table = None
@@ -166,7 +166,7 @@ class Dataset:
 
     @property
     def numbers(self) -> np.ndarray:
-        """Each row's position in the X given to `fit`. They rise."""
+        """Each row's position in the X given to `fit`, in rising order."""
         return np.arange(len(self.y)) if self.positions is None else self.positions
 
     @property
@@ -216,13 +216,13 @@ class Dataset:
         return replace(self, X=table.X, prepared=prepared)
 
     def encoded(self) -> Self:
-        """With the encoded columns as X, for estimators that need numbers."""
+        """The dataset with the encoded columns as X, for estimators that need numbers."""
         table = copy.copy(self.table)
         table.X = table.values
         return replace(self, X=table.X, prepared=table)
 
     def take(self, rows: np.ndarray) -> Self:
-        """Those rows, with scales and relevance of their own."""
+        """The dataset of these rows, whose scales and relevance are computed afresh."""
         weights, positions = (
             None if a is None else a[rows] for a in (self.weights, self.positions)
         )
@@ -234,7 +234,7 @@ class Dataset:
     def draw_among(
         self, rows: np.ndarray, most: float, state: np.random.RandomState
     ) -> np.ndarray | None:
-        """Places in `rows` of about `most` that have weight, or None if no more have any."""
+        """Draw about `most` positions in `rows` with non-zero weight, or None if all are kept."""
         most = max(most, _MIN_DRAWN_ROWS)
         if len(rows) <= most or len(places := np.flatnonzero(self.unit_weights[rows])) <= most:
             return None
@@ -248,7 +248,7 @@ class Dataset:
         return np.sort(kept)
 
     def draw_rows(self, most: float, state: np.random.RandomState) -> np.ndarray:
-        """At most that many rows of positive weight, but always the table's sample."""
+        """Draw up to `most` rows of positive weight, always including the table's whole sample."""
         rows, sample = np.flatnonzero(self.unit_weights), self.table.sample
         if len(rows) <= max(most, len(sample)):
             return rows

@@ -13,7 +13,7 @@ _MIN_DISTINCT_ROWS = 20
 _CHANCE_MATCHES = 0.05
 # A non-integer value seen once is taken as continuous: its chance of a match is multiplied by this.
 _CONTINUOUS_CHANCE = 1e-3
-# Inputs recur by chance if this share of the rows with repeated inputs meet another target there.
+# Inputs recur by chance if over this share of the rows with repeated inputs differ in target.
 _CONTRADICTED_SHARE = 1 / 3
 # Jitter is at most this share of a column's spread, and must be in this share of the rows.
 _MAX_JITTER, _MIN_JITTERED_SHARE = 1e-3, 0.02
@@ -50,7 +50,7 @@ def find_duplicates(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | No
 
 
 def _is_identifier(column: Column) -> bool:
-    """Whether it differs in every row, and is no measurement."""
+    """Whether the column differs in every row, and is not a measurement."""
     if column.codes is not None:
         return len(column.values) == len(column) and STRINGS in column.holds
     values = column.values
@@ -58,7 +58,7 @@ def _is_identifier(column: Column) -> bool:
 
 
 def _without_jitter(columns: list[Column]) -> list[Column]:
-    """With rows made equal that are far closer to each other than neighbours usually are."""
+    """The columns with near-duplicates made equal: rows far closer than neighbours usually are."""
     real = [
         place
         for place, one in enumerate(columns)
@@ -108,7 +108,7 @@ def _spread(values: np.ndarray) -> float:
 
 
 def find_equal_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray | None:
-    """For each row, the first with the same inputs. None if all differ."""
+    """For each row, the first row with the same inputs. None if all rows differ."""
     inputs = _hash_inputs(columns, n_rows)
     if np.diff(np.sort(inputs)).all():
         return None
@@ -117,7 +117,7 @@ def find_equal_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray | No
 
 
 def equal_rows_are_duplicates(sample: Iterable[Column], y: np.ndarray, n_rows: int) -> bool:
-    """Whether a typical row would seldom meet its equal by chance, judged from a sample."""
+    """Whether a typical row is unlikely to match another by chance, judged from a sample."""
     columns, target = list(sample), Column.of_array("y", y)
     few = slice(None, None, 1 + len(y) // 5000)
     log_matches = np.log(n_rows) + sum(_log_chances(column.take(few)) for column in columns)

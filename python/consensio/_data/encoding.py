@@ -56,8 +56,8 @@ from consensio._parsing.spelling import tidy_value
 Kinds = Mapping[Hashable, str]
 _MAX_COLUMNS = 1_000_000
 
-# The most indicators for a category of many levels, and for all such categories together: beside
-# target statistics, and without them.
+# These limit the indicators of one category of many levels, and of all such categories together.
+# The key says whether target statistics are used too.
 _MAX_INDICATORS = {True: (16, 160), False: (200, 1600)}
 _MAX_INDICATOR_CELLS = 2 * 10**7
 MIN_SPELLINGS = 30
@@ -72,17 +72,17 @@ class RawTable:
     asked: dict[int, str]
     #: The columns that were not dropped, by position.
     columns: dict[int, Column]
-    #: As for `Encoder`.
+    #: Whether unreadable values silently count as missing, as in `Encoder`.
     lenient: bool
-    #: One for each of `names`, once `with_kinds` has decided them.
+    #: Each of `names` has a reading here, once `with_kinds` has decided them.
     readings: Sequence[Reading] = ()
     #: The position of a column whose levels may be kept only as hashes.
     subject: int | None = None
-    #: That of the time, in which new levels are to be expected.
+    #: The position of the time column, in which new levels are expected.
     time: int | None = None
-    #: Whether it has been warned of already.
+    #: Whether the warnings about this table have been given already.
     quiet: bool = False
-    #: The positions of the columns that give the target away.
+    #: The positions of the columns that leak the target.
     leaks: Collection[int] = ()
 
     @classmethod
@@ -107,7 +107,7 @@ class RawTable:
     def with_kinds(
         self, counted: np.ndarray, target: Target | None, distinct: np.ndarray | None = None
     ) -> Self:
-        """Decided on the `counted` rows, of which `distinct` says which are no duplicates."""
+        """Infer the kinds from the `counted` rows, of which `distinct` omits the duplicates."""
         columns = self.columns if len(counted) == count_rows(self.X) else self.rows(counted)
         return replace(self, readings=_choose_kinds(self, columns, target, distinct))
 
@@ -118,9 +118,9 @@ def fit_encoder(
     weights: np.ndarray | None = None,
     target: Target | None = None,
 ) -> tuple[Encoder, np.ndarray]:
-    """An encoder, and the encoded training rows. Rows of no weight are as if absent.
+    """An encoder, and the encoded training rows. Rows of zero weight do not affect the encoder.
 
-    `target` has only the rows with weight.
+    `target` has only the rows with non-zero weight.
     """
     n_rows = count_rows(raw.X)
     weights = np.ones(n_rows) if weights is None else weights
@@ -164,7 +164,7 @@ def fit_encoder(
 
 
 def _with_subject_hashed(encoder: Encoder, subject: int) -> Encoder:
-    """It gives the same values, and holds no subject's name."""
+    """An encoder that gives the same values, but holds only hashes of the subjects' names."""
     levels = {
         s: with_hashed_names(one) if s == subject else one for s, one in encoder.levels.items()
     }
@@ -225,7 +225,7 @@ def encoder_if_table(X: Table, dropped: Collection[int] = ()) -> Encoder | None:
 
 
 def strict_encoder(X: Table) -> Encoder:
-    """An encoder that refuses what is no table. It keeps the kinds given for a prepared table."""
+    """An encoder that refuses any X but a table. It keeps the kinds given for a prepared table."""
     if not isinstance(X, PreparedTable):
         return fit_encoder(RawTable.read(as_rows(X)))[0]
     if X.encoder is not None and not X.encoder.lenient:
@@ -274,7 +274,7 @@ class Planner:
         self.readings[source] = self.readings[source].noting(note)
 
     def fit_blocks(self) -> list[FittedBlock]:
-        """In the order of the input columns, with pairs last."""
+        """The fitted blocks, in the order of the input columns, with pairs last."""
         most = self._most_indicators()
         fitted, statistics, idle = list(self._of_each_column()), [], set(self.levels)
         if self._target is not None and self._target.allows_curves:
@@ -329,7 +329,7 @@ class Planner:
     def _order(self, source: int, levels: Sequence[object]) -> Iterator[FittedBlock]:
         block = fit_order(source, self._batch, levels)
         ranks = block.encode(self._batch)
-        # An order names every level, which many rare ones must earn.
+        # An order stores every level's name, so with many rare levels it must prove useful.
         common = len(levels) <= max(FEW_LEVELS, len(ranks) / (2 * MIN_NAMED_ROWS))
         target = self._target
         if common or block.middles is not None or (target and target.varies_with(ranks[:, 0])):
@@ -340,7 +340,7 @@ class Planner:
     def _parsed(self, source: int, reading: Reading) -> Iterator[FittedBlock]:
         form = reading.format
         assert form is not None
-        # In a column that is also a category, whatever is no number is still a level.
+        # In a column that is also a category, an unparsable value is still a level, so none warns.
         expected = None if reading.kind == CATEGORY else list(reading.expected)
         if isinstance(form, DateFormat):
             yield fit_dates(source, self._batch, form, expected, reading.calendar)
@@ -362,7 +362,7 @@ class Planner:
         return [self._encoded(TextLength((source,)))]
 
     def _most_indicators(self) -> int:
-        """For each category of many levels."""
+        """The most indicators that each category of many levels may have."""
         large = [
             self._batch.levels[source]
             for source, levels in self.levels.items()
@@ -375,11 +375,11 @@ class Planner:
         return min(each, min(together, _MAX_INDICATOR_CELLS // n_rows) // len(large))
 
     def _indicators(self, source: int, most: int, idle: bool) -> FittedBlock:
-        """If the column is `idle`, no statistic reads it, and only the indicators' levels stay."""
+        """Fit indicators. An `idle` column has no statistic, so it keeps only the levels shown."""
         levels = self.levels[source]
         if len(levels) <= FEW_LEVELS:
             return self._encoded(fit_indicators(source, self._batch, len(levels), len(levels), 1))
-        # An indicator names its level, so a rare one is kept only in a column that is of use.
+        # An indicator stores its level's name, so a rare level gets one only in a useful column.
         fewest = min(MIN_NAMED_ROWS, len(self._batch.levels[source]) // 20) if idle else 0
         block = fit_indicators(source, self._batch, len(levels), most, max(fewest, 2))
         encoded = block.encode(self._batch)
@@ -402,10 +402,10 @@ class Planner:
 
     def _statistics(self, target: Target, wanted: list[int]) -> Iterator[FittedBlock]:
         for block, encoded in fit_statistics(self._batch, target, wanted):
-            # A count would keep the name of every level, which it must earn.
+            # A count stores the name of every level, so it is kept only if it predicts the target.
             if "statistic" in block.roles or target.follows(encoded[:, 0]):
                 yield block, encoded
-            # Levels that are spelled alike, such as job titles, may have like targets.
+            # Levels that are spelled alike, such as job titles, may have similar targets.
             source, levels = block.sources[0], self.levels[block.sources[0]]
             alone = len(block.sources) == 1 and self.readings[source].by_spelling
             if alone and len(levels) >= MIN_SPELLINGS and _has_words(levels):

@@ -63,7 +63,10 @@ def infer_number_format(column: Column, mark: str | None = None) -> tuple[Number
 
 
 def _choose_multipliers(affixes: Counter[Affixes]) -> tuple[str, ...]:
-    """A word such as "m" multiplies only a price, or beside a word that can mean nothing else."""
+    """The column's multiplier words.
+
+    An ambiguous word such as "m" counts only in a price, or in a column with an unambiguous one.
+    """
     found = [one for one in affixes if first_word(one) in MULTIPLIERS]
     words = {first_word(one) for one in found}
 
@@ -114,7 +117,7 @@ def _choose_mark(digits: Counter[str], unit: str, multiplied: bool) -> tuple[str
     whole = [text for text in digits if text.isdecimal()]
     price = bool(unit) and is_currency(unit)
     if multiplied or any(len(text) > 3 for text in whole):
-        # Thousands are not grouped here. A comma may still be a slip of the hand.
+        # Thousands are not grouped in this column. A comma may still be a typing error.
         mark, sure = ".", seen == "."
     elif whole and (price or any(text.endswith("0") for text in both)):
         # Whatever wrote 950 without decimals would not pad 2.5 to 2.500.
@@ -130,7 +133,7 @@ def _choose_mark(digits: Counter[str], unit: str, multiplied: bool) -> tuple[str
 
 
 def infer_duration_format(column: Column) -> DurationFormat:
-    """Two fields are hours and minutes if they could all be times of day."""
+    """Choose what "10:30" means: hours and minutes if all such values could be times of day."""
     texts = [value.strip() for value in column.values if isinstance(value, str)]
     clocks = [match for match in map(_CLOCK.fullmatch, texts) if match]
     pairs = [one for one in clocks if not one["third"]]
@@ -171,7 +174,7 @@ def infer_date_format(
 
 
 def _choose_words(texts: Counter[str]) -> dict[str, int]:
-    """Those of the language that reads the most rows, unless English reads as many."""
+    """The date words of the language that parses the most rows. It is empty if English does."""
     foreign: Counter[str] = Counter()
     for text, count in texts.items():
         foreign.update({w: count for w in date_tokens(text) if w.isalpha() and w not in ENGLISH})
@@ -229,7 +232,10 @@ def _choose_order(rows: Counter[Fields], example: str) -> tuple[_FieldOrder, _Fi
 
 
 def _starts_with_year(year_first: _Trial, year_last: _Trial) -> bool:
-    """A two-digit year seldom comes first. But a day taken for the year spreads over 31 of them."""
+    """Whether a two-digit year comes first.
+
+    That is rare, but a day that is misread as the year shows itself by spanning up to 31 years.
+    """
     if year_last.days == {1}:
         return False
     if year_first.days == {1}:
@@ -245,7 +251,7 @@ def _choose_century(short: set[int], full: set[int]) -> int | None:
     if not short:
         return None
     now, years = datetime.date.today().year, sorted(short | {year % 100 for year in full})
-    # The run starts after the widest step round the circle of years. A tie starts it next year.
+    # On the circle of 100 years, the run starts after the widest step. A tie goes to next year.
     steps = zip(years, np.diff(years, prepend=years[-1] - 100).tolist(), strict=True)
     start, step = max(steps, key=lambda one: (one[1], -((one[0] - now - 1) % 100)))
     ahead = _YEARS_AHEAD if step > 50 else 0
@@ -255,7 +261,7 @@ def _choose_century(short: set[int], full: set[int]) -> int | None:
 
 
 def with_zone_of(form: DateFormat, column: Column) -> tuple[DateFormat, np.ndarray]:
-    """The format with the column's clock, and the column's dates."""
+    """The format with the column's time zone, and the column's dates."""
     local, offsets = form.as_written(column)
     if offsets is None:
         return form, local
@@ -269,9 +275,9 @@ def with_zone_of(form: DateFormat, column: Column) -> tuple[DateFormat, np.ndarr
 
 
 def _choose_zone(utc: np.ndarray, offsets: np.ndarray, names: Iterable[str | None]) -> str | None:
-    """The one clock that dates with these `offsets`, in seconds, follow; None if they have several.
+    """The one time zone that explains these UTC `offsets` in seconds, or None if none does.
 
-    It is the name of a zone, or a fixed offset as digits. `names` are those that the dates carry.
+    It is the name of a zone, or a fixed offset as digits. `names` are the dates' own zone names.
     """
     distinct, firsts = np.unique(offsets, return_index=True)
     if len(names := set(names)) == 1 and named_zone(name := names.pop()):

@@ -1,4 +1,4 @@
-"""The columns that say when a row is from and whose it is, and those that might."""
+"""The time and subject columns, and the search for columns that could have those roles."""
 
 import itertools
 import re
@@ -25,7 +25,7 @@ from consensio._parsing.spelling import tidy_value
 
 _YEARS = 1500, 2200
 _MIN_TIMES, _MAX_ISOLATED_TIMES = 4, 20
-# A row of shuffled data lands past the last date by this many usual gaps once in 150 tables.
+# In about 1 of 150 shuffled tables, a new row lies this many mean spacings past the last date.
 _MARGIN_GAPS = 5
 _YEAR_NAMES = {"year", "yr", "period", "wave"}
 # Such dates describe a person or a thing, and do not order the rows.
@@ -43,9 +43,9 @@ _MEASURES = re.compile(r"\b(age|year|quarter|month|week|weekday|day|hour|hr|minu
 _CALENDAR_NAMES = re.compile(
     r"(\w+ )?(yr|year|season|quarter|mo|mnth|month|week|weekday|day|dow|hour|hr)( of \w+| sold)?"
 )
-# The fewest levels of a subject: where something else suggests one, and where nothing does.
+# A subject column needs this many levels: the first with other evidence, the second without.
 _MIN_SUBJECTS, _MIN_PLAIN_SUBJECTS = 6, 30
-# The greatest share of the rows that may be alone in their level, likewise.
+# At most this share of the rows may be alone in their level, again with evidence and without.
 _MAX_ALONE, _MAX_PLAIN_ALONE = 0.4, 0.01
 _MAX_EXAMINED, _PAIRS = 12, 400
 _MAX_SERIES_COLUMNS = 3
@@ -57,7 +57,7 @@ class Clock:
 
     blocks: list[Filled]
     scale: TimeScale
-    #: Each row's. It is NaN if it is missing, or lies far from all the others.
+    #: Each row's time. It is NaN if the time is missing, or lies far from all the others.
     times: np.ndarray
     #: The rows that lie far after all the others.
     strays: np.ndarray
@@ -92,7 +92,7 @@ class Clock:
 
     @property
     def year(self) -> float:
-        """Its length, or infinity if no season can be seen."""
+        """The length of a year in this clock's unit, or infinity if it cannot show seasons."""
         return 365.25 if self.is_date else 1.0 if len(self.blocks) > 1 else np.inf
 
     def day_of_year(self, time: float) -> float:
@@ -112,7 +112,7 @@ class Clock:
         if np.count_nonzero(self.times >= last[0]) >= 3 * len(last):
             return 0.0
         gaps = np.diff(last)
-        # Months differ in length, and a weekend is no gap in a series of working days.
+        # Months differ in length, and a series of working days is regular despite its weekends.
         regular = np.median(gaps) < 1.2 * np.diff(self.distinct).min()
         return 0.0 if regular and gaps.mean() < 1.5 * gaps.min() else _MARGIN_GAPS * gaps.mean()
 
@@ -163,7 +163,7 @@ def _parts_of_a_year(
 
 
 def _isolated(times: np.ndarray) -> np.ndarray:
-    """The last rows, if they follow a long gap and are a few slips or one placeholder."""
+    """A mask of the last times if they lie far out, as typing errors or a placeholder do."""
     distinct, counts = np.unique(times[np.isfinite(times)], return_counts=True)
     for first in range(max(len(distinct) - _MAX_ISOLATED_TIMES, 2 * _MIN_TIMES), len(distinct)):
         gap, span = (
@@ -179,7 +179,7 @@ def _isolated(times: np.ndarray) -> np.ndarray:
 
 
 def likely_clocks(raw: RawTable, positions: Collection[int]) -> list[Clock]:
-    """The dates and years among those columns: those of an event first, and then the finest."""
+    """The date and year columns among these. Event dates come first, and then the finest ones."""
     clocks = []
     for position in positions:
         reading, name, column = (
@@ -206,7 +206,7 @@ def likely_clocks(raw: RawTable, positions: Collection[int]) -> list[Clock]:
 
 
 def follows_calendar(column: Column) -> bool:
-    """Whether it is a year, a month or the like, of which a batch has only the latest."""
+    """Whether the column is a year, a month or the like, of which a batch has only the latest."""
     name = words_of(column.name)
     return (
         _are_years(column, name)
@@ -216,7 +216,7 @@ def follows_calendar(column: Column) -> bool:
 
 
 def _are_months(column: Column, name: str) -> bool:
-    """Whether they are whole numbers such as 202403."""
+    """Whether the values are a year and a month in one number, such as 202403."""
     values = column.values[:: len(column.values) // 64 + 1]
     if values.dtype.kind not in "iuf" or not re.search(r"date|month|period|\bym\b|yyyymm", name):
         return False
@@ -239,7 +239,7 @@ def _are_years(column: Column, name: str) -> bool:
 
 
 def level_codes(column: Column) -> np.ndarray:
-    """Each row's level, numbered from 0. A row with none is a level of its own."""
+    """Each row's level, numbered from 0. Each missing value gets a level of its own."""
     if column.codes is None:
         codes, missing = np.unique(column.values, return_inverse=True)[1], column.missing
     else:
@@ -255,7 +255,7 @@ def _folded(value: object) -> object:
 
 
 def _may_be_key(raw: RawTable, position: int) -> bool:
-    """Whether it is a category or whole numbers, and no part of a date."""
+    """Whether the column is a category or whole numbers, and is not part of a date."""
     kind, values = raw.readings[position].kind, raw.columns[position].values
     if kind != CATEGORY and (kind != NUMBER or raw.readings[position].width):
         return False
@@ -321,7 +321,7 @@ def _identifies(codes: np.ndarray, times: np.ndarray) -> bool:
 
 
 def series_columns(raw: RawTable, positions: Collection[int], times: np.ndarray) -> Sequence[int]:
-    """The fewest categories that, with the time, identify a row. Maybe none do."""
+    """The fewest categorical columns that, with the time, identify a row. It may be empty."""
     keys = [
         position
         for position in positions
@@ -343,7 +343,7 @@ def series_columns(raw: RawTable, positions: Collection[int], times: np.ndarray)
 def fit_key_reader(
     raw: RawTable, clock: Clock | None, categories: Sequence[int]
 ) -> tuple[Encoder, np.ndarray]:
-    """An encoder of the time and of the categories' level numbers, and those of the rows."""
+    """An encoder of the time and of the categories' level numbers, and the encoded rows."""
     levels: dict[int, Levels] = {}
     blocks: list[Block] = [] if clock is None else [*clock.blocks]
     for source in categories:

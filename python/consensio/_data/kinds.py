@@ -61,7 +61,7 @@ _THREE_PART_VERSION = re.compile(r"(?:\d|1[0-2])(?:\.(?:0|[1-9]\d?)){2}")
 
 @dataclass(frozen=True)
 class Reading:
-    """A model keeps the kind and the note, so a note quotes no value that it would not keep."""
+    """How to read one column. A model stores the note, so it quotes only values kept anyway."""
 
     kind: str
     note: str = ""
@@ -137,7 +137,7 @@ def read_as_asked(column: Column, kind: str) -> Reading:
 
 
 def position_of(names: Sequence[Hashable], label: object, parameter: str) -> int:
-    """A label wins over a position."""
+    """The position of the column that `label` means. A label wins over a position."""
     if isinstance(label, Hashable) and label in names:
         return names.index(label)
     if (
@@ -150,7 +150,7 @@ def position_of(names: Sequence[Hashable], label: object, parameter: str) -> int
 
 
 def words_of(label: Hashable) -> str:
-    """ "order id" for "orderID", "Order_Id" and "order.id"."""
+    """The words of a label: "orderID", "Order_Id" and "order.id" all give "order id"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(label))
     return " ".join(re.findall(r"[^\W_]+", spaced)).casefold()
 
@@ -170,7 +170,7 @@ def are_distinct_integers(values: np.ndarray) -> bool:
 
 
 def infer_kind(column: Column, outputs: np.ndarray | None) -> Reading:
-    """`outputs` is the target as (rows, outputs), which helps to tell codes from amounts."""
+    """Infer a column's kind. The target `outputs` help to tell codes from amounts."""
     reading = _infer_from_values(column, outputs)
     if reading.kind == NUMBER and reading.format is not None and names_identifier(column.name):
         parsed = column.per_row(reading.format.read(column))
@@ -229,7 +229,7 @@ def _may_be_amount(text: str) -> bool:
 
 
 def _as_amounts(column: Column, mark: str | None = None) -> _Attempt:
-    """As numbers, unless more of its rows are durations, or they are numbers in several units."""
+    """Read the column as numbers or as durations, whichever parses more rows in fewer units."""
     if column.holds == {DURATIONS}:
         return Reading(NUMBER, "in seconds", format=DurationFormat()), DurationFormat().read(column)
     if STRINGS not in column.holds:
@@ -258,7 +258,7 @@ def _count_units(reading: Reading) -> int:
 
 
 def _has_few_units(reading: Reading, parsed: np.ndarray) -> bool:
-    """In "1st", "2nd" and "3rd" each number has a unit of its own, and they are mere levels."""
+    """Whether the units are few. "1st", "2nd" and "3rd" have one each, and so are just levels."""
     n_units = _count_units(reading)
     return n_units == 1 or int(np.count_nonzero(~np.isnan(parsed))) >= 3 * n_units
 
@@ -274,7 +274,7 @@ def _are_digit_dates(column: Column, parsed: np.ndarray) -> bool:
 
 
 def _are_versions(column: Column) -> bool:
-    """Dates such as 4.3.21 soon show a day past the 12th or a leading zero, and 1.2.10 does not."""
+    """Whether all values look like versions. Dates soon show a day past 12 or a leading zero."""
     return all(
         _THREE_PART_VERSION.fullmatch(as_text(one)) for one in column.values[~column.missing]
     )
@@ -306,7 +306,7 @@ def _as_dates(column: Column, pattern: str | None = None) -> _Attempt:
 
 
 def _mostly_read(column: Column, parsed: np.ndarray) -> bool:
-    """Whether what failed to parse is a few slips, or markers beside many numbers."""
+    """Whether the unparsable values are only a few typing errors, or markers among many numbers."""
     read, unread = parsed == parsed, find_unparsable(column, parsed)
     n_values, n_read, n_unread = read.sum(), column.counts[read].sum(), sum(unread.values())
     if unread and n_values == 1:
@@ -324,11 +324,11 @@ def _with_markers(reading: Reading, column: Column, parsed: np.ndarray) -> Readi
     unread = find_unparsable(column, parsed)
     words = frequent(unread, len(column))
     lost = {text: count for text, count in unread.items() if marker_key(text) not in words}
-    # Punctuation such as "?" gives nothing away, however rare.
+    # Punctuation such as "?" reveals nothing about a row, so it is stored however rare it is.
     signs = {marker_key(text) for text in lost if len(text) <= 3 and not re.search(r"\w", text)}
     expected = words + sorted(signs)
     n_missing = len(column) - column.counts[parsed == parsed].sum()
-    # The flag for missing values is the indicator of a marker that is the only one.
+    # If one marker accounts for all missing values, their flag already serves as its indicator.
     if len(words) == 1 and not lost and sum(unread.values()) == n_missing:
         words, lost = [], unread
     markers = words + frequent(find_bounds(column), len(column)) * (reading.kind == NUMBER)
@@ -346,7 +346,7 @@ def _with_markers(reading: Reading, column: Column, parsed: np.ndarray) -> Readi
 
 
 def _unless_levels_merge(reading: Reading, column: Column, parsed: np.ndarray) -> Reading:
-    """Levels that parse to one value stay apart if they are declared so, or are like versions."""
+    """The reading, or a category if parsing would merge declared levels or version numbers."""
     read = parsed == parsed
     merged = len(np.unique(parsed[read])) < read.sum()
     if column.categorical and (merged or len(find_unparsable(column, parsed)) > 1):
@@ -433,7 +433,7 @@ def _as_words(column: Column) -> Reading:
 
 
 def _with_doubt_if_numeric(reading: Reading, column: Column) -> Reading:
-    """A category of many levels loses what its numbers or dates would have said."""
+    """Add a warning to a reading of many levels if the values look like numbers or dates."""
     many = np.count_nonzero(column.counts) > FEW_LEVELS
     if reading.kind == DROP or reading.order is not None or column.categorical or not many:
         return reading

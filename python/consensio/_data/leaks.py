@@ -1,4 +1,4 @@
-"""Columns that give the target away, as no column of a new row will."""
+"""Target leakage: columns that reveal the target, as no column of a new row will."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,14 +12,17 @@ from consensio._data.target import Target
 from consensio._model.encoder import warn_of_column
 
 _MIN_ROWS, _MAX_ROWS = 20, 2000
-# A copy of the target may have been rounded, or kept in single precision.
+# A column that repeats the target may have been rounded, or kept in single precision.
 _COPY_CORRELATION = 1 - 1e-5
 
 
 def with_leaks_noted(
     raw: RawTable, target: Target, counted: np.ndarray, keys: Collection[int | None]
 ) -> RawTable:
-    """It warns too. `target` is that of the `counted` rows, and `keys` are the time and subject."""
+    """Warn of columns that leak the target, and note them in the table.
+
+    `target` covers the `counted` rows, and `keys` are the positions of the time and the subject.
+    """
     if len(counted) < _MIN_ROWS:
         return raw
     readings, leaks = list(raw.readings), []
@@ -49,7 +52,7 @@ def with_leaks_noted(
 
 
 def _gives_classes(values: np.ndarray, target: Target) -> bool:
-    """Whether it has one value for each class."""
+    """Whether the values map one to one onto the classes."""
     labels, firsts, classes = np.unique(target.y, return_index=True, return_inverse=True)
     by_class = values[firsts]
     matches = (values == by_class[classes]) | (values != values) & (by_class != by_class)[classes]
@@ -57,7 +60,7 @@ def _gives_classes(values: np.ndarray, target: Target) -> bool:
 
 
 def _is_multiple(values: np.ndarray, y: np.ndarray) -> bool:
-    """Up to an added constant."""
+    """Whether the values are a multiple of `y`, up to an added constant."""
     if values.dtype.kind != "f" or (known := np.isfinite(values)).mean() < 0.5:
         return False
     pair = np.column_stack([values[known], y[known]])
@@ -66,7 +69,7 @@ def _is_multiple(values: np.ndarray, y: np.ndarray) -> bool:
 
 
 def _counts_rows(values: np.ndarray, n_rows: int) -> bool:
-    """A split into training and test rows leaves gaps in a counter."""
+    """Whether the values look like row numbers, some of which a train-test split may have taken."""
     if values.dtype.kind != "f" or not are_distinct_integers(values):
         return False
     return bool(0 <= values.min() < n_rows / 5 and values.max() < 3 * n_rows)

@@ -42,7 +42,7 @@ def frequent(found: dict[str, int], n_rows: int) -> list[str]:
 
 
 def find_bounds(column: Column) -> dict[str, int]:
-    """The values such as "<10" and "90+" with their rows, unless many values are written so."""
+    """The row counts of values such as "<10" and "90+", unless many values are written that way."""
     found = {
         value: count
         for value, count in zip(column.values.tolist(), column.counts.tolist(), strict=True)
@@ -76,7 +76,7 @@ def level_order(column: Column) -> Sequence[object] | None:
 
 
 def _ratings(column: Column) -> list[str] | None:
-    """Whole numbers from 0 to 10 are a scale more often than codes. They keep their indicators."""
+    """The sorted levels if all are integers from 0 to 10, which are usually ratings."""
     distinct = column.as_objects()
     if len(distinct.values) > len(_RATINGS) + 1:
         return None

@@ -22,7 +22,7 @@ from consensio._parsing.column import Column
 _MAX_ROWS = 3000
 # The quantiles that are kept of a number, and the most levels that are kept of a category.
 _LEVELS, _MAX_LEVELS = np.r_[0.01, np.linspace(0.025, 0.975, 39), 0.99], 15
-# A number that this share of the rows have is set aside, if so many others remain.
+# A number that this share of the rows have is set aside as the mode, if this many others remain.
 _MODE_SHARE, _MIN_OTHERS = 0.3, 20
 # With all the seasons, weekdays, months or hours, no new level is to be expected.
 _WHOLE_CYCLES = (4, 7, 12, 24)
@@ -42,7 +42,7 @@ def fit_profiles(
         natives = encoder.select(X, used)
     columns = {one: _fit_profile(encoder, one, natives[one], one in dataset.keys) for one in used}
     if subject is not None:
-        # Which subjects a batch has says nothing, and their numbers need not be kept.
+        # Which subjects a batch holds is no sign of drift, so their distribution is not kept.
         columns[subject] = replace(columns[subject], distribution=None, mode=math.nan, others=None)
     screen = None if encoder.lenient else _fit_screen(encoder, columns, dataset)
     groups = validation.given_groups
@@ -82,7 +82,7 @@ def _fit_profile(encoder: Encoder, position: int, native: Table, is_key: bool) -
 
 
 def _are_periods(values: np.ndarray) -> bool:
-    """Whether they could number the parts of a year, or be years. A salary by the month cannot."""
+    """Whether the values could be years or number the parts of one, unlike a monthly salary."""
     possible = (values >= 0) & (values <= 366) | (values >= 1800) & (values <= 2200)
     return bool((possible & (values % 1 == 0)).all())
 
@@ -105,7 +105,7 @@ def _fit_screen(encoder: Encoder, columns: dict[int, Profile], dataset: Dataset)
         == blank
     ).mean(axis=0)
     watched: dict[int, int] = {}
-    # Of each column, the feature is watched that is its number, or else that least seems missing.
+    # Each column is watched through its number, or else the feature that least often looks missing.
     for feature in np.lexsort(
         (as_blank, encoder.roles != "number", np.ptp(encoder.sources, axis=1))
     ):

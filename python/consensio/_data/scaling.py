@@ -12,7 +12,7 @@ from consensio._model.scaling import Scaling
 _TAIL = 0.005
 
 _HINGES = np.array([0.0, 0.25, 0.5, 0.75])
-# The shares only steer draws and distances, so bounded fits estimate them well enough.
+# The shares only guide sampling and distances, so a fit of limited size is accurate enough.
 _MAX_ROWS = 10_000
 _MAX_COLUMNS = 128
 
@@ -51,13 +51,13 @@ def _column_table(column: np.ndarray, weights: np.ndarray | None, n_knots: int) 
 def fit_scaling(
     values: np.ndarray, weights: np.ndarray, table: tuple[np.ndarray, np.ndarray], *, clip: bool
 ) -> Scaling:
-    """`table` is the `rank_table` of the values."""
+    """Fit the centre and scale of each feature. `table` is the `rank_table` of the values."""
     knots, ranks = table
     least, most = knots[:, 0], knots[:, -1]
     binary = ((knots == least[:, None]) | (knots == most[:, None])).all(axis=1)
     low = np.where(ranks >= _TAIL, knots, most[:, None]).min(axis=1)
     high = np.where(ranks <= 1 - _TAIL, knots, least[:, None]).max(axis=1)
-    # A column that varies only in its tails keeps them.
+    # A column that varies only in its tails is not winsorised, which would make it constant.
     bounds = np.where(low < high, [low, high], [least, most])
     bounds = bounds if clip else np.array([[-np.inf], [np.inf]])
     units = power_of_two_near(values.clip(*bounds))

@@ -1,8 +1,8 @@
 """Target statistics and counts, for the levels of a category or of a pair of categories.
 
 A level's statistic is Σ w (y - ȳ) / (Σ w + m) over its rows: its mean's distance from the overall
-mean, shrunk by m imaginary rows at that mean. The m of least held-out loss is the empirical Bayes
-ratio of the variance within levels to that between them.
+mean, shrunk by m imaginary rows at that mean. The m of least out-of-fold loss is the empirical
+Bayes ratio of the variance within levels to that between them.
 """
 
 import itertools
@@ -25,12 +25,12 @@ _SIGNIFICANT_PAIR = 16.0
 # Models can find the interaction of two small categories from their indicators, so such a pair must
 # also explain this share of the residual variance.
 _SMALL_PAIR_SHARE = 0.05
-# Training rows of a level with this many others get noise, of this many standard errors.
+# A training row whose level has this many other rows gets noise of this many standard errors.
 _RECOGNISABLE_ROWS, _NOISE = 8, 0.8
 
 
 def noise_size(counts: np.ndarray, prior_rows: float) -> np.ndarray:
-    """That added to a training row's statistic, in standard deviations of a residual."""
+    """The size of the noise on a training row's statistic, in residual standard deviations."""
     return _NOISE * np.sqrt(counts) / (counts + prior_rows) * (counts >= _RECOGNISABLE_ROWS)
 
 
@@ -64,9 +64,10 @@ class _LevelSums:
         return block, rows[:, kept].astype(np.float32)
 
     def _noise(self, counts: np.ndarray) -> np.ndarray:
-        """Within a level, the fold with the highest targets has the lowest statistic.
+        """Noise for the training rows' statistics, which would otherwise leak their targets.
 
-        A model that recognises the level could read the held-out targets from that. Noise hides it.
+        Within a level, the fold with the highest targets has the lowest statistic. A model that
+        recognises the level could infer the fold's targets from that.
         """
         spread = np.sqrt(np.mean((self._target.residuals - self.held_out) ** 2, axis=0))
         errors = spread * noise_size(counts, self._prior_rows)
@@ -74,7 +75,7 @@ class _LevelSums:
         return errors * draws
 
     def _others(self, counts: np.ndarray) -> np.ndarray:
-        """Each row's count without itself or its group, as a new row would find it."""
+        """The count of each row's level without the row or its group, as a new row would see it."""
         own, groups = self._target.weights, self._target.groups
         if groups is not None:
             cells = np.unique(groups * len(counts) + self._levels, return_inverse=True)[1]
@@ -115,7 +116,7 @@ def fit_statistics(batch: Batch, target: Target, wanted: list[int]) -> Iterator[
     }
     if not candidates:
         return
-    # Effects that add up in the log odds seem to interact in the mean. Powers take that out.
+    # Effects that add in the log odds seem to interact in the mean, so powers are regressed out.
     additive, residuals = np.sum(singles, axis=0), sampled(target.residuals)
     singles += [additive**2, additive**3] if singles else []
     small = np.array([not set(pair) & set(wanted) for pair in candidates])

@@ -15,7 +15,7 @@ from consensio._model.categories import Levels
 from consensio._parsing.column import Column
 
 _MAX_OUTPUTS = 12
-# A feature must lower the held-out loss by this many standard errors.
+# A feature must lower the out-of-fold loss by this many standard errors.
 _SIGNIFICANT = 2.0
 # The z-score that a correlation must reach.
 _CORRELATED = 3.3
@@ -23,15 +23,15 @@ _CORRELATED = 3.3
 
 @dataclass(frozen=True)
 class Target:
-    """Of the rows that have weight."""
+    """The target of the rows with non-zero weight."""
 
     #: Numbers, or class positions if `n_classes` is not zero.
     y: np.ndarray
     n_classes: int
-    #: With a mean of 1.
+    #: The sample weights, with a mean of 1.
     weights: np.ndarray
     groups: np.ndarray | None
-    #: Gives `Validation.feature_folds`. Most tables never need them.
+    #: This returns `Validation.feature_folds`. It is called lazily, as most tables need no folds.
     get_folds: Callable[[], list[Split]]
     #: The whole table, if these rows are a sample of it.
     population: "AllRows | None" = None
@@ -40,7 +40,7 @@ class Target:
 
     @cached_property
     def to_outputs(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Gives what is averaged, as (rows, outputs): standard scores or class indicators."""
+        """A function from y to the (rows, outputs) to average: z-scores or class indicators."""
         if not self.n_classes:
             return partial(standard_scores, *center_and_spread(self.y, self.weights))
         codes = np.eye(self.n_classes)[:, int(self.n_classes == 2) :]
@@ -82,7 +82,7 @@ class Target:
         return bool(np.ptp(feature) and (abs(products.sum(axis=0)) > _CORRELATED * spread).any())
 
     def varies_with(self, values: np.ndarray) -> bool:
-        """Whether the outputs follow the values, or those of the row with the next lower value."""
+        """Whether the outputs correlate with the values, or autocorrelate in their order."""
         order, previous = np.argsort(values, kind="stable"), np.empty_like(self.outputs)
         previous[order] = np.roll(self.outputs[order], 1, axis=0)
         return any(map(self.follows, [values, *previous.T]))
@@ -93,7 +93,7 @@ class Target:
 
 
 def standard_scores(center: np.ndarray, spread: np.ndarray, y: np.ndarray) -> np.ndarray:
-    # One wild target should not decide how every level is shrunk.
+    # Scores are clipped, so that one outlier does not decide how every level is shrunk.
     return (y / (spread or 1.0) - center / (spread or 1.0)).clip(-6, 6)[:, None]
 
 
@@ -101,7 +101,7 @@ class Tally(Protocol):
     """The target statistics of a category, or of a pair."""
 
     sources: tuple[int, ...]
-    #: Cross-fitted, as (rows, outputs).
+    #: The out-of-fold statistics, as (rows, outputs).
     held_out: np.ndarray
     useful: bool
 

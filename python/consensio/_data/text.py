@@ -21,7 +21,7 @@ _PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)
 
 
 def text_characters(column: Column) -> int:
-    """Those of its distinct values that are long enough to be sentences."""
+    """The total length of the column's distinct values that are long enough to be sentences."""
     lengths = (len(value) for value in column.values.tolist() if isinstance(value, str))
     return sum(min(length, LONGEST_TEXT) for length in lengths if length > _SHORTEST_SENTENCE)
 
@@ -68,7 +68,7 @@ class _Ridge:
 def fit_text_score(
     source: int, batch: Batch, target: Target, unit: str, known: np.ndarray | None = None
 ) -> FittedBlock | None:
-    """None if the score adds nothing to the mean, or to the held-out statistics `known`."""
+    """Fit a text score. None if it adds nothing to the mean, or to the `known` statistics."""
     column = batch.columns[source].as_objects()
     texts, positions = np.unique(np.array(texts_of(column), object), return_inverse=True)
     codes, order = column.per_row(positions), np.random.default_rng(0).permutation(len(texts))

@@ -1,4 +1,4 @@
-"""Rows of a spreadsheet that are no observations: empty ones, and one of totals."""
+"""Rows of a spreadsheet that are not observations: empty rows, and a row of totals."""
 
 import contextlib
 import warnings
@@ -20,9 +20,9 @@ _TOLERANCE = 1e-3
 
 
 def rows_to_learn_from(X: Table, y: ArrayLike) -> np.ndarray | None:
-    """All but the empty rows, and a first or last row of totals. None if that is all of them.
+    """All rows but the empty ones and a first or last row of totals. None if no row is dropped.
 
-    Whatever is no table with a target for each row is left for others to refuse.
+    Invalid input also gives None, so that later checks refuse it with their own messages.
     """
     n_rows = count_rows(X)
     try:
@@ -49,7 +49,7 @@ def _warn(message: str) -> None:
 
 
 def _columns(X: Table, rows: np.ndarray) -> list[Column]:
-    """Those that can be read. The user may have dropped the others."""
+    """The columns that can be read, for these rows. The user may have dropped the others."""
     columns = []
     for name, native in native_columns(take_rows(X, rows)).items():
         with contextlib.suppress(TypeError):
@@ -84,7 +84,7 @@ def find_totals(X: Table, rows: np.ndarray, *targets: Column) -> int | None:
 
 
 def _as_numbers(columns: list[Column]) -> np.ndarray:
-    """(rows, columns) for those that hold numbers, as they are or as text."""
+    """The columns that hold numbers, natively or as text, as a (rows, columns) matrix."""
     found = [np.full(len(columns[0]), np.nan)]
     for column in columns:
         if column.holds == {NUMBERS}:
@@ -96,7 +96,7 @@ def _as_numbers(columns: list[Column]) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def _are_totals(row: np.ndarray, others: np.ndarray) -> bool:
-    """Whether half of the row's numbers or more are sums or means, and one is no doubt a sum."""
+    """Whether at least half of the row's numbers are sums or means, and one is clearly a sum."""
     sums, counts = np.nansum(others, axis=0), np.isfinite(others).sum(axis=0)
     filled = np.isfinite(row) & (counts > 0)
     summed = filled & np.isclose(row, sums, _TOLERANCE, 0)

@@ -30,17 +30,17 @@ class Validation:
     y: np.ndarray
     #: Whether `y` holds class numbers, which folds keep balanced.
     stratified: bool
-    #: Rows of no weight are in no fold.
+    #: Rows of zero weight are in no fold.
     weights: np.ndarray | None
     #: The stream from which a fit draws its folds, and everything else that is random.
     random: np.random.RandomState
-    #: Numbered from 0. Rows of one group are held out together.
+    #: Each row's group, numbered from 0. Rows of one group are held out together.
     groups: np.ndarray | None
     #: `groups` as the user gave them, before the duplicates of a row were joined.
     given_groups: np.ndarray | None
-    #: If rows share their inputs: `groups`, with those rows joined.
+    #: These are `groups` with rows of equal inputs joined, or None if there are no such rows.
     input_groups: np.ndarray | None = None
-    #: If there are duplicates: each row's first, by its position in the whole table.
+    #: If there are duplicates, this is each row's first occurrence in the whole table.
     originals: np.ndarray | None = None
     n_folds: int = 5
     #: Splits that are fixed already. Without them, `splits` draws `n_folds` folds.
@@ -57,7 +57,7 @@ class Validation:
         return draw_seed(self.random)
 
     def take(self, rows: np.ndarray) -> Self:
-        """For those rows, with folds of their own."""
+        """The validation of these rows, with folds of their own."""
         arrays = {name: vars(self)[name] for name in _PER_ROW}
         taken = {name: array[rows] for name, array in arrays.items() if array is not None}
         return replace(self, fixed_splits=None, **taken)
@@ -80,7 +80,7 @@ class Validation:
         return self._draw(n_folds, None, self.groups)
 
     def redrawn(self, turn: int) -> Self:
-        """Itself for the first turn of a repeated fit, and with fresh folds for each later one."""
+        """The validation for one turn of a repeated fit. Turns after the first get new folds."""
         return replace(self, fixed_splits=None) if turn else self
 
     def _draw(self, cv: object, X: Table, groups: np.ndarray | None) -> list[Split]:
@@ -88,7 +88,7 @@ class Validation:
         return make_folds(cv, X, self.y, groups=groups, **options)
 
     def with_cv(self, cv: object, X: Table) -> Self:
-        """With the splits fixed to a number of folds, or to those of the user's splitter."""
+        """The validation with its splits fixed, from a number of folds or the user's splitter."""
         if is_fold_count(cv):
             return replace(self, fixed_splits=(folds := self.folds(cv)), n_folds=len(folds))
         splits = self._draw(cv, X, self.given_groups)
@@ -127,7 +127,7 @@ class Validation:
         return grouped
 
     def with_groups(self, groups: np.ndarray) -> Self:
-        """With those groups, numbered from 0, held out whole too."""
+        """The validation that also holds out these groups whole. They are numbered from 0."""
 
         def joined(own: np.ndarray | None) -> np.ndarray:
             if own is None:
@@ -146,7 +146,7 @@ class Validation:
         return bool(splits) and all(len(a) and a.max() < b.min() for a, b in splits)
 
     def by_window(self) -> Self:
-        """If the splits run forward, with each one's test rows as a group: they err together."""
+        """Make each forward split's test rows a group, since their errors are correlated."""
         if not self.runs_forward or len(self.splits) < 2 or self.given_groups is not None:
             return self
         windows = np.zeros(len(self.y), np.intp)
@@ -182,8 +182,9 @@ class Validation:
         """The positions of each set of more than √n rows with equal encoded `values`.
 
         The leave-one-out predictions of equal rows differ only by the targets that were left out,
-        which a combiner could read back. A small set therefore leaves a kernel together. A large
-        one cannot, so its predictions are shuffled: there one target counts for little.
+        which a combiner could recover. A kernel therefore leaves a small set out as a group. A
+        large set cannot be left out, so its predictions are shuffled; one target matters little
+        there.
         """
         sets = self.input_groups
         if self.given_groups is not None:
@@ -199,7 +200,7 @@ class Validation:
         return [counted[sets == one] for one in large]
 
     def with_equal_inputs_joined(self, values: np.ndarray) -> Self:
-        """With each small set of rows that have equal inputs as a group."""
+        """The validation in which each small set of rows with equal inputs is a group."""
         if self.input_groups is None:
             return self
         if (large := self.large_equal_sets(values)) and self.given_groups is not None:
@@ -211,7 +212,7 @@ class Validation:
 
 
 def group_folds(groups: np.ndarray, n_folds: int, random: np.random.Generator) -> list[Split]:
-    """Quick folds of whole groups. A single group is fitted and judged whole."""
+    """Quick folds of whole groups. A single group serves as both training and test rows."""
     folds = random.permutation(groups.max() + 1)[groups] % n_folds
     tests = [folds == fold for fold in np.unique(folds)]
     return [(np.flatnonzero(~test | test.all()), np.flatnonzero(test)) for test in tests]
@@ -225,7 +226,7 @@ def _five_parts(rows: np.ndarray, units: np.ndarray, in_time: bool) -> list[np.n
 
 
 def _joined(groups: np.ndarray | None, firsts: np.ndarray) -> np.ndarray | None:
-    """The groups, with each row's joined to that of its row in `firsts`."""
+    """Merge each row's group with that of its row in `firsts`. None if most rows end in one."""
     given = firsts if groups is None else groups
     size = given.max() + 1
     links = sparse.coo_array((np.ones(len(given)), (given, given[firsts])), shape=(size, size))

@@ -52,12 +52,12 @@ def importances(model: Model, most_rows: int | None = None) -> np.ndarray:
 
 
 def _evenly_spaced(n_rows: int, most: int) -> np.ndarray:
-    """The examples are sorted by their target, so these span it."""
+    """Evenly spaced positions. The examples are sorted by their target, so these span its range."""
     return ((np.arange(size := min(n_rows, most)) + 0.5) * n_rows / size).astype(np.intp)
 
 
 def partial_dependence(model: Model, column: int, donors: np.ndarray, most_rows: int) -> np.ndarray:
-    """The ordinary model's mean answer for its examples, with the column as in each of `donors`."""
+    """The ordinary model's mean prediction on its examples, with the column set to each donor's."""
     sample: Any = _examples(model).sample
     others = _evenly_spaced(len(sample), most_rows)
     own = np.tile(np.arange(sample.n_columns) == column, (len(donors) * len(others), 1))
@@ -75,7 +75,7 @@ def column_contributions(model: Model, table: PreparedTable, column: int) -> np.
 
 
 def _split_by_case(model: Model, table: PreparedTable) -> _Split:
-    """Every case's reasons start from the ordinary baseline."""
+    """Decompose each row's score by its case. All cases share the ordinary model's baseline."""
     if not model.cases:
         baseline, contributions, extra = _split(model, table)
         if model.encoder is not None and table.scenarios is not None:
@@ -103,9 +103,9 @@ def _unexplained(
 def _reasons_in(
     case: Case, rest: Model, table: PreparedTable, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The contributions of the case's models, and each column's share of what they leave.
+    """The contributions of the case's models, and each column's share of the unexplained rest.
 
-    A row is a duplicate by all of its columns, which share that equally.
+    This default is for duplicates. All columns in use make a row one, so they get equal shares.
     """
     contributions, encoder = _split_by_case(rest, table)[1], cast(Encoder, rest.encoder)
     used = np.isin(np.arange(contributions.shape[1]), encoder.sources)
@@ -126,7 +126,7 @@ def _(
 def _(
     case: Future, rest: Model, table: PreparedTable, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A series' columns get its level beside the mean series', and the time gets the growth."""
+    """The series columns get the series' offset from the mean level. The time gets the growth."""
     forecast, series = case.forecast, keys[:, 1].astype(np.intp)
     contributions = _split_by_case(rest, case.as_at_end(table))[1]
     if case.shape is not None:
@@ -144,7 +144,7 @@ def _(
 
 
 def _split(model: Model, table: PreparedTable) -> _Split:
-    """For a model with no cases."""
+    """Decompose the scores of a model that has no cases."""
     if model.encoder is None or (found := model.predictor.break_down(table)) is None:
         return *_shapley_values(model, table, slice(None)), {}
     joined = np.zeros((len(model.encoder.names), *found.contributions.shape[1:]))

@@ -21,7 +21,7 @@ from consensio._model.examples import EncodedRows, RawRows
 from consensio._model.predictor import TreeSum
 
 _MAX_EXACT_COLUMNS, _MAX_COLUMNS = 5, 2000
-# Mixed rows that are scored at once, and those times their columns.
+# A batch scores at most this many mixed rows, and this many entries.
 _BATCH_ROWS, _BATCH_CELLS = 8192, 2**21
 
 _Rows = TypeVar("_Rows", EncodedRows, RawRows)
@@ -42,7 +42,7 @@ class _Design:
     after: np.ndarray
     #: (columns, steps): a column's value is this weighted sum of the steps' gains.
     weights: sparse.csr_array
-    #: The columns that `weights` has.
+    #: The columns that the rows of `weights` stand for.
     columns: list[int] | slice
 
     @classmethod
@@ -66,7 +66,7 @@ class _Design:
 
 
 def _every_coalition(n: int, n_background: int) -> tuple[np.ndarray, ...]:
-    """Joining s others has the weight s! (n - s - 1)! / n!."""
+    """All coalitions, for exact values. Joining s others has the weight s! (n - s - 1)! / n!."""
     members = np.tile(np.arange(2**n)[:, None] >> np.arange(n) & 1 > 0, (n_background, 1))
     before, columns = np.nonzero(~members)
     by_size = np.array([1 / (n * math.comb(n - 1, size)) for size in range(n)])
@@ -132,7 +132,10 @@ def shapley_values(
 def _distinct_mixtures(
     design: _Design, differs: np.ndarray
 ) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-    """Each mixture's row, background row and own columns; and each coalition's mixture."""
+    """The distinct mixed rows, and the position among them of each row's coalitions.
+
+    A mixed row is given by its explained row, its background row, and a mask of its own columns.
+    """
     own = design.members & differs[:, design.background]
     rows, coalitions = np.indices(own.shape[:2])
     others = design.background[coalitions]

@@ -33,7 +33,7 @@ def blamed_on(name: str) -> Iterator[None]:
 @part("adapted_expert")
 class Adapted(Predictor):
     estimator: BaseEstimator
-    #: The labels that it knows the classes by; None for regression.
+    #: The class labels that the estimator was fitted on, or None for regression.
     classes: np.ndarray | None
 
     def predict(self, table: PreparedTable) -> np.ndarray:
@@ -47,7 +47,7 @@ class Adapted(Predictor):
 @part("adapted_combiner")
 class AdaptedCombiner(Combination):
     combiner: BaseEstimator
-    #: False if it is known to refuse NaN, so that the ensemble can name the expert at fault.
+    #: This is False if the combiner refuses NaN. The ensemble then names the expert at fault.
     takes_nan: bool = True
 
     @property

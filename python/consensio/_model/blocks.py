@@ -1,6 +1,6 @@
 """An encoder is a list of blocks, each of which gives some encoded columns.
 
-Those here read numbers, dates and lists of numbers.
+The blocks in this module read numbers, dates and lists of numbers.
 """
 
 import sys
@@ -24,13 +24,13 @@ _SECOND, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "D")
 class Batch:
     """Rows that are being encoded."""
 
-    #: By position. Dropped columns are never read.
+    #: The input columns by position. Dropped columns are never read.
     columns: dict[int, Column]
-    #: None to say nothing, and to take infinity for a missing value.
+    #: The function that gives warnings. If it is None, infinity silently counts as missing.
     warn: Callable[[str], None] | None
-    #: Those of training rows, if they have any. They are positive, with a mean of 1.
+    #: The sample weights of training rows, or None. They are positive, with a mean of 1.
     weights: np.ndarray | None = None
-    #: For each category, every row's level number. A new level has the last.
+    #: For each categorical column, every row's level number. A new level has the highest number.
     levels: dict[int, np.ndarray] = field(default_factory=dict)
 
 
@@ -42,20 +42,21 @@ class Block(ABC):
     @property
     @abstractmethod
     def roles(self) -> list[str]:
-        """What each of its encoded columns is."""
+        """The role of each of its encoded columns, such as "number" or "indicator"."""
 
     @abstractmethod
     def encode(self, batch: Batch) -> np.ndarray:
         """Finite values of shape (rows, roles)."""
 
     def encode_row(self, row: Mapping[int, object], levels: dict[int, int]) -> list[float] | None:
-        """A shortcut to `encode` for one row, or None if its values need more care."""
+        """A fast path of `encode` for one row. It returns None if the row needs the full path."""
         return None
 
     def alternatives(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """If it encodes an unknown value as a mean of known ones, given its training values.
+        """The known values to average over, if the block encodes an unknown value as their mean.
 
-        They are that mean and then each known value, as rows, and the known values' shares.
+        `encoded` holds its training values. The result is a matrix, whose rows are that mean and
+        then each known value, and the known values' shares. Other blocks return None.
         """
         return None
 
@@ -65,7 +66,7 @@ class Format(Protocol):
 
     @property
     def takes_numbers(self) -> bool:
-        """Whether a number stands for itself."""
+        """Whether a numeric value is used as it is."""
 
     def read(self, column: Column) -> np.ndarray:
         """Each of the column's values as a float or a datetime64; NaN or NaT if it has none."""
@@ -77,7 +78,7 @@ class Filled(Block):
 
     fills: np.ndarray
     flags_missing: bool
-    #: The keys of unparsable values that need no warning, or None if none does.
+    #: The keys of the unparsable values that need no warning. If it is None, no value warns.
     expected: list[str] | None
     format: Format
 
@@ -151,7 +152,7 @@ class Numbers(Filled):
 
 @part("curve")
 class Curve(Block):
-    """The fine detail of the target along one number. It is constant beyond the training range."""
+    """A fine-scale smoother of the target on one number. It is constant beyond the knots."""
 
     numbers: Numbers
     knots: np.ndarray
@@ -186,9 +187,9 @@ class Calendar(NamedTuple):
 class Dates(Filled):
     """Days since `origin`, the day of the year, the day of the week and the hour."""
 
-    #: A training date, in seconds since 1970. Measured from it, floats keep nanoseconds.
+    #: A training date, in seconds since 1970. Times are measured from it to keep their precision.
     origin: int
-    #: Which of the `Calendar`'s four are given.
+    #: A mask of the four parts of `Calendar` that are encoded.
     parts: np.ndarray
 
     @property

@@ -1,4 +1,4 @@
-"""Rows that shuffled folds do not speak for: duplicates, new subjects and later dates."""
+"""Rows that shuffled folds do not represent: duplicates, new subjects and later dates."""
 
 import math
 from collections.abc import Hashable
@@ -32,7 +32,7 @@ class Duplicates(Case):
     #: For each encoded column, the step to which it is rounded and its factor in the hash.
     steps: np.ndarray
     factors: np.ndarray
-    #: The rising hashes of the training rows, each one's c, and S / c as (hashes, outputs).
+    #: The sorted hashes of the training rows, the weight c of each, and S / c as (hashes, outputs).
     hashes: np.ndarray
     counts: np.ndarray
     means: np.ndarray
@@ -55,7 +55,7 @@ class Duplicates(Case):
 
 
 def hash_rows(values: np.ndarray, steps: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Alike for rows that are equal in single precision. The sum wraps around in 64 bits."""
+    """A hash that is equal for rows that match in single precision. It wraps around in 64 bits."""
     with np.errstate(over="ignore"):
         rounded = (values / steps).clip(-LARGEST_STEPS, LARGEST_STEPS).astype(np.float32)
     return (np.rint(rounded).astype(np.int64) * factors).sum(axis=1)
@@ -64,7 +64,7 @@ def hash_rows(values: np.ndarray, steps: np.ndarray, factors: np.ndarray) -> np.
 def shrunk(
     predictions: np.ndarray, counts: np.ndarray, means: np.ndarray, prior_weight: float
 ) -> np.ndarray:
-    """The `means` of (rows, outputs), moved toward the predictions."""
+    """The `means`, of shape (rows, outputs), shrunk toward the predictions."""
     shares = counts / (counts + prior_weight)
     if predictions.ndim == 1:
         return shares * means[:, 0] + (1 - shares) * predictions
@@ -73,7 +73,7 @@ def shrunk(
 
 
 def _look_up(known: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each key is among the rising `known` ones, and where."""
+    """Whether each key is among the sorted `known` ones, and its position there."""
     places = np.searchsorted(known, keys).clip(max=len(known) - 1)
     return known[places] == keys, places
 
@@ -86,10 +86,10 @@ class NewSubjects(Case):
 
     #: The position of the subject's column.
     column: int
-    #: It gives one column: the subject's level number, or -1.
+    #: This encoder gives one column: the subject's level number, or -1 for a new subject.
     subjects: Encoder
     model: Model
-    #: The share of the answer that the ordinary model keeps.
+    #: The weight of the ordinary model's prediction in the blend.
     ordinary_share: float
 
     @property
@@ -113,7 +113,7 @@ class NewSubjects(Case):
         )
         if not share:
             return own
-        # The ordinary model moves the middle, and leaves the width.
+        # The ordinary model shifts the centre of the interval, and does not change its width.
         middles = [one.predict(table.under(one.encoder)) for one in (self.model, rest)]
         intervals = self.model.intervals
         assert intervals is not None
@@ -123,7 +123,7 @@ class NewSubjects(Case):
 
 @part("forecast_errors")
 class ForecastErrors:
-    """The backtests' errors, over a scale that grows with the prediction and the horizon h."""
+    """The distribution of the backtests' errors, scaled by the prediction and the horizon h."""
 
     n_rows: int
     #: The scale is (|prediction| / unit + `SMALL`)^power √(1 + diffusion h + (drift h)²).
@@ -143,27 +143,27 @@ class ForecastErrors:
         return size * np.hypot(np.sqrt(1 + self.diffusion * horizon), self.drift * horizon)
 
     def at(self, levels: np.ndarray, prediction: np.ndarray, horizon: np.ndarray) -> np.ndarray:
-        """Of shape (rows, levels)."""
+        """The quantiles of the error, of shape (rows, levels)."""
         errors = at_levels(self.errors[None], levels)
         return self.unit * self.scale(prediction, horizon)[:, None] * errors
 
 
 @part("forecast")
 class Forecast:
-    """The ordinary prediction and a `shape` with no trend, each moved along a path and then mixed.
+    """A blend of the ordinary prediction and a detrended `shape`, each extrapolated along a path.
 
-    A *series* is a level of the categories that identify a row, given its date.
+    A *series* is one combination of the categories that, with the date, identify a row.
     """
 
     #: Whether paths are logarithms of factors. Otherwise they are added.
     multiplies: bool
-    #: (2, series + 1, `HORIZONS`, outputs), for the two predictions. Any other series is last.
+    #: (2, series + 1, `HORIZONS`, outputs), for the two predictions. Unknown series share the last.
     paths: np.ndarray
-    #: The shape's share for a known series.
+    #: The weight of the shape in the blend, for a known series.
     share: float
 
     def moves(self, series: np.ndarray, horizon: np.ndarray) -> np.ndarray:
-        """(2, rows, outputs): the factors, or the terms."""
+        """The factors or additive terms of the two predictions, as (2, rows, outputs)."""
         place = np.interp(horizon, HORIZONS, np.arange(len(HORIZONS)))
         before = np.minimum(place.astype(np.intp), len(HORIZONS) - 2)
         low, high = self.paths[:, series, before], self.paths[:, series, before + 1]
@@ -201,7 +201,7 @@ class TimeScale:
     """The time is the sum of some columns, such as a year and a month, times their `factors`."""
 
     factors: np.ndarray
-    #: Whether the first is a year and a month in one number, such as 202403.
+    #: Whether the first column holds a year and a month in one number, such as 202403.
     packed: bool
 
     def times(self, values: np.ndarray) -> np.ndarray:
@@ -218,24 +218,24 @@ class Future(Case):
 
     #: The position of the time's column.
     column: int
-    #: It gives the columns of the time `scale`, and then the level numbers of the series.
+    #: This encoder gives the columns of the time `scale`, and then the series' level numbers.
     reader: Encoder
     scale: TimeScale
     #: The last training time, and the span up to it. A row is later if it is past `end + margin`.
     end: float
     span: float
     margin: float
-    #: With about a year of dates, the ordinary model takes the day of the year for the trend, and
-    #: would start again at New Year. It is then shown this day, the last of `fit`.
+    #: With about a year of dates, the ordinary model mistakes the day of the year for the trend,
+    #: which would restart at New Year. Later rows then get this day, the last one of `fit`.
     held_day: float | None
-    #: The rising hashes of the training series.
+    #: The sorted hashes of the training series.
     series: np.ndarray
-    #: As for `NewSubjects`, if there are any. A new one has no series.
+    #: The encoder of `NewSubjects`, if the model has one. A new subject has no known series.
     subjects: Encoder | None
-    #: None if it has no share.
+    #: The detrended model, or None if its weight is zero.
     shape: Model | None
     forecast: Forecast
-    #: One of these two is None.
+    #: Classes have a `tempering` and a regression has `errors`. The other is None.
     tempering: Tempering | None
     errors: ForecastErrors | None
 
@@ -266,7 +266,7 @@ class Future(Case):
         return ordinary, ordinary if shape is None else shape.predict(table.under(shape.encoder))
 
     def as_at_end(self, table: PreparedTable) -> PreparedTable:
-        """The rows as the ordinary model is to see them."""
+        """The rows for the ordinary model, with any `held_day` as their day of the year."""
         return table if self.held_day is None else table.on_day_of_year(self.column, self.held_day)
 
     def _mixed(self, ordinary: np.ndarray, shape: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -281,12 +281,12 @@ class Future(Case):
     ) -> np.ndarray:
         assert self.errors is not None
         prediction = self._mixed(*(both := self._ordinary_and_shape(rest, table)), keys)
-        # Trends end without notice, and the backtests may have met no such end.
+        # A trend can end at any time, even if none did in the backtests, so it adds uncertainty.
         growth = np.abs(prediction - self._mixed(*both, keys * [0, 1]))
         unforeseen = TREND_DOUBT * growth[:, None] * special.ndtri(levels)
         errors = _add_in_quadrature(self.errors.at(levels, prediction, keys[:, 0]), unforeseen)
         if len(rows := np.flatnonzero(keys[:, 1] == len(self.series))):
-            # A row of no known series has the error of a new one besides, as if independent.
+            # A row of an unknown series also has the ordinary model's error, taken as independent.
             new, series = self.as_at_end(table.take(rows)), np.full(len(rows), len(self.series))
             own = rest.predict_quantiles(new, levels) - both[0][rows, None]
             own *= self.forecast.moves(series, keys[rows, 0])[0] if self.forecast.multiplies else 1
@@ -300,7 +300,7 @@ def hash_series(level_numbers: np.ndarray) -> np.ndarray:
 
 
 def _add_in_quadrature(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """It rises with both, so quantiles do not cross."""
+    """Add two signed errors in quadrature. The sum rises with both, so quantiles do not cross."""
     above = np.hypot(first.clip(0), second.clip(0))
     return above - np.hypot(first.clip(None, 0), second.clip(None, 0))
 
@@ -328,7 +328,7 @@ def describe_cases(model: Model) -> dict[str, str]:
 
 
 def expectations(model: Model) -> list[str]:
-    """What loss to expect on each kind of row."""
+    """For each kind of row, a sentence on the loss to expect."""
     rows = describe_cases(model)
     return [
         f"On {rows[one.case]}, expect a loss of {figure(one.loss)}"

@@ -19,13 +19,13 @@ MISSING_LEVEL = ""
 AMBIGUOUS = -1
 HASH_FACTOR = 0x9E3779B97F4A7C15
 _PLAIN_NUMBERS = NumberFormat()
-# A batch is suspect if it has this many rows, and this share of them have new levels.
+# A batch causes a warning if it has this many rows, and this share of them have new levels.
 _SIZEABLE_BATCH, _NEARLY_ALL = 20, 0.8
 MAX_SCENARIOS = 16
 
 
 def as_number_text(text: str) -> str:
-    """ "1" for "01", "1.0" and "true": what a reader of files would make of them."""
+    """The text as a file reader would convert it: "01", "1.0" and "true" all give "1"."""
     if text.isdecimal():
         return text.lstrip("0") or "0"
     if text[:1].isalpha() and len(text) > 5:
@@ -34,7 +34,7 @@ def as_number_text(text: str) -> str:
 
 
 def hash_name(name: str) -> str:
-    """A polynomial hash of 64 bits. Words for a missing value give nothing away, and stay."""
+    """A polynomial hash of 64 bits. Words for a missing value identify no one, and are kept."""
     if not name or name.casefold() in MISSING_WORDS:
         return name
     total = 0
@@ -44,7 +44,7 @@ def hash_name(name: str) -> str:
 
 
 def _find(numbers: Mapping[str, int], name: str, hashed: bool) -> int | None:
-    """Under its own spelling, or else under the case-folded one."""
+    """Look a name up under its own spelling, or else under the case-folded one."""
     key = hash_name if hashed else str
     found = numbers.get(key(name))
     return numbers.get(key(name.casefold())) if found is None else found
@@ -54,15 +54,15 @@ def _find(numbers: Mapping[str, int], name: str, hashed: bool) -> int | None:
 class Levels:
     #: Each level's number, commonest first.
     numbers: dict[str, int]
-    #: The same for levels, such as "01", that may arrive as numbers.
+    #: The number of each level, such as "01", under the name it would have if read as a number.
     aliases: dict[str, int]
     #: Whether the training values were strings.
     spelled: bool
     #: The share of new rows that should have new levels (the Good-Turing estimate).
     novelty: float
-    #: Whether the names are kept only as `hash_name` gives them, as those of subjects are.
+    #: Whether only the hashes of the names are kept, as they are for subjects.
     hashed: bool = False
-    #: If so, the characters that they have and their greatest length, which ONNX needs to hash one.
+    #: For hashed names, ONNX needs the characters that occur in them and their greatest length.
     alphabet: str = ""
     longest: int = 0
 
@@ -113,7 +113,7 @@ class Levels:
         return column.per_row(found)
 
     def look_up_one(self, value: object) -> int:
-        """One value's level number. It is negative if that takes `look_up`."""
+        """One value's level number. A negative result means that the caller must use `look_up`."""
         if isinstance(value, str):
             return self._number(value if value.strip() else None)
         return self._number(value) if value is None or isinstance(value, int) else AMBIGUOUS
@@ -132,7 +132,7 @@ class Levels:
 
 @part("level_number")
 class LevelNumber(Block):
-    """Gives -1 for a new level, and for the one that missing values make."""
+    """Encodes a level as its number. A new level or a missing value gives -1."""
 
     n_levels: int
     missing: int
@@ -155,7 +155,7 @@ class Indicators(Block):
     #: The level numbers that have an indicator.
     shown: np.ndarray
     n_levels: int
-    #: What the indicators are for a new level.
+    #: The values of the indicators for a new level.
     unseen: np.ndarray
 
     @property
@@ -181,13 +181,13 @@ class Indicators(Block):
 
 @part("order")
 class Order(Block):
-    #: Each level's place, under its case-folded name unless another level shares that.
+    #: Each level's rank, under its case-folded name unless another level shares that name.
     ranks: dict[str, int]
     #: The rank of a missing value or an unknown level.
     fill: float
-    #: If the levels are bins, their middles, between which a new bin finds its place.
+    #: If the levels are bins, these are their midpoints. A new bin's rank is interpolated in them.
     middles: np.ndarray | None
-    #: As for `Levels`.
+    #: Whether the keys of `ranks` are hashes, as in `Levels`.
     hashed: bool = False
 
     @property
@@ -216,9 +216,9 @@ class Order(Block):
 
 @part("statistics")
 class Statistics(Block):
-    #: Rising: level numbers, or for a pair the first's times 2³² plus the second's.
+    #: The sorted level numbers. A pair's key is its first number times 2³² plus its second.
     keys: np.ndarray
-    #: A row for each key: its statistics, if they are of any use, and then log(1 + its count).
+    #: Each key has a row: its target statistics, if they are useful, and then log(1 + its count).
     table: np.ndarray
 
     @property
@@ -244,35 +244,36 @@ def level_keys(sources: tuple[int, ...], batch: Batch) -> np.ndarray:
 
 
 class Scenarios(NamedTuple):
-    """Versions of some rows. A draw from 0 to 1 picks the values of all of a row's unknowns."""
+    """Imputed versions of some rows. One draw in [0, 1] fills all of a row's unknown levels."""
 
     rows: np.ndarray
     draws: np.ndarray
-    #: Those of one row sum to 1.
+    #: The weights of one row's versions sum to 1.
     weights: np.ndarray
 
 
 @part("unknown_levels")
 class UnknownLevels:
-    """A value that `fit` never saw, in a column of a few common ones, is any of them by its share.
+    """Averages a prediction over the known levels, where a column of few levels has an unseen one.
 
-    It is encoded as their mean, but a model that splits or clusters would put that on one side. So
-    the row is predicted under each known value, and the predictions are averaged.
+    An unseen level is encoded as the mean of the known ones, but a model that splits or clusters
+    would put that mean on one side. So the row is predicted under each known level, and the
+    predictions are weighted by the levels' frequencies.
     """
 
-    #: For each such column: its first encoded column, and the value there of an unknown level.
+    #: Each such column has its first encoded column here, and the value there of an unknown level.
     starts: np.ndarray
     means: np.ndarray
-    #: For each such column: the encoded known values, and their cumulative shares but the last.
+    #: Each also has its encoded known values, and their cumulative shares without the final 1.
     options: list[np.ndarray]
     cuts: list[np.ndarray]
 
     def find(self, values: np.ndarray) -> np.ndarray:
-        """(rows, such columns): whether the level is unknown."""
+        """Whether each level is unknown, as (rows, columns that can have unknown levels)."""
         return values[:, self.starts] == self.means
 
     def scenarios(self, values: np.ndarray) -> Scenarios | None:
-        """The draws cut the unit interval wherever one of a row's columns changes its value."""
+        """One version of a row for each part of [0, 1] in which its imputed levels are constant."""
         if not (unknown := self.find(values)).any():
             return None
         rows = np.flatnonzero(unknown.any(axis=1))

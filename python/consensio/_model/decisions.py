@@ -28,9 +28,9 @@ class Costs:
 
 @part("set_bounds")
 class SetBounds:
-    """Sets of the likeliest class, and of all whose probability reaches a bound."""
+    """Prediction sets: the likeliest class, and every class whose probability reaches a bound."""
 
-    #: Both rise from 0. A bound leaves the true class out of that share of the sets, at most.
+    #: Both arrays rise from 0. Each bound omits the true class from at most that share of the sets.
     misses: np.ndarray
     bounds: np.ndarray
 
@@ -43,16 +43,16 @@ class SetBounds:
 
 @part("diagnostics")
 class Diagnostics:
-    """Predictions against the truth, in sums that show no single row."""
+    """Predictions against the truth, in aggregates that reveal no single row."""
 
-    #: For bins of like predictions: the mean prediction, and the mean truth. For two classes they
-    #: are of the positive class, and for more of the likeliest.
+    #: The mean prediction and the mean truth, in bins of similar predictions. With two classes they
+    #: refer to the positive class, and with more to the likeliest one.
     predicted: np.ndarray
     observed: np.ndarray
-    #: For values: (2, bins), the errors' quantiles at 0.1 and 0.9.
+    #: A regression has the quantiles 0.1 and 0.9 of the errors, as (2, bins).
     error_band: np.ndarray | None = None
-    #: For up to 20 classes: the share of the rows by true class and chosen class.
+    #: Up to 20 classes have a confusion matrix: the share of the rows by true and chosen class.
     confusion: np.ndarray | None = None
-    #: For two classes, by column: a threshold, and the shares of the rows that are above it and of
-    #: the negative class and of the positive.
+    #: Two classes have a row for each threshold: the threshold, and the shares of all rows that are
+    #: false positives and true positives under it.
     trade_off: np.ndarray | None = None

@@ -18,11 +18,11 @@ from consensio._model.table import PreparedTable
 from consensio._parsing.containers import labels_of
 from consensio._parsing.spelling import MISSING_WORDS, fold
 
-#: `predict` looks at batches of this many rows or more, and at about half as many of their rows.
+#: `predict` screens batches of this many rows or more, from a sample of about half this size.
 MIN_SCREENED_ROWS = 200
 # The probability with which one test flags a column that has not changed.
 _FALSE_ALARM = 2e-5
-# The least changes that count: of the missing share, of the unseen share, and of the distribution.
+# A smaller change of the missing share, the unseen share or the distribution is not reported.
 _LARGE_MISSING, _LARGE_UNSEEN, _LARGE_DISTANCE = 0.1, 0.02, 0.2
 # A column is broken if these shares of its values have gone missing, or left their usual range.
 _BROKEN_MISSING, _BROKEN_RANGE = 0.5, 0.35
@@ -34,10 +34,10 @@ _OTHER_UNIT = 20
 class Observed(NamedTuple):
     """One column, with an entry for each row."""
 
-    #: Numbers, seconds since 1970 or level numbers. NaN where there is none, and for other kinds.
+    #: Numbers, seconds since 1970 or level numbers. Any other entry, or kind of column, has NaN.
     values: np.ndarray
     missing: np.ndarray
-    #: Whether it is a new level, or cannot be read.
+    #: Whether the entry is a new level or an unparsable value.
     unseen: np.ndarray
 
 
@@ -78,7 +78,7 @@ class Finding(NamedTuple):
     unseen: float
     distance: float
     note: str
-    #: Whether it is beyond any doubt a fault, and no other kind of row.
+    #: Whether the change is clearly a fault in the data, rather than a different population.
     broken: bool
 
 
@@ -88,8 +88,8 @@ class Distribution:
 
     n_values: int
     ordered: bool
-    #: Some rising values. Numbers have (2, values): the shares below each, and at or below it.
-    #: Levels have each one's own share, and last that of all others.
+    #: Some sorted values. For numbers, `shares` is (2, values): the shares below each value, and at
+    #: or below it. For levels, it has each one's own share, and last the share of all others.
     values: np.ndarray
     shares: np.ndarray
 
@@ -108,7 +108,7 @@ class Distribution:
             return math.nan, False
         gaps = np.abs(self.shares_in(values) - self.shares)
         distance = float(gaps.max() if self.ordered else gaps.sum() / 2)
-        # The inequalities of Dvoretzky, Kiefer and Wolfowitz, and of Bretagnolle, Huber and Carol.
+        # The bound is Dvoretzky-Kiefer-Wolfowitz if ordered, and else Bretagnolle-Huber-Carol.
         exponent = (1 if self.ordered else len(gaps)) * math.log(2) - math.log(_FALSE_ALARM)
         by_chance = math.sqrt(
             exponent / 2 * (1 / min(len(values), most_independent) + 1 / self.n_values)
@@ -116,7 +116,7 @@ class Distribution:
         return distance, distance > max(by_chance, _LARGE_DISTANCE)
 
     def at(self, *levels: float) -> np.ndarray:
-        """The numbers' quantiles, as nearly as they were kept."""
+        """The quantiles at these levels, each rounded up to one of the stored values."""
         return self.values[np.searchsorted(self.shares[1], levels).clip(max=len(self.values) - 1)]
 
 
@@ -128,17 +128,17 @@ class Profile:
     missing: float
     #: The share of new rows that should have a new level or an unparsable value.
     unseen: float
-    #: Whether new values are to be expected, as of a time or a subject.
+    #: Whether new values are expected, as they are in a time or a subject column.
     moves: bool
     distribution: Distribution | None
-    #: If one number is very common, as zero often is: that `mode`, and the distribution of the
-    #: `others`, in which a change of unit shows. Otherwise NaN and None.
+    #: If one number is very common, as zero often is, it is the `mode`. A change of unit then shows
+    #: in the distribution of the `others`. Without such a number, these are NaN and None.
     mode: float
     others: Distribution | None
 
     @property
     def usual_range(self) -> np.ndarray:
-        """That of 98% of the numbers, leaving the mode aside."""
+        """The range of the central 98% of the numbers, not counting the mode."""
         found = self.others or self.distribution
         fixed = found is not None and found.ordered and not self.moves
         return found.at(0.01, 0.99) if found and fixed else np.array([-np.inf, np.inf])
@@ -174,7 +174,7 @@ class Profile:
         return Finding(name, bool(notes), missing, unseen, distance, "; ".join(notes), bool(broken))
 
     def _has_other_unit(self, values: np.ndarray) -> bool:
-        """No choice of subjects explains that, however few they are."""
+        """Whether the values seem to be in another unit, which no choice of subjects explains."""
         low, high = self.usual_range
         if not np.isfinite(low) or low == high or len(np.unique(values)) < _MIN_VALUES:
             return False
@@ -184,7 +184,7 @@ class Profile:
         return bool(lower / _OTHER_UNIT > largest or upper < least / _OTHER_UNIT)
 
     def _is_no_time(self, values: np.ndarray) -> bool:
-        """No passing of time multiplies years and dates, or takes hours into the hundreds."""
+        """Whether the shift is too large for passing time, as with hours in the hundreds."""
         if self.distribution is None or not self.distribution.ordered:
             return False
         first, last = self.distribution.at(0.01, 0.99)
@@ -193,7 +193,10 @@ class Profile:
         return bool(1 < last <= 366 and np.median(values) > _OTHER_UNIT * last)
 
     def _is_no_chance(self, before: float, now: float, n_rows: float) -> bool:
-        """By the binomial tail, under a training share that is moved two standard errors closer."""
+        """Whether a change of share is significant, by a binomial test.
+
+        The training share is first moved two standard errors toward the new one.
+        """
         if now < before:
             before, now = 1 - before, 1 - now
         before += 2 * math.sqrt(before * (1 - before) / self.n_rows) + 1 / self.n_rows
@@ -215,13 +218,14 @@ class Profile:
 class Screen:
     """A quick look at encoded values, for the input columns that may be broken."""
 
-    #: The input `columns`, and for each an encoded column of `features`.
+    #: The positions of the input `columns`, and of the encoded column that is watched for each.
     columns: np.ndarray
     features: np.ndarray
-    #: (2, columns): the usual range, and then the mode and what a missing value is encoded as.
+    #: Both are (2, columns). `ranges` holds the usual range, and `commonest` holds the mode and the
+    #: encoding of a missing value.
     ranges: np.ndarray
     commonest: np.ndarray
-    #: (2, columns): the suspect shares of rows outside the range, and of rows that seem missing.
+    #: (2, columns): the limits on the shares of rows that are out of range, and that seem missing.
     limits: np.ndarray
 
     def suspects(self, values: np.ndarray) -> list[int]:
@@ -236,19 +240,19 @@ class Screen:
 
 @part("profiles")
 class Profiles:
-    #: It reads the columns. It is the model's own, unless only users' experts read X.
+    #: This encoder reads the columns. It is the model's own, unless only users' experts read X.
     encoder: Encoder
-    #: By position, for each column in use.
+    #: The profile of each column in use, by position.
     columns: dict[int, Profile]
-    #: The position of the subject, whose rows are no independent draws.
+    #: The position of the subject column. The rows of one subject are not independent.
     subject: int | None
-    #: Nor are those of a group. This is the mean size of the groups of `fit`, or 1.
+    #: The mean size of the groups of `fit`, or 1. The rows of one group are not independent either.
     group_size: float
-    #: None if a prediction need not encode its rows.
+    #: This is None if a prediction need not encode its rows.
     screen: Screen | None
 
     def check(self, X: Table, positions: Collection[int]) -> list[Finding]:
-        """A frame that lacks a column has it missing in every row."""
+        """A finding for each of these columns. One that X lacks is missing in every row."""
         wanted = [*positions] if self.subject is None else [*positions, self.subject]
         names, labels = self.encoder.names, labels_of(X) if self.encoder.labelled else None
         given = None if labels is None else set(map(str, labels))
@@ -275,7 +279,7 @@ class Profiles:
     def warn_if_broken(self, table: PreparedTable) -> None:
         if self.screen is None or (n_rows := len(table)) < MIN_SCREENED_ROWS:
             return
-        # An odd step does not fall in with rows that alternate.
+        # The step is odd, so that alternating rows are sampled from both kinds.
         if not (
             suspects := self.screen.suspects(table.values[:: 2 * n_rows // MIN_SCREENED_ROWS | 1])
         ):

@@ -31,7 +31,7 @@ def warn_of_column(message: str) -> None:
 
 
 def read_or_blank(name: Hashable, native: Table, lenient: bool) -> Column:
-    """With `lenient`, a column that cannot be read is all missing."""
+    """Read a column. With `lenient`, one that cannot be read becomes all missing values."""
     try:
         return read_column(name, native)
     except (TypeError, ValueError):
@@ -51,7 +51,7 @@ class Encoder:
     notes: list[str]
     #: The kinds that the user gave, by name.
     asked: dict[Hashable, str]
-    #: Whether whatever cannot be read is missing, with no warning, since users' experts judge it.
+    #: Whether unreadable values silently count as missing, since users' experts check X themselves.
     lenient: bool
     #: The positions of the columns whose strings are put in their levels' spelling, or tidied.
     respelled: list[int]
@@ -63,7 +63,7 @@ class Encoder:
 
     @cached_property
     def sources(self) -> np.ndarray:
-        """For each encoded column, the input column that it comes from twice, or a pair's two."""
+        """The two input columns of each encoded column. They are equal unless it is a pair."""
         pairs = [(one.sources[0], one.sources[-1]) for one in self.blocks for _ in one.roles]
         # With nothing to read, models get one column of zeros and predict a constant.
         return np.array(pairs or [(0, 0)])
@@ -106,7 +106,7 @@ class Encoder:
         return column if respell is None else column.respelled(respell)
 
     def level_ranks(self, position: int, values: Iterable[object]) -> list[float] | None:
-        """Their places in that column's order, or None if it has none."""
+        """The ranks of these values in that column's order, or None if it has no order."""
         for block in self.blocks:
             if isinstance(block, Order) and block.sources == (position,):
                 return list(map(block.rank, values))
@@ -158,7 +158,7 @@ class Encoder:
         )
 
     def encode(self, batch: Batch, n_rows: int) -> np.ndarray:
-        """It respells the batch's columns in place, and sets its `levels`."""
+        """The encoded matrix. This also respells the batch in place, and sets its `levels`."""
         batch.columns.update(
             {s: self.respelled_column(s, batch.columns[s]) for s in self.respelled}
         )
@@ -169,13 +169,13 @@ class Encoder:
     def join(self, parts: list[np.ndarray], n_rows: int) -> np.ndarray:
         check_room(n_rows * len(self.roles), "The encoded columns", "Use fewer rows or columns.")
         values = np.zeros((n_rows, len(self.roles)))
-        # Narrow parts are written many times faster to rows that stay in the cache.
+        # Chunks of rows stay in the cache, where narrow parts are written many times faster.
         for rows in chunks(n_rows, min(len(self.roles), 64)) if parts else ():
             np.concatenate([part[rows] for part in parts], axis=1, out=values[rows])
         return values
 
     def encode_few_rows(self, X: Table) -> np.ndarray | None:
-        """The same matrix as `encode` gives, one value at a time. None if X needs more care.
+        """The same matrix as `encode` gives, one value at a time. None if X needs the full path.
 
         A web service predicts single rows, for which making an array of each column would take
         nearly all of the time.
@@ -196,7 +196,7 @@ class Encoder:
         return np.array(encoded, np.float64) if encoded and self.blocks else None
 
     def encode_pairs(self, values: np.ndarray, levels: np.ndarray) -> None:
-        """Set the encoded `values` that come from two columns to those of these `levels`."""
+        """Recompute in place the encoded `values` of pairs of categories, from these `levels`."""
         batch = Batch({}, None, levels=dict(enumerate(levels.T)))
         for block in self.blocks:
             if len(block.sources) == 2:
@@ -211,14 +211,14 @@ class Encoder:
 
     @cached_property
     def flagged(self) -> list[tuple[int, np.ndarray]]:
-        """Each flag for missing values, and the encoded columns of its number or date."""
+        """Each missing-value indicator, with the encoded columns of its number or date."""
         filled, sources = np.isin(self.roles, ["number", "calendar"]), self.sources[:, 0]
         flags = np.flatnonzero(self.roles == "missing").tolist()
         return [(flag, np.flatnonzero(filled & (sources == sources[flag]))) for flag in flags]
 
 
 def _few_rows(X: Table, wanted: dict[int, Hashable]) -> list[dict[int, object]]:
-    """Each row's values under the `wanted` labels. No rows, unless X is short and has them all."""
+    """Each row's values under the `wanted` labels. It is empty if X is long or lacks a label."""
     try:
         return [
             {source: _plain(record[label]) for source, label in wanted.items()}

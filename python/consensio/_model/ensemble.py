@@ -20,11 +20,11 @@ class Panel(Predictor):
 
     @abstractmethod
     def predict(self, table: PreparedTable, experts: np.ndarray | None = None) -> np.ndarray:
-        """Those of the experts at these positions, or of all."""
+        """The predictions of the experts at these positions, or of all experts."""
 
     @abstractmethod
     def take(self, experts: np.ndarray) -> Self:
-        """The experts at these rising positions."""
+        """A panel of the experts at these sorted positions."""
 
     def any_reads_raw_rows(self, experts: np.ndarray) -> bool:
         """Whether any of these experts needs X as it came."""
@@ -40,16 +40,16 @@ class Panel(Predictor):
         return None
 
     def clip(self, combined: np.ndarray) -> np.ndarray:
-        """Within the range that the experts keep to."""
+        """Clip the combined prediction to the experts' bounds, if they have any."""
         return combined
 
 
 @part("expert")
 class Expert:
     name: str
-    #: Their predictions are averaged. There is one, unless the models of the splits are kept.
+    #: The models' predictions are averaged. There is one model, unless those of the folds are kept.
     models: list[Predictor]
-    #: If it is built in, the unfitted estimator whose parameters the models were fitted with.
+    #: For a built-in expert, this is an unfitted estimator with the parameters of the models.
     estimator: BaseEstimator | None
 
     def predict(self, table: PreparedTable) -> np.ndarray:
@@ -94,7 +94,7 @@ class Ensemble(Predictor):
     weights: np.ndarray
     #: If the combiner is linear in the experts' values or logits: their weights and its intercept.
     linear_form: tuple[np.ndarray, np.ndarray] | None
-    #: Takes the output of a combiner that knows nothing of the loss to the loss's best prediction.
+    #: This maps the output of a combiner that ignores the loss to the best prediction under it.
     recalibration: Stack | None
 
     def ask(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:
@@ -142,7 +142,7 @@ class Ensemble(Predictor):
         return self.experts.weighted_tree_sums(self.active, weights)
 
     def pruned(self) -> Self:
-        """With only the active experts."""
+        """The ensemble with only its active experts."""
         kept, form = self.active, self.linear_form
         return replace(
             self,

@@ -1,4 +1,4 @@
-"""The few training rows by which a model explains itself. Their columns can be mixed."""
+"""The few training rows that a model keeps to explain itself, whose columns can be recombined."""
 
 import contextlib
 from collections.abc import Collection, Hashable
@@ -17,7 +17,7 @@ from consensio._parsing.containers import is_records, native_columns
 
 @part("encoded_rows")
 class EncodedRows:
-    """For models that read nothing but the encoded columns."""
+    """Example rows for a model that reads only the encoded columns."""
 
     encoder: Encoder
     values: np.ndarray
@@ -48,7 +48,7 @@ class EncodedRows:
         return replace(self, values=table.values, levels=levels)
 
     def differs(self, other: Self) -> np.ndarray:
-        """(rows, other's rows, input columns): False where taking either value gives the same."""
+        """Whether swapping a column's value can matter, as (rows, other's rows, input columns)."""
         differs = self.levels[:, None] != other.levels
         single = np.ptp(self.encoder.sources, axis=1) == 0
         rows, others, features = np.nonzero((self.values[:, None] != other.values) & single)
@@ -68,7 +68,7 @@ class EncodedRows:
 
 
 class _EncodedTable(PreparedTable):
-    """It has no raw rows to look its levels up from, and so carries them."""
+    """Encoded rows that carry their level numbers, since they have no raw values to look up."""
 
     def __init__(self, rows: EncodedRows) -> None:
         super().__init__(rows.values, rows.encoder, rows.values)
@@ -77,7 +77,7 @@ class _EncodedTable(PreparedTable):
 
 @part("column_type")
 class ColumnType:
-    """What an array does not say about the frame's column that it came from."""
+    """The type of a data frame's column, which is lost when the column becomes an array."""
 
     #: A pandas type's name.
     name: str = ""
@@ -117,7 +117,7 @@ class ColumnType:
 
 @part("raw_rows")
 class RawRows:
-    """For models with a part that reads X itself. It gets X in the container that `fit` had."""
+    """Example rows for a model with a part that reads raw X, in the container that `fit` had."""
 
     names: list[Hashable]
     columns: list[np.ndarray]
@@ -147,7 +147,7 @@ class RawRows:
         return replace(self, columns=[column[rows] for column in self.columns])
 
     def blanked(self, positions: Collection[int]) -> Self:
-        """With nothing but NaN in the columns at those positions."""
+        """The rows with all values replaced by NaN in the columns at these positions."""
         blank = np.full(len(self), np.nan)
         columns = [blank if place in positions else one for place, one in enumerate(self.columns)]
         types = [

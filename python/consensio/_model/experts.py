@@ -11,7 +11,7 @@ from consensio._model.table import PreparedTable
 from consensio._model.trees import Trees
 from consensio._objective.objective import Objective, TargetScale
 
-# An average of few rows can be zero, where its logarithm is infinite.
+# A local mean can be zero, whose logarithm is infinite, so the baseline gets this share of it.
 BASELINE_SHARE = 1e-3
 
 
@@ -19,11 +19,11 @@ BASELINE_SHARE = 1e-3
 class Output:
     """From what a learner computes to predictions: values, or probabilities of classes."""
 
-    #: In the units of the scaled target.
+    #: The objective, in the units of the scaled target.
     objective: Objective
     #: The best constant score, of shape (outputs,).
     baseline: np.ndarray
-    #: None for classes.
+    #: The scale of the target, or None for classes.
     scale: TargetScale | None
 
     def from_scores(self, scores: np.ndarray) -> np.ndarray:
@@ -71,9 +71,9 @@ class ReferenceRows:
     features: np.ndarray
     scales: np.ndarray
     points: np.ndarray
-    #: Each row's weight, and then its weight times its targets.
+    #: Each row's summands: its weight, and then its weight times its targets.
     payload: np.ndarray
-    #: The payload of an average row.
+    #: The summands of an average row.
     prior: np.ndarray
 
     def sums(
@@ -98,7 +98,7 @@ class Neighbors(EncodedPredictor):
     scaling: Scaling
     reference: ReferenceRows
     bandwidth: float
-    #: The weight of the overall mean, beside the nearest row's 1.
+    #: The weight of the overall mean, on a scale where the nearest row has a weight of 1.
     prior_weight: float
     output: Output
 
@@ -109,7 +109,7 @@ class Neighbors(EncodedPredictor):
 
 @part("forest")
 class Forest(EncodedPredictor):
-    """Its trees read midranks, which float32 holds whatever the columns' units."""
+    """A forest on midranks, which single precision can hold whatever the columns' units are."""
 
     scaling: Scaling
     trees: Trees
@@ -127,7 +127,7 @@ class Forest(EncodedPredictor):
 
 @part("boosted_trees")
 class BoostedTrees(EncodedPredictor):
-    """Its trees read midranks, with NaN for a value that is flagged as missing."""
+    """Boosted trees on midranks, with NaN for a value that is flagged as missing."""
 
     scaling: Scaling
     trees: Trees

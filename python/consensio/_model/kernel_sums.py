@@ -28,7 +28,10 @@ def terms_over(blocks: list[np.ndarray], distance: str) -> list[Term]:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Under each candidate, a pair weighs kernel(sum over terms of bandwidth times distance)."""
+    """Pairs of a query and a reference row, weighted by kernel(Σ bandwidth * distance).
+
+    The sum is over the terms, and each candidate has its own bandwidths.
+    """
 
     queries: np.ndarray
     reference: np.ndarray
@@ -36,9 +39,10 @@ class Pairs:
     payload: np.ndarray
     terms: list[Term]
     kernel: Kernel
-    #: (candidates, terms). A Gaussian candidate twice or four times the one before is cheap.
+    #: (candidates, terms). A Gaussian candidate is cheap if it is 2 or 4 times the previous one,
+    #: since its weights then come from squaring.
     bandwidths: np.ndarray
-    #: Those of the queries and of the reference rows. A pair within a group has no weight.
+    #: The groups of the queries and of the reference rows. A pair within a group has zero weight.
     groups: tuple[np.ndarray, np.ndarray] | None = None
 
     def at(self, bandwidths: np.ndarray) -> Self:

@@ -19,13 +19,13 @@ from consensio._objective.objective import TargetScale
 
 _BLOCK_ROWS = 7680
 
-# Closer than this to the baseline, a secant is mostly rounding.
+# Over a smaller step than this, the slope of a secant is mostly rounding error.
 _LEAST_STEP = 1e-9
 
 
 @part("stages")
 class Stages:
-    """The clusterings and local models. The clusters of all rounds are numbered in one run."""
+    """The clusterings and local models. Clusters are numbered consecutively across the rounds."""
 
     #: For each round, the features that it clusters and then the inputs of its local models.
     features: np.ndarray
@@ -46,7 +46,7 @@ class Rounds(EncodedPredictor):
     #: The scores before the first round, of shape (outputs,).
     start: np.ndarray
     stages: Stages
-    #: None for classes.
+    #: The scale of the target, or None for classes.
     target: TargetScale | None
     log_link: bool
     #: The out-of-fold loss at the start, and after each round tried.
@@ -54,7 +54,7 @@ class Rounds(EncodedPredictor):
 
     @classmethod
     def mean(cls, parts: Sequence[Self]) -> Self:
-        """One run of rounds, whose score is the mean of those of models of the same rows."""
+        """One model that averages the scores of the `parts`, which share their training rows."""
         stages = [part.stages for part in parts]
         merged = Stages(
             np.concatenate([one.features for one in stages]),
@@ -66,7 +66,7 @@ class Rounds(EncodedPredictor):
         return replace(parts[0], start=start, stages=merged)
 
     def scores(self, table: PreparedTable) -> np.ndarray:
-        """Of shape (rows, outputs), on the scale of the link."""
+        """The scores on the scale of the link, of shape (rows, outputs)."""
         features = table.features(self.scaling)
         blocks = (
             as_native(features[rows].T, np.float32) for rows in batches(len(table), _BLOCK_ROWS)
@@ -122,10 +122,10 @@ def add_local_models(
     clustered: np.ndarray,
     relevance: np.ndarray,
 ) -> None:
-    """Add each row's model, of `models` (rows, outputs, terms), to (columns, rows, outputs).
+    """Add each row's local model, of (rows, outputs, terms), to the (columns, rows, outputs).
 
-    A slope's product belongs to its column. The intercept comes from being in this cluster, so
-    the `clustered` columns share it by their relevance.
+    A slope times its input goes to that input's column. The intercept comes from being in this
+    cluster, so the `clustered` columns share it in proportion to their relevance.
     """
     for term, column in enumerate(input_columns):
         contributions[column] += models[:, :, 1 + term] * inputs[:, term, None]
@@ -137,7 +137,7 @@ def add_local_models(
 def through(
     function: Callable[[np.ndarray], np.ndarray], baseline: np.ndarray, contributions: np.ndarray
 ) -> np.ndarray:
-    """Contributions rescaled to add up to what `function` makes of their sum, such as a clip."""
+    """Rescale contributions so that they add up to the change in `function`, such as a clip."""
     step = contributions.sum(axis=0)
     step = np.where(np.abs(step) < _LEAST_STEP, _LEAST_STEP, step)
     return contributions * ((function(baseline + step) - function(baseline)) / step)
@@ -146,7 +146,7 @@ def through(
 def in_target_units(
     target: TargetScale, baseline: np.ndarray, contributions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The split of standardised scores, as a split of the clipped values."""
+    """Convert a baseline and contributions from standard scores to the clipped target's units."""
     bounds = target.to_scores(target.bounds)
     clipped = through(lambda scores: scores.clip(*bounds), baseline, contributions)
     return target.to_values(baseline), clipped * target.spread * target.unit

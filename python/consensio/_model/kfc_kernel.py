@@ -17,7 +17,7 @@ from consensio._model.table import PreparedTable
 from consensio._objective.objective import TargetScale
 
 _BLOCK_ROWS = 20_000
-# The ε of the ramp.
+# This is the ε in the formula of `Calibration`.
 SOFTNESS = 3e-4
 
 
@@ -47,13 +47,13 @@ class Metric:
     warps: np.ndarray
     #: (inputs, dimensions of the learned space).
     map: np.ndarray
-    #: The kernel's, from 0 (Laplace) to 1 (Matérn 3/2).
+    #: The smoothness of the kernel, from 0 (Laplace) to 1 (Matérn 3/2).
     smoothness: float
     #: The noise variance of a row of weight 1, as a multiple of the signal's.
     ridge: float
 
     def embed(self, values: np.ndarray) -> np.ndarray:
-        """The points of encoded rows."""
+        """The coordinates of encoded rows in the learned space."""
         points = np.empty((len(values), self.map.shape[-1]), np.float32)
         for rows in batches(len(values), _BLOCK_ROWS):
             points[rows] = self.embed_inputs(self.inputs.transform(values[rows]))
@@ -74,7 +74,7 @@ class Processes:
     centers: np.ndarray
     #: The children of node i are `children[i]` up to `children[i + 1]`.
     children: np.ndarray
-    #: The rows of leaf i, with its halo, are `members[bounds[i]:bounds[i + 1]]`.
+    #: The rows of leaf i, with some nearby ones, are `members[bounds[i]:bounds[i + 1]]`.
     bounds: np.ndarray
     members: np.ndarray
     #: K⁻¹Y, of shape (members, outputs).
@@ -91,7 +91,7 @@ class Calibration:
     The classes share the slopes a and b, and each has an intercept c.
     """
 
-    #: Those of the classes. The processes predict each indicator less its class's frequency.
+    #: The class frequencies. The processes predict each indicator minus its class's frequency.
     frequencies: np.ndarray
     slopes: np.ndarray
     intercepts: np.ndarray
@@ -108,7 +108,7 @@ class Calibration:
 
 
 def calibration_terms(indicators: np.ndarray) -> np.ndarray:
-    """s, and the log of its ramp less a constant."""
+    """The two terms of `Calibration`: s, and log(s + √(s² + ε)) up to a constant."""
     return np.stack([indicators, np.arcsinh(indicators / np.sqrt(SOFTNESS))])
 
 

@@ -25,7 +25,7 @@ class StackBase:
     stack: Any
     #: The experts that the correction looks at.
     experts: np.ndarray
-    #: For values: the scales of those experts' differences from the stack, and of the target.
+    #: A regression keeps the scales of the experts' differences from the stack, and of y.
     features: Axes | None = None
     unit: float = 1.0
 
@@ -37,9 +37,9 @@ class StackBase:
         return replace(self, stack=stack, experts=np.searchsorted(needed, self.experts))
 
     def chosen(self, predictions: np.ndarray) -> np.ndarray:
-        """Those experts' predictions, as columns."""
+        """The predictions of the experts that the correction uses, as columns."""
         chosen = predictions[:, self.experts]
-        # The first of two classes says nothing that the second does not.
+        # With two classes, the first probability is redundant.
         return chosen[:, :, 1] if chosen.shape[2:] == (2,) else chosen.reshape(len(chosen), -1)
 
     def points(
@@ -69,7 +69,7 @@ class StackedValues:
         return chosen - self.stack.center - self.offsets[rows, None]
 
     def features(self, rows: Selection) -> np.ndarray:
-        """Each has mean square 1, so one penalty suits all."""
+        """An intercept and the differences. Each has mean square 1, so one penalty suits all."""
         assert self.base.features is not None
         placed = place(self.base.features, self.differences(rows))
         return as_native(np.column_stack([np.ones(len(placed)), placed]))

@@ -26,7 +26,7 @@ _Case = TypeVar("_Case", bound="Case")
 class Summary:
     """How an ensemble did on the rows that its combiner learned from."""
 
-    #: Their positions in the X given to `fit`.
+    #: The positions of those rows in the X given to `fit`.
     rows: np.ndarray
     #: Each expert's out-of-fold loss, and last that of their plain mean.
     expert_losses: np.ndarray
@@ -38,20 +38,20 @@ class Summary:
 
 @part("case_loss")
 class CaseLoss:
-    """What to expect on one kind of row."""
+    """The loss to expect on one kind of row."""
 
     case: str
     loss: float
     standard_error: float
-    #: That of the best constant.
+    #: The loss of the best constant prediction.
     baseline_loss: float
 
 
 @part("held_out")
 class HeldOut:
-    """The whole model's predictions for training rows that it had not seen, and their loss."""
+    """The whole model's out-of-fold predictions for training rows, and their loss."""
 
-    #: Their positions in the X given to `fit`.
+    #: The positions of those rows in the X given to `fit`.
     rows: np.ndarray
     #: None if an earlier format did not keep them.
     predictions: np.ndarray | None
@@ -60,7 +60,7 @@ class HeldOut:
 
 @part("target_label")
 class TargetLabel:
-    """What the container of `y` said of it."""
+    """The name and the class order that the container of `y` gave."""
 
     name: Hashable | None
     #: The positions of the classes, lowest first. Of two, the last is the positive class.
@@ -78,7 +78,7 @@ class Case(ABC):
 
     @property
     def encoders(self) -> list[Encoder]:
-        """Those by which it reads X itself."""
+        """The encoders with which this case reads X itself."""
         return []
 
     @abstractmethod
@@ -98,7 +98,7 @@ class Case(ABC):
 class Model(Predictor):
     """raw table → `encoder` → `predictor` → values or probabilities → `intervals`.
 
-    That is the ordinary answer. A row of any of the `cases` gets that of the last which applies.
+    That is the ordinary prediction. A row that matches any `cases` is predicted by the last match.
     """
 
     #: None if only users' experts read X.
@@ -115,13 +115,13 @@ class Model(Predictor):
     #: None if no training rows were kept.
     examples: Examples | None = None
     cases: Sequence[Case] = ()
-    #: An expert in an ensemble has neither.
+    #: An expert inside an ensemble has neither `validation` nor `held_out`.
     validation: Sequence[CaseLoss] = ()
     held_out: HeldOut | None = None
-    #: The rest is for the whole model, and is lacking in those of earlier formats.
+    #: The remaining fields belong to the outermost model. Models of earlier formats lack them.
     target: TargetLabel | None = None
     decision: Threshold | Costs | None = None
-    #: For the ordinary rows, and then for each of the `cases`.
+    #: The first bounds are for the ordinary rows, and the others for each of the `cases`.
     set_bounds: Sequence[SetBounds] = ()
     diagnostics: Diagnostics | None = None
     profiles: Profiles | None = None
@@ -131,7 +131,7 @@ class Model(Predictor):
 
     @property
     def encoders(self) -> list[Encoder]:
-        """Its own, and those of its cases."""
+        """The model's own encoder, and the encoders of its cases."""
         own = [] if self.encoder is None else [self.encoder]
         return own + [encoder for case in self.cases for encoder in case.encoders]
 
@@ -144,7 +144,7 @@ class Model(Predictor):
 
     @property
     def positive(self) -> int:
-        """Of two classes, the position of that which scores and charts are about."""
+        """The position of the positive class of two, which scores and charts refer to."""
         return 1 if self.target is None else self.target.positive
 
     @property
@@ -154,7 +154,7 @@ class Model(Predictor):
 
     @cached_property
     def rest(self) -> "Model":
-        """Without the last of its cases."""
+        """The model without the last of its cases."""
         return replace(self, cases=self.cases[:-1])
 
     def case(self, kind: type[_Case]) -> _Case | None:
@@ -218,7 +218,7 @@ class Model(Predictor):
         )
 
     def predict_quantiles(self, table: PreparedTable, levels: np.ndarray) -> np.ndarray:
-        """Of shape (rows, levels)."""
+        """The quantiles, of shape (rows, levels)."""
 
         def quantiles(batch: PreparedTable) -> np.ndarray:
             assert self.intervals is not None
@@ -246,12 +246,12 @@ class Model(Predictor):
 
     @property
     def labels(self) -> list[Hashable] | None:
-        """Those of the training columns; None for an array."""
+        """The labels of the training columns, or None for an array."""
         return None if (columns := self.header or self.encoder) is None else columns.labels
 
     @property
     def n_columns(self) -> int | None:
-        """None if X had only one axis."""
+        """The number of input columns, or None if X had only one axis."""
         if self.encoder is not None:
             return len(self.encoder.names)
         return None if self.header is None else self.header.n_columns

@@ -12,7 +12,7 @@ from consensio._model.trees import Trees
 
 
 class Breakdown(NamedTuple):
-    """A clusterwise model's own split of its scores."""
+    """A clusterwise model's own decomposition of its scores into contributions."""
 
     #: (rows, views or rounds).
     clusters: np.ndarray
@@ -28,9 +28,9 @@ class TreeSum:
 
     trees: Trees
     inputs: Callable[[PreparedTable], np.ndarray]
-    #: From the sum to values or probabilities.
+    #: This maps the sum to values or probabilities.
     output: Callable[[np.ndarray], np.ndarray]
-    #: The weight of its score in the model's. Any weight leaves the estimate unbiased.
+    #: The weight of its score in the model's. As a control variate, it is unbiased for any weight.
     weight: float = 1.0
 
 
@@ -40,7 +40,7 @@ class Predictor(ABC):
         """Values of shape (rows,), or probabilities of shape (rows, classes)."""
 
     def predict_with_experts(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray | None]:
-        """The prediction and, from an ensemble, its experts', whose spread says how sure it is."""
+        """The prediction, and the experts' predictions if any, whose spread shows uncertainty."""
         return self.predict(table), None
 
     @property
@@ -57,7 +57,7 @@ class Predictor(ABC):
         return False
 
     def break_down(self, table: PreparedTable) -> Breakdown | None:
-        """None if it takes Shapley values to explain it."""
+        """The model's own decomposition, or None if explaining it needs Shapley values."""
         return None
 
     def tree_sums(self) -> list[TreeSum]:

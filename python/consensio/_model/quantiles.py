@@ -19,10 +19,10 @@ BLUR = 0.4
 
 
 class Predicted(NamedTuple):
-    """What is known of some rows."""
+    """The predictions and inputs of some rows, from which their quantiles are estimated."""
 
     prediction: np.ndarray
-    #: (rows, experts), which a single model lacks. Their spread says how sure an ensemble is.
+    #: (rows, experts), or None for a single model. Their spread shows an ensemble's uncertainty.
     experts: np.ndarray | None
     #: The encoded columns, of which there may be none.
     inputs: np.ndarray
@@ -33,7 +33,7 @@ class Predicted(NamedTuple):
 
 
 def _ramps(ranks: np.ndarray, count: int = 4) -> np.ndarray:
-    """A basis of piecewise linear functions of each column, whose coefficients are their rises."""
+    """A piecewise linear basis for each column. A coefficient is the rise over one piece."""
     return (count * ranks[:, :, None] - np.arange(count)).clip(0, 1).reshape(len(ranks), -1)
 
 
@@ -52,7 +52,7 @@ class PredictionTerms:
         return np.interp(prediction, self.knots, np.linspace(0, 1, len(self.knots)))
 
     def logs(self, prediction: np.ndarray, experts: np.ndarray | None) -> np.ndarray:
-        """Of the prediction's size, and of the experts' mean distance from it."""
+        """The logarithms of the prediction's size, and of the experts' mean distance from it."""
         distance = np.zeros(len(prediction))
         if experts is not None:
             distance = np.abs(as_native(experts) - prediction[:, None]).mean(axis=1)
@@ -77,7 +77,7 @@ class ErrorScale:
     coefficients: np.ndarray
 
     def logs(self, summary: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-        """Half the log of each candidate's scale. `ranks` are those of `columns` alone."""
+        """Half the log of each candidate's scale. `ranks` holds only the inputs in `columns`."""
         logs = np.einsum("ct,nt->cn", self.coefficients, error_design(summary, ranks))
         return logs.clip(-LARGEST_LOG, LARGEST_LOG)
 
@@ -88,12 +88,12 @@ def error_design(summary: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 @part("shapes")
 class Shapes:
-    """Quantiles at `LEVELS`, from which come four estimates of a row's."""
+    """Tables of quantiles at `LEVELS`, which give four estimates of each row's quantiles."""
 
-    #: Of the errors over their scales: overall, and as (knots, levels) by the prediction's rank.
+    #: The quantiles of the scaled errors: overall, and as (knots, levels) by the prediction's rank.
     errors: np.ndarray
     local_errors: np.ndarray
-    #: Likewise of the targets, which keeps their ties and bounds.
+    #: The same two tables for the targets themselves, which preserve their ties and bounds.
     targets: np.ndarray
     local_targets: np.ndarray
 
@@ -119,13 +119,13 @@ class Support:
     """The values that a target can take: its sign, its ends and its ties."""
 
     bounds: np.ndarray
-    #: The values that many rows share, in rising order.
+    #: The point masses: values that many rows share, in rising order.
     atoms: np.ndarray
-    #: (2, atoms): the range over which each is the nearest of all the targets.
+    #: (2, atoms): the interval in which each atom is the nearest training target.
     reach: np.ndarray
 
     def snap(self, quantiles: np.ndarray) -> np.ndarray:
-        """A bound that missed an atom by a hair would lose all of its mass."""
+        """Move quantiles onto nearby atoms, since a bound just short of one loses all its mass."""
         quantiles = quantiles.clip(*self.bounds)
         if not len(self.atoms):
             return quantiles
@@ -136,7 +136,7 @@ class Support:
 
 @part("quantiles")
 class Quantiles:
-    #: The held-out rows that it learned from.
+    #: The number of out-of-fold predictions that it learned from.
     n_rows: int
     #: A power of two that divides predictions and targets, so that any magnitude is safe.
     unit: float
@@ -153,7 +153,7 @@ class Quantiles:
     support: Support
 
     def at(self, levels: np.ndarray, rows: Predicted) -> np.ndarray:
-        """Of shape (rows, levels)."""
+        """The quantiles, of shape (rows, levels)."""
         prediction, experts = in_unit(rows, self.unit)
         ranks = rows.inputs[:, self.scale.columns]
         if ranks.size:

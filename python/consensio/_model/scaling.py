@@ -7,8 +7,8 @@ from consensio._core.estimator import part
 from consensio._core.numerics import as_native
 from consensio._core.threads import thread_count
 
-# The largest feature, with clipping and without. A row of negligible weight can lie any number of
-# standard deviations away, and scores must stay finite in single precision.
+# Features are bounded by these, with winsorising and without. A row of negligible weight can lie
+# any number of standard deviations away, and scores must stay finite in single precision.
 LARGEST_FEATURE = {True: 1e3, False: 1e15}
 
 
@@ -19,7 +19,7 @@ def to_ranks(X: np.ndarray, table: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
 
 
 def interpolate(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """As `numpy.interp` gives them, as one column, and safe at any magnitude."""
+    """Interpolate like `numpy.interp`, without overflow, and return the result as one column."""
     return to_ranks(values[:, None], (knots[None], heights[None]))
 
 

@@ -44,7 +44,7 @@ class Stack(Combination):
         return float(self.center * (1 - self.weights.sum()) + self.bias)
 
     def offsets(self, predictions: np.ndarray) -> np.ndarray:
-        """s less `center`. Zero weights are skipped, so that pruning changes no rounding."""
+        """The sum s minus `center`. Zero weights are skipped, so pruning changes no rounding."""
         used = np.flatnonzero(self.weights)
         centered = predictions.take(used, axis=1) - self.center
         return np.einsum("nm...,m->n...", centered, self.weights[used]) + self.bias
@@ -104,6 +104,6 @@ def stack_calibration_terms(logits: np.ndarray) -> np.ndarray:
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """For one row, SciPy's spends most of its time on choosing an array library."""
+    """A plain softmax. On one row, SciPy's spends most of its time choosing an array library."""
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)

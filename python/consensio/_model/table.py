@@ -28,13 +28,13 @@ _BATCH_VALUES, _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 2**21, 1024, 20_000
 class Header:
     """The columns that a user's own estimator was fitted on, and will expect again."""
 
-    #: None for an array.
+    #: The labels of the columns, or None for an array.
     labels: list[Hashable] | None
     #: None for inputs of one axis, such as documents.
     n_columns: int | None
     #: The positions of the columns that it does not read.
     unread: list[int]
-    #: That of the data frame, if it was one.
+    #: The library of the data frame, or None if X was not one.
     library: str | None
 
     def arrange(self, X: Table) -> Table:
@@ -69,7 +69,7 @@ class PreparedTable:
         return cls(X, encoder, None if encoder is None or encoder.lenient else encoder.transform(X))
 
     def under(self, encoder: Encoder | None) -> "PreparedTable":
-        """The same rows for another part of the model. They have been warned of already."""
+        """The same rows under another encoder, without repeating the warnings about them."""
         values = None if encoder is None else encoder.transform(self.X, quiet=True)
         table = PreparedTable(self.X, encoder, values)
         return table if self._held_day is None else table.on_day_of_year(*self._held_day)
@@ -107,7 +107,7 @@ class PreparedTable:
 
     @cached_property
     def scenarios(self) -> Scenarios | None:
-        """Those of the rows that have unknown levels, if any has."""
+        """The imputed versions of the rows that have unknown levels, or None if no row has any."""
         unknown = None if self.encoder is None else self.encoder.unknown_levels
         return None if unknown is None else unknown.scenarios(self.values)
 

@@ -21,8 +21,8 @@ class Trees:
 
     #: (trees, 3): a tree's number of splits, its number of leaves, and the first output it adds to.
     layout: NDArray[np.uint32]
-    #: For each split. A row goes left if its value of the feature is at most the threshold.
-    #: NaN goes left too, unless the feature's number has its top bit set.
+    #: Each split has a feature and a threshold. A row goes left if its value is at most the
+    #: threshold. NaN goes left too, unless the feature's number has its top bit set.
     features: NDArray[np.uint16]
     thresholds: NDArray[np.float32]
     #: (splits, 2): left and right. A tree numbers its splits, parents first, and then its leaves.

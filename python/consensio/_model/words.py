@@ -63,7 +63,7 @@ class Markers(Mentions):
 
 @part("units")
 class Units(Mentions):
-    """For all but the commonest unit, which a plain number is taken to have."""
+    """An indicator for each unit but the commonest, which a plain number is assumed to have."""
 
     format: NumberFormat
 
@@ -117,7 +117,7 @@ class TextScore(Block):
     """A linear model of the TF-IDF of hashed n-grams."""
 
     unit: str
-    #: The rising hashes of the terms that two training texts or more have, and their IDF.
+    #: The sorted hashes of the terms that occur in two or more training texts, and their IDF.
     terms: np.ndarray
     idf: np.ndarray
     #: (terms, outputs).

@@ -169,7 +169,7 @@ class LogLoss(Objective):
         return special.softmax(scores, axis=1)
 
     def baseline(self, y: NDArray, weights: NDArray | None = None) -> NDArray:
-        """The log frequencies. Half a row of every class keeps an absent one finite."""
+        """The scores of the class frequencies. Adding 0.5 to each count keeps them finite."""
         counts = 0.5 + np.bincount(y, weights, self.n_classes)
         return self.link(counts[None] / counts.sum())[0]
 
@@ -271,7 +271,7 @@ _WITHOUT_PARAMETERS = {
     "gamma": Tweedie(2.0),
 }
 LOSSES = (*_WITHOUT_PARAMETERS, "quantile", "tweedie")
-#: What `Objective.summary` gives under each.
+#: The name of what `Objective.summary` reports under each loss.
 LOSS_TITLES = {
     "squared_error": "RMSE",
     "absolute_error": "mean absolute error",

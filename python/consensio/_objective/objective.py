@@ -23,7 +23,7 @@ class TargetScale:
 
     @classmethod
     def fit(cls, y: np.ndarray, weights: np.ndarray, bounds: ArrayLike, *, clip: bool) -> Self:
-        """`bounds` are the least and greatest target. With `clip`, predictions keep to them."""
+        """Fit to `y`, whose range is `bounds`. With `clip`, predictions stay within that range."""
         unit = power_of_two_near(np.asarray(bounds))
         center, spread = center_and_spread(y / unit, weights)
         bounds = np.array(bounds if clip else [-np.inf, np.inf], dtype=float)
@@ -56,7 +56,7 @@ class Objective(ABC):
     is_standard: ClassVar[bool] = False
     #: Whether least squares minimises it.
     is_quadratic: ClassVar[bool] = False
-    #: Whether it grows linearly with a large error. If it has no corner, it has a threshold.
+    #: Whether it grows linearly with a large error. It then has either a corner or a threshold.
     is_robust: ClassVar[bool] = False
     has_corner: ClassVar[bool] = False
 
@@ -124,7 +124,10 @@ class Objective(ABC):
         return self
 
     def scaled_to_best(self, predictions: NDArray, y: NDArray, weights: NDArray) -> Self:
-        """`scaled_to` the errors of the best of (rows, experts), in which NaN is no answer."""
+        """Apply `scaled_to` to the errors of the best expert.
+
+        `predictions` is (rows, experts). A NaN counts as an error as large as the range of `y`.
+        """
         errors = np.nan_to_num(np.abs(predictions - y[:, None]), nan=np.ptp(y))
         return self.scaled_to(errors[:, np.argmin(weights / weights.sum() @ errors)], weights)
 
@@ -133,7 +136,7 @@ class Objective(ABC):
         return 0.0
 
     def target_scale(self, y: NDArray, weights: NDArray, *, clip: bool) -> TargetScale:
-        """Gives the target a mean of 1 under the log link, and otherwise standard scores."""
+        """A scale that standardises the target or, under the log link, gives it a mean of 1."""
         scale = TargetScale.fit(y, weights, (y.min(), y.max()), clip=clip)
         return replace(scale, center=0.0, spread=scale.center or 1.0) if self.log_link else scale
 

@@ -47,7 +47,7 @@ def width_of(model: Model) -> int:
 
 
 def answer(model: Model, rows: Rows, levels: np.ndarray | None) -> Answer:
-    """Each part is in the graph once, so a case changes the answers that the rest has given."""
+    """The model's answer. A case modifies that of the rest, so each part is in the graph once."""
     if model.cases:
         return _answer_case(model.cases[-1], model.rest, rows, levels)
     assert model.encoder is not None
@@ -92,7 +92,7 @@ def _ask_one(expert: Any, table: Table, width: int) -> Value:
 
 
 def models_in(model: Model) -> list[Model]:
-    """It and every model within it that reads X. A part of the user's is refused."""
+    """The model and every model inside it that reads X. A user's own estimator is refused."""
     found = [model]
     for case in model.cases:
         inner = case.model if isinstance(case, NewSubjects) else getattr(case, "shape", None)

@@ -33,7 +33,7 @@ def in_target_units(scale: TargetScale, scores: Value) -> Value:
 
 
 def weights_of(logs: Value) -> Value:
-    """The floor keeps them normal numbers, on which arithmetic is many times as quick."""
+    """The exponentials, with a floor that avoids subnormal numbers, which are many times slower."""
     return logs.clip(-50, 0).exp()
 
 
@@ -87,7 +87,11 @@ def _(part: Neighbors, table: Table) -> Value:
 
 
 def _sum_of_trees(trees: Trees, inputs: Value) -> Value:
-    """A leaf of ONNX has one value. For wider ones it is the leaf's number, to look them up by."""
+    """The sum of the trees.
+
+    An ONNX leaf holds one value, so a leaf of several outputs holds its own number, by which its
+    values are then looked up.
+    """
     n_splits, n_leaves, outputs = trees.layout.astype(np.int64).T
     splits, leaves = np.cumsum(n_splits) - n_splits, np.cumsum(n_leaves) - n_leaves
     grown, width = n_splits > 0, trees.values.shape[1]
@@ -161,12 +165,12 @@ def _(part: Rounds, table: Table) -> Value:
 
 
 def _sum_of_rounds(stages: Stages, constant: int, rows: Value) -> Value:
-    """`constant` is the feature that is 1."""
+    """The sum of the rounds' local models. `constant` is the position of the feature that is 1."""
     graph, features, n_outputs = rows.graph, rows.transpose(), stages.coefficients.shape[1]
     starts, n_clustered = np.cumsum(stages.sizes) - stages.sizes, stages.discriminants.shape[1] - 1
     columns = np.insert(stages.features, [0, n_clustered], constant, axis=1)
     clustered, inputs = np.split(columns, [1 + n_clustered], axis=1)
-    # Rounds of like sizes go together. A smaller one repeats its first cluster.
+    # Rounds of similar size are computed together. A smaller one is padded with its first cluster.
     groups, clusters = np.log2(stages.sizes.max() / stages.sizes).astype(int).clip(max=4), []
     for group in np.unique(groups):
         rounds = np.flatnonzero(groups == group)
@@ -185,7 +189,7 @@ def _sum_of_rounds(stages: Stages, constant: int, rows: Value) -> Value:
 
 
 def squared_distances(queries: Value, points: Value) -> Value:
-    """From a product in double precision, which keeps the digits of small distances.
+    """Squared distances from a product in double precision, which keeps small ones accurate.
 
     `points` come from `with_norms`.
     """
@@ -208,7 +212,7 @@ def _embed(metric: Metric, inputs: Value) -> Value:
 
 
 def _leaves(processes: Processes, points: Value) -> Value:
-    """Each point descends to the nearest child. A leaf is its own child."""
+    """Each point's leaf, found by descending to the nearest child. A leaf is its own child."""
     first, counts = processes.children[:-1].astype(np.int64), np.diff(processes.children)
     steps = np.arange(counts.max())
     children = first[:, None] + steps * (steps < counts[:, None])

@@ -21,7 +21,7 @@ _MAX_CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**17
 
 
 def export(models: Sequence[Model], levels: np.ndarray | None) -> onnx.ModelProto:
-    """`models` has one for each target. `levels` has no axis if one number was asked for."""
+    """The ONNX model of `models`, one for each target. A scalar `levels` adds no output axis."""
     encoders = [own for model in models for one in models_in(model) for own in one.encoders]
     encoders = [one for one in dict.fromkeys(encoders) if not one.lenient] or encoders
     names, prefix = [str(name) for name in encoders[0].column_names], "_"
@@ -76,7 +76,7 @@ def _values(found: Value, n_targets: int, levels: np.ndarray | None) -> list[onn
 
 
 def _classes(chances: list[Value], models: Sequence[Model]) -> list[onnx.ValueInfoProto]:
-    """The labels of several targets are strings, unless all are of one type."""
+    """The outputs of a classifier. Labels become strings unless all are of one numeric type."""
     classes = [np.array(np.asarray(model.classes).tolist()) for model in models]
     kinds = {one.dtype.kind for one in classes}
     if len(kinds) > 1 or not kinds <= set("bif"):

@@ -36,7 +36,7 @@ class Graph:
         return Value(self, next(self._names), np.dtype(dtype), fixed)
 
     def constant(self, values: Any, dtype: Any = None) -> "Value":
-        """Equal arrays are stored once."""
+        """A constant tensor. Equal arrays are stored once."""
         array = np.asarray(values, dtype)
         content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
         if (
@@ -47,7 +47,7 @@ class Graph:
         return self._constants[key]
 
     def indices(self, values: Any) -> "Value":
-        """Whole numbers as int64, which the file holds in the fewest bytes."""
+        """Whole numbers as int64. The file stores them in the smallest type that holds them."""
         array = np.asarray(values, np.int64)
         if array.size < 16 or array.min() < 0:
             return self.constant(array)
@@ -56,7 +56,7 @@ class Graph:
     def add(
         self, kind: str, inputs: Sequence["Value"], dtypes: Sequence[Any], **attributes: Any
     ) -> list["Value"]:
-        """A node of constants goes to the top, where a runtime computes it once, on loading."""
+        """Add a node. A node of constants goes in the top graph, to be computed once on loading."""
         fixed = all(one.fixed for one in inputs) and kind not in ("If", "Loop")
         outputs = [self.value(dtype, fixed=fixed) for dtype in dtypes]
         read, written = ([one.name for one in some] for some in (inputs, outputs))
@@ -164,7 +164,7 @@ class Value:
         return self if (low, high) == (-np.inf, np.inf) else self.op("Clip", low, high)
 
     def where(self, chosen: Any, other: Any) -> "Value":
-        """As `numpy.where`, with this condition. Constants alone are doubles."""
+        """Like `numpy.where`, with this value as the condition. Two constants give doubles."""
         typed = next((one for one in (chosen, other) if isinstance(one, Value)), None)
         typed = typed or self.graph.constant(chosen, float)
         return self.op("Where", typed.like(chosen), typed.like(other), dtype=typed.dtype)
@@ -183,7 +183,7 @@ class Value:
         return self.graph.add("Split", inputs, [self.dtype] * len(sizes), axis=axis)
 
     def reshape(self, *shape: int) -> "Value":
-        """A size of 0 keeps that axis."""
+        """Reshape the tensor. A size of 0 keeps the size of that axis."""
         return self.indexed("Reshape", shape)
 
     def expand_dims(self, axis: int) -> "Value":
@@ -206,7 +206,7 @@ class Value:
         return self.astype(np.float32).sum(axis).astype(np.int64)
 
     def nonzero(self) -> "Value":
-        """(axes, found)."""
+        """The indices of the non-zero entries, as (axes, entries)."""
         return self.op("NonZero", dtype=np.int64)
 
     def top(self, count: int, *, largest: bool = True) -> list["Value"]:
@@ -216,17 +216,17 @@ class Value:
 
     @property
     def n_rows(self) -> "Value":
-        """Of shape (1,)."""
+        """The number of rows, as a tensor of shape (1,)."""
         return self.op("Shape", dtype=np.int64, end=1)
 
     def zeros(self, *shape: int, dtype: Any = float) -> "Value":
-        """Of shape (its rows, *shape)."""
+        """Zeros of shape (this tensor's rows, *shape)."""
         sizes = join([self.n_rows, self.graph.indices(shape)], 0) if shape else self.n_rows
         zero = numpy_helper.from_array(np.zeros(1, dtype))
         return sizes.op("ConstantOfShape", dtype=dtype, value=zero)
 
     def look_up(self, keys: Any, values: Any, default: int) -> "Value":
-        """The whole number that belongs to each of its strings or numbers."""
+        """Map each entry through `keys` to the integer `values`, or else to `default`."""
         return self.op(
             "LabelEncoder",
             dtype=np.int64,
@@ -266,7 +266,7 @@ def choose(
 
 
 def loop(count: Value, body: Callable[..., Value], start: Value | None = None) -> Value:
-    """The last `body(step, value)` from a `start`, or with none every `body(step)`, stacked."""
+    """Run `body(step, value)` from `start`. Without a start, stack every `body(step)`."""
     graph, carried = count.graph, [] if start is None else [start]
     inputs = [graph.value(dtype) for dtype in (np.int64, bool, *(one.dtype for one in carried))]
     steps, dtypes = graph.subgraph(lambda step, going, *own: [going, body(step, *own)], *inputs)
@@ -274,9 +274,10 @@ def loop(count: Value, body: Callable[..., Value], start: Value | None = None) -
 
 
 def in_chunks(function: Callable[[Value], Value], rows: Value, most: int) -> Value:
-    """`function(rows)`, a matrix, in bounded memory. It is in the graph twice.
+    """The matrix `function(rows)`, computed in chunks to bound the memory.
 
-    One chunk needs no loop, which would take longer than a single row does.
+    `function` is in the graph twice, so that a single chunk can skip the loop, whose overhead
+    exceeds the time of one row.
     """
     long = rows.n_rows > most
     return choose(long, lambda: [in_a_loop(function, rows, most)], lambda: [function(rows)])[0]

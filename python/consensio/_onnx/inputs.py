@@ -27,11 +27,11 @@ from consensio._parsing.spelling import MISSING_WORDS
 
 _CONVERTED = (Numbers, Curve, Dates, LevelNumber, Indicators, Order, Statistics)
 _PLAIN_NUMBER = r"-?[0-9]{1,30}(\.[0-9]{1,30})?"
-# A category with no more levels than this also takes them in other spellings.
+# A category with at most this many levels also accepts them in other spellings.
 _FEW_LEVELS = 100
-# The most repetitions in a pattern of RE2, which ONNX prescribes.
+# ONNX prescribes RE2, whose patterns allow at most this many repetitions.
 _LONGEST_HASHED = 1000
-# Other letter cases, stray spaces, and the signs that NFKC most often replaces.
+# These give other letter cases, extra spaces, and the signs that NFKC most often replaces.
 _RESPELLINGS: list[Callable[[str], str]] = [
     str.lower,
     str.upper,
@@ -59,7 +59,7 @@ class Input:
 
 
 class Inputs:
-    """The `matrix` has each number, and for each `Levels` and `Order` what it makes of a column."""
+    """The inputs, and a `matrix` with a column for each number, `Levels` and `Order`."""
 
     def __init__(self, graph: Graph, encoders: Sequence[Encoder]) -> None:
         _refuse_words(encoders)
@@ -79,7 +79,7 @@ class Inputs:
         self.matrix = stacked.op("Reshape", shape, allowzero=1).transpose()
 
     def place(self, reader: int | Levels | Order) -> int:
-        """The column of the number at a position, or of a level's number or rank."""
+        """The matrix column of a number, given by its position, or of a `Levels` or an `Order`."""
         return self._places[reader]
 
     def _blocks_of(self, position: int) -> Iterator[Block]:
@@ -123,7 +123,7 @@ class Inputs:
                 self._columns.append(self._read_levels(reader, encoder, position))
 
     def _read_levels(self, reader: Levels | Order, encoder: Encoder, position: int) -> Value:
-        """The model itself says what each spelling that the graph knows stands for."""
+        """Each row's level number or rank, looked up in a table that the model itself fills."""
         given, levels = self.given[position].value, encoder.levels.get(position)
         known = reader.numbers if isinstance(reader, Levels) else reader.ranks
         spelled = [] if reader.hashed else [*known, *(() if levels is None else levels.numbers)]
@@ -235,7 +235,7 @@ def _refuse_words(encoders: Sequence[Encoder]) -> None:
                 faults[encoder.names[source]] = _fault(block, encoder.kinds[source])
     if faults:
         causes = "; ".join(f"{name!r} {cause}" for name, (cause, _) in faults.items())
-        # Without those columns, the spelling of another may begin to pay.
+        # Once those columns are gone, a new fit could start to score another by its spelling.
         own = encoders[0]
         many = [one for one, levels in own.levels.items() if len(levels) >= MIN_SPELLINGS]
         kinds = {own.names[one]: CATEGORY for one in many if format_of(own, one) is None}
@@ -247,7 +247,7 @@ def _refuse_words(encoders: Sequence[Encoder]) -> None:
 
 
 def _fault(block: Block, kind: str) -> tuple[str, str]:
-    """What is amiss, and a kind that mends it."""
+    """Why ONNX cannot read this block, and a kind of column that avoids the problem."""
     if isinstance(block, TextScore | TextLength):
         return ("is free text", DROP) if kind == TEXT else ("is scored by its spelling", CATEGORY)
     if isinstance(block, TagIndicators):

@@ -47,7 +47,7 @@ def _ramps(ranks: Value, count: int) -> Value:
 
 
 def _at_ranks(table: np.ndarray, ranks: Value) -> Value:
-    """Linear interpolation is a product with hat functions."""
+    """Interpolate linearly in the table's rows, as a product with hat functions."""
     return (1 - abs(ranks * (len(table) - 1) - np.arange(len(table)))).at_least(0) @ table
 
 

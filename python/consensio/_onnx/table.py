@@ -31,7 +31,7 @@ class Rows:
 
     def __init__(self, inputs: Inputs, matrix: Value, held: tuple[int, float, Value] | None = None):
         self.inputs, self.matrix = inputs, matrix
-        #: A column of dates, a day of the year, and the rows that are to be shown that day.
+        #: This holds a date column, a day of the year, and a mask of the rows that get that day.
         self.held = held
 
     def columns(self, readers: list[Any]) -> Value:
@@ -88,7 +88,7 @@ def _remainder(values: Value, divisor: int) -> Value:
 
 
 def _day_of_year(days: Value) -> Value:
-    """From the days since 1970, through the Gregorian cycles of 400, 100 and 4 years."""
+    """The day of the year from days since 1970, through the cycles of 400, 100 and 4 years."""
     days = _remainder(days + 719_162, 146_097)
     days = _remainder(days - (days / 36_524).floor().at_most(3) * 36_524, 1461)
     return days - (days / 365).floor().at_most(3) * 365
@@ -160,7 +160,7 @@ def _along_lines(values: Value, tables: list[np.ndarray]) -> Value:
 
 
 def _between_knots(values: Value, tables: list[np.ndarray]) -> Value:
-    """ONNX has no sorted search. Counting finds a block of knots, and then the place within it."""
+    """Interpolate. ONNX has no sorted search, so counts find a block of knots and then the knot."""
     graph, size = values.graph, math.isqrt(max(map(len, tables))) + 1
     # A last knot that no value reaches ends each column, and fills its last block.
     padded = [
@@ -187,7 +187,7 @@ def _between_knots(values: Value, tables: list[np.ndarray]) -> Value:
 
 
 class Table:
-    """As `PreparedTable`: each thing is computed once."""
+    """The graph's counterpart of `PreparedTable`, which computes each thing once."""
 
     def __init__(self, rows: Rows, encoder: Encoder, values: Value | None = None) -> None:
         self.rows, self.encoder = rows, encoder
@@ -219,7 +219,7 @@ class Table:
 
     @cached_property
     def _scenarios(self) -> tuple["Table", Value, Value] | None:
-        """Every row's versions, of which an ordinary row has one; their rows; and their weights."""
+        """The imputed versions of all rows, their row numbers and their weights."""
         if (levels := self.encoder.unknown_levels) is None:
             return None
         values, width = self.values, len(self.encoder.roles)
@@ -236,11 +236,11 @@ class Table:
 
 
 def _draw(levels: UnknownLevels, values: Value, unknown: Value, width: int) -> list[Value]:
-    """As `UnknownLevels.scenarios` and `drawn`."""
+    """The imputed rows, as `UnknownLevels.scenarios` and `drawn` compute them."""
     graph, edges = values.graph, np.unique(np.concatenate([[0, 1], *levels.cuts]))
     cuts = graph.constant([np.isin(edges, one) for one in levels.cuts]).astype(float)
     active = (unknown.astype(float) @ cuts + np.isin(edges, [0, 1])) > 0
-    # Of too many edges, those stay that evenly spaced positions fall on.
+    # If there are too many edges, only those at evenly spaced positions are kept.
     place = active.astype(np.int64).indexed("CumSum", 1) - 1
     last = place.slice(-1, axis=1)
     kept = (place * MAX_SCENARIOS + last - 1) / last * last < (place + 1) * MAX_SCENARIOS

@@ -14,7 +14,7 @@ from consensio._core.estimator import part
 from consensio._parsing.column import DURATIONS, STRINGS, Column, as_text, sort_of
 from consensio._parsing.spelling import tidy
 
-# An abbreviation such as EST names no one offset, and the local clock needs none.
+# An abbreviation such as EST has no unique offset. It is skipped, as local time needs none.
 _ABBREVIATION = "(?-i:[A-Z]{1,4}T|MSK|WIB|WITA)"
 _TIME = re.compile(
     r"(?<![\d+])(?P<hour>\d\d?)"
@@ -35,7 +35,7 @@ _LONGEST_TEXT = 60
 
 class TimeOfDay(NamedTuple):
     seconds: float
-    #: Seconds ahead of UTC, if the text says.
+    #: The offset from UTC in seconds, or None if the text gives none.
     offset: int | None
 
 
@@ -65,9 +65,9 @@ def named_zone(name: str | None) -> zoneinfo.ZoneInfo | None:
 
 
 def offsets_on_clock(zone: str, utc: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The offsets, in seconds, that put dates with their own `offsets` on the zone's clock."""
+    """The UTC offsets in seconds that express dates with these `offsets` in the time `zone`."""
     if zone.lstrip("-").isdecimal():
-        # Another offset may be this clock's summer time, so only UTC is converted.
+        # Another offset may be this zone's summer time, so only dates in UTC are converted.
         return np.where(offsets == 0, int(zone), offsets)
     if zone == "UTC":
         return np.zeros_like(offsets)

@@ -39,15 +39,16 @@ class Vector(bytes):
 @dataclass(frozen=True)
 class Column:
     name: Hashable
-    #: A number, datetime64 or timedelta64 for each row; or the distinct objects, None if missing.
+    #: These are a number, datetime64 or timedelta64 for each row. For any other type they are the
+    #: distinct objects, with None for a missing value.
     values: np.ndarray
-    #: With objects, each row's position among them.
+    #: If `values` are distinct objects, this is each row's position among them.
     codes: np.ndarray | None = None
     #: Whether the user's frame calls it categorical.
     categorical: bool = False
     #: All the declared levels of an ordered categorical, lowest first.
     order: Sequence[object] | None = None
-    #: Datetime64 values with a time zone are in UTC. These offsets take them to the local clock.
+    #: Datetime64 values with a time zone are in UTC. Adding these offsets gives the local time.
     offsets: np.ndarray | None = None
     zone: str | None = None
 
@@ -60,7 +61,7 @@ class Column:
             given = dict.fromkeys(objects, 0)
         types = set(map(type, given))
         if any(issubclass(kind, datetime.datetime) for kind in types) and _has_zones(given):
-            # Python takes one instant on two clocks for one value, so each row keeps its own.
+            # Python treats one instant in two time zones as equal, so these values are not merged.
             values = (None if _is_blank(value) else value for value in objects)
             return cls(name, np.fromiter(values, object, len(objects)), np.arange(len(objects)))
         distinct: dict[object, int] = {}
@@ -104,7 +105,7 @@ class Column:
         return replace(self, values=values, codes=codes, offsets=None)
 
     def respelled(self, respell: Callable[[Any], object]) -> Self:
-        """With each object replaced by `respell(object)`. Those that become equal are merged."""
+        """The column with each object replaced by `respell(object)`. Equal results are merged."""
         if self.codes is None and not self.missing.any():
             return self
         column = self.as_objects()
@@ -131,7 +132,7 @@ class Column:
 
     @cached_property
     def holds(self) -> set[str]:
-        """The sorts of value in it, missing values aside."""
+        """The types of value that the column holds, such as `NUMBERS`, ignoring missing values."""
         if self.codes is not None:
             examples = dict(zip(map(type, self.values), self.values, strict=True))
             return {sort_of(value) for value in examples.values() if value is not None}
@@ -145,7 +146,7 @@ class Column:
             )
 
     def mostly(self, test: Callable[[str], object]) -> bool:
-        """Whether enough of a few values, or of a few rows, pass to be worth a full parse."""
+        """Whether a full parse is worth trying: over an eighth of sampled values or rows pass."""
         column = self.as_objects()
         present = np.flatnonzero(column.counts)
         rows = column.per_row(np.arange(len(column.values)))
@@ -166,7 +167,7 @@ def _has_zones(values: dict[object, int]) -> bool:
 
 def hashable(name: Hashable, value: Any) -> Hashable:
     if isinstance(value, dict) and value.keys() == {"left", "right"}:
-        # Arrow and polars hold the bins of `pandas.cut` so.
+        # Arrow and polars store the bins of `pandas.cut` in this form.
         return None if value["left"] is None else f"({value['left']}, {value['right']}]"
     if isinstance(value, list | tuple | np.ndarray) and (vector := as_vector(value)):
         return vector
@@ -182,7 +183,7 @@ def hashable(name: Hashable, value: Any) -> Hashable:
 
 
 def as_vector(value: Any) -> Vector | None:
-    """A list of numbers, in which None is a missing one. Anything else gives None."""
+    """A list of numbers as a `Vector`, in which None becomes NaN. Any other list gives None."""
     if isinstance(value, Vector):
         return value
     typed = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
@@ -200,7 +201,7 @@ def sort_of(value: object) -> str:
         return NUMBERS
     if isinstance(value, Vector | tuple | frozenset):
         return LISTS
-    # The last is pandas' Period.
+    # A pandas Period is recognised by its `to_timestamp`.
     is_date = isinstance(value, datetime.date | np.datetime64) or hasattr(value, "to_timestamp")
     return DATES if is_date else STRINGS
 
@@ -216,7 +217,11 @@ def in_utc(date: Any) -> Any:
 
 
 def as_text(value: object) -> str:
-    """Alike for 1, 1.0 and True, which a NaN or a file can swap, and for a time in any unit."""
+    """The value as text that does not depend on its type.
+
+    1, 1.0 and True give the same text, since a NaN or a file can turn one into another. So does one
+    time in any unit.
+    """
     if isinstance(value, str):
         return str(value)
     if isinstance(value, bytes) and not isinstance(value, Vector):

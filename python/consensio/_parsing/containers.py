@@ -63,7 +63,7 @@ def _array_columns(X: Table) -> np.ndarray:
 
 
 def columns_by_label(X: Table, labels: Sequence[Hashable]) -> list[Table]:
-    """Those columns of a frame or a list of dicts, wherever they stand and whatever else it has."""
+    """The columns of a frame or a list of dicts that have these labels, in this order."""
     if is_records(X):
         keys = [
             label if label in X[0] or str(label) not in X[0] else str(label) for label in labels
@@ -85,7 +85,7 @@ def columns_by_label(X: Table, labels: Sequence[Hashable]) -> list[Table]:
 
 
 def _places(given: Sequence[Hashable]) -> dict[Hashable, int]:
-    """A file turns the label 2020 into "2020", so a label is also found by its text."""
+    """Each label's position, also under its text, since a file turns the label 2020 into "2020"."""
     places: dict[Hashable, int] = {str(label): place for place, label in enumerate(given)}
     return places | {label: place for place, label in enumerate(given)}
 
@@ -135,7 +135,7 @@ def as_frame(records: Table, library: str) -> Table:
 
 
 def read_column(name: Hashable, native: Table) -> Column:
-    """One of `native_columns`."""
+    """Convert one of the columns that `native_columns` gives to a `Column`."""
     if isinstance(native, list):
         return Column.of_objects(name, native)
     if not isinstance(native, nw.Series):
@@ -153,7 +153,7 @@ def read_column(name: Hashable, native: Table) -> Column:
 
 
 def _read_pandas_categorical(name: Hashable, array: Table) -> Column:
-    """By its codes, since a missing value would turn integer levels into floats."""
+    """Read a categorical by its codes, since a missing value turns integer levels into floats."""
     levels = array.categories.to_numpy()
     used, codes = np.unique(array.codes, return_inverse=True)
     column = Column.of_objects(name, [None if code < 0 else levels[code] for code in used])
@@ -175,7 +175,7 @@ def read_arrow(name: Hashable, array: Table) -> Column:
         return replace(column, categorical=True, order=order)
     series = nw.from_native(array, series_only=True)
     if series.dtype == nw.String:
-        # Only the distinct strings become Python's.
+        # Only the distinct strings are converted to Python objects, which saves time.
         coded = array.cast(arrow.large_string()).combine_chunks().dictionary_encode("encode")
         column = Column.of_objects(name, coded.dictionary.to_pylist())
         return replace(column, codes=np.asarray(column.codes)[coded.indices.to_numpy()])
@@ -206,14 +206,14 @@ def _read_series(name: Hashable, series: nw.Series[Table]) -> Column:
 
 
 def count_columns(X: Table) -> int | None:
-    """None for a list of documents, which has only one axis."""
+    """The number of columns, or None for an input with one axis, such as a list of documents."""
     if hasattr(X, "shape"):
         return X.shape[1] if len(X.shape) > 1 else None
     return len(X[0]) if len(X) and isinstance(X[0], list | tuple | np.ndarray) else None
 
 
 def check_width(found: int, expected: int) -> None:
-    """In the wording that scikit-learn's checks look for."""
+    """Refuse a wrong number of columns, in the wording that scikit-learn's checks look for."""
     if found != expected:
         raise ValueError(
             f"X has {found} features, but consensio is expecting {expected} features as input. "

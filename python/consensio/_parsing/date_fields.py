@@ -14,7 +14,7 @@ _LANGUAGES = "de fr es pt it nl sv da nb fi pl cs hu ro tr id ru uk el ca"
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _FILLERS = "st nd rd th er of at de del um uhr à t m \u0433 年 月 日 년 월 일"
-#: Each word's month, or 0 for a word that says nothing, such as a weekday or an ordinal's ending.
+#: `ENGLISH` maps each word to its month, or to 0 for a filler such as a weekday or "th".
 ENGLISH = {
     **{name[:n]: 1 + i for i, name in enumerate(_MONTHS.split()) for n in (3, 4, None)},
     **{name[:n]: 0 for name in _WEEKDAYS.split() for n in (3, 4, 5, None)},
@@ -33,7 +33,7 @@ def date_tokens(text: str) -> list[str]:
 
 
 def month_of(word: str, words: dict[str, int]) -> int | None:
-    """By the `words` of a language or else by English: 0 for a filler, and None if unknown."""
+    """The word's month in `words` or else in English. A filler gives 0, an unknown word None."""
     return words.get(word, ENGLISH.get(word))
 
 
@@ -62,7 +62,7 @@ class Fields(NamedTuple):
         return cls(tuple(numbers), month)
 
     def roles(self, order: str) -> str:
-        """What each number is, as "y", "m" or "d"; or nothing, if the fields make no date."""
+        """The role of each number, as "y", "m" or "d". It is empty if the fields form no date."""
         long = [len(number) == 4 for number in self.numbers]
         match long, bool(self.month):
             case [is_year], True:
@@ -78,11 +78,11 @@ class Fields(NamedTuple):
     def date(self, order: str, first_year: int | None) -> datetime.datetime | None:
         if not (given := dict(zip(self.roles(order), self.numbers, strict=False))):
             return None
-        # Without a year, every day exists in a leap year.
+        # A date with no year gets a leap year, so that 29 February is valid.
         year, month = given.get("y", "2000"), given.get("m", str(self.month))
         if len(year) == 2 and first_year is not None:
             year = str(in_century(int(year), first_year))
-        # A code such as 4711-03 is no month.
+        # The year must be plausible, so that a code such as 4711-03 is not read as a month.
         if len(year) == 4 and len(month) <= 2 and ("d" in given or 1600 <= int(year) < 2300):
             with contextlib.suppress(ValueError, OverflowError):
                 return datetime.datetime(int(year), int(month), int(given.get("d", 1)))
@@ -90,9 +90,9 @@ class Fields(NamedTuple):
 
 
 def may_be_day(text: str) -> bool:
-    """Whether it is a date in some order and language."""
+    """Whether the text is a date in some order of fields and some language."""
     found = Fields.of(text, {})
-    # Loading the other languages takes a moment, which only a likely date is worth.
+    # Loading the other languages is slow, so it is done only for text that looks like a date.
     if found is None and _WORD_AND_YEAR.fullmatch(text):
         found = next(filter(None, (Fields.of(text, words) for words in languages())), None)
     return found is not None and any(found.date(one, 1950) for one in ("dmy", "mdy", "ymd", "md"))
@@ -100,7 +100,7 @@ def may_be_day(text: str) -> bool:
 
 @functools.cache
 def languages() -> list[dict[str, int]]:
-    """The names of months and weekdays in each, from the Unicode CLDR."""
+    """For each language, a map from its month and weekday names in the CLDR to the month or 0."""
     from babel import Locale
 
     languages = []
@@ -114,7 +114,7 @@ def languages() -> list[dict[str, int]]:
             for word in date_tokens(fold(name))
             if len(word) > 2 or not is_month
         }
-        # Spreadsheets cut names to three letters, which serves where only one month starts so.
+        # Spreadsheets cut names to three letters. Such a prefix is accepted if it fits one month.
         cut = {(word[:3], month) for word, month in words.items() if month}
         starts = Counter(start for start, _ in cut)
         languages.append({start: n for start, n in sorted(cut) if starts[start] == 1} | words)

@@ -1,7 +1,7 @@
 """Dates as people write them.
 
 Separators and padding do not matter, so a column's format is only the order of its fields, the
-century of a two-digit year, the language and the clock. Nothing depends on the process's locale.
+century of a two-digit year, the language and the time zone. The process's locale has no effect.
 """
 
 import contextlib
@@ -27,7 +27,10 @@ LONGEST_DATE = 80
 
 @part("date_format")
 class DateFormat:
-    """By default that of a column that came as dates, which takes any string with one reading."""
+    """How a column writes its dates.
+
+    The default suits a column that had a date type in `fit`. It accepts any unambiguous string.
+    """
 
     #: "dmy", "mdy" or "ymd"; "md" for a month's name and a day with no year; `DIGITS`; or `TIMES`.
     order: str = ""
@@ -37,7 +40,7 @@ class DateFormat:
     words: dict[str, int] = field(default_factory=dict)
     #: The `strftime` format that the user gave.
     pattern: str | None = None
-    #: The clock of the training dates, as `choose_zone` gives it. Dates from others are put on it.
+    #: The time zone of the training dates, from `with_zone_of`. Other dates are converted to it.
     zone: str | None = None
 
     @property
@@ -45,7 +48,7 @@ class DateFormat:
         return False
 
     def read(self, column: Column) -> np.ndarray:
-        """Each of the column's values on the local clock; NaT if it is missing or unparsable."""
+        """Each of the column's values in local time; NaT if it is missing or unparsable."""
         local, offsets = self.as_written(column)
         if offsets is None or self.zone is None or column.zone == self.zone:
             return local
@@ -57,7 +60,7 @@ class DateFormat:
         return local
 
     def as_written(self, column: Column) -> tuple[np.ndarray, np.ndarray | None]:
-        """Each value on its own clock, and its seconds ahead of UTC (or NaN) if any has a zone."""
+        """Each value's local time as written, and the UTC offsets in seconds if any has a zone."""
         if column.values.dtype.kind == "M":
             if column.offsets is None or not column.holds:
                 return column.values, None
@@ -85,7 +88,7 @@ class DateFormat:
     def parse(
         self, text: str, days: dict[str, datetime.datetime | None]
     ) -> datetime.datetime | None:
-        """ISO 8601 is always understood. `days` remembers the dates, which many times share."""
+        """Parse one value. ISO 8601 always works. `days` caches date parts, which often recur."""
         if len(text) > LONGEST_DATE:
             return None
         text = tidy(text)
@@ -184,7 +187,7 @@ def are_digit_dates(numbers: np.ndarray) -> bool:
 
 
 def may_be_date(text: str) -> bool:
-    """Whether some format reads it."""
+    """Whether some date format can parse the text."""
     if len(text) > LONGEST_DATE:
         return False
     return bool(from_iso(text := tidy(text))) or may_be_day(split_time(text)[0])
@@ -196,7 +199,7 @@ def _fixed_zone(offset: int) -> datetime.timezone:
 
 
 def _as_arrays(dates: list[Any]) -> tuple[np.ndarray, np.ndarray | None]:
-    """Dates of any library on their own clocks, and their offsets in seconds if any has one."""
+    """Dates of any library as local times, and their UTC offsets in seconds if any has a zone."""
     offsets = None
     if zoned := [i for i, date in enumerate(dates) if getattr(date, "tzinfo", None) is not None]:
         offsets = np.full(len(dates), np.nan)
@@ -204,6 +207,6 @@ def _as_arrays(dates: list[Any]) -> tuple[np.ndarray, np.ndarray | None]:
         for place in zoned:
             dates[place] = dates[place].replace(tzinfo=None)
     dates = [date.to_datetime64() if hasattr(date, "to_datetime64") else date for date in dates]
-    # Nanoseconds cannot hold far-off years, so only dates that have them get them.
+    # A datetime64 in nanoseconds cannot hold distant years, so it is used only where needed.
     fine = any(isinstance(d, np.datetime64) and d != d.astype("datetime64[us]") for d in dates)
     return np.array(dates, "datetime64[ns]" if fine else "datetime64[us]"), offsets

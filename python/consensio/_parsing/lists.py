@@ -10,12 +10,12 @@ import numpy as np
 from consensio._parsing.column import Vector, as_text, as_vector
 from consensio._parsing.spelling import MISSING_WORDS, fold
 
-# A list that went through a CSV file, as Python, NumPy, JSON or PostgreSQL prints it.
+# This matches a list in a CSV file, as Python, NumPy, JSON or PostgreSQL prints it.
 PRINTED_LIST = re.compile(r"\s*(?:\[(.*)\]|\{(.*)\})\s*", re.DOTALL)
 QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 
 _BOUND = r"(-?(?:\d+(?:\.\d+)?(?:e[-+]?\d+)?|inf))"
-# Bins as `pandas.cut` and R's `cut` print them, or as people type them.
+# These match bins as `pandas.cut` and R's `cut` print them, or as people type them.
 INTERVAL = re.compile(rf"[(\[]{_BOUND}, ?{_BOUND}[)\]]")
 RANGE = re.compile(r"\W?(\d+(?:\.\d+)?)[^\d\s-]? ?(?:-|\u2013|to) ?\W?(\d+(?:\.\d+)?)\D*")
 OPEN_END = re.compile(r"\D*(\d+(?:\.\d+)?)\D*")
@@ -33,7 +33,7 @@ def numbers_in(value: object) -> Vector | None:
 
 
 def tags_in(value: object, separator: str) -> list[str]:
-    """Case-folded, in the order in which they come."""
+    """The value's tags, case-folded and in their original order."""
     members: Iterable[object] = () if value is None else [value]
     if isinstance(value, Vector):
         members = np.frombuffer(value).tolist()
@@ -49,7 +49,7 @@ def tags_in(value: object, separator: str) -> list[str]:
 
 
 def bin_middle(name: str, *patterns: re.Pattern[str]) -> float:
-    """That of a bin, or NaN if the name is none."""
+    """The midpoint of the bin with this name, or NaN if the name is not that of a bin."""
     for pattern in patterns:
         if match := pattern.fullmatch(re.sub(r"(?<=\d),(?=\d{3}\b(?![.)\]]))", "", name)):
             low, high = (np.clip(float(match[end]), -1e300, 1e300) for end in (1, pattern.groups))

@@ -24,7 +24,7 @@ _AFTER = re.compile(
     r"(?:[.,]-+)?(?P<bound>\+?)(?P<space> ?)"
     r"(?P<words>(?:[^\d\s,;:@()\[\]|_+-]+(?:(?<=[mt])[23]|(?<=/)100 ?km)? ?){0,3}?)(?P<end>[-+)]?)"
 )
-# Groups of three digits, or of two before the last three as in India.
+# Digits come in groups of three, or of two before the last three as in India.
 _GROUPED = r"(?:[1-9]\d?\d?(?:[{group}]\d\d)*(?:[{group}]\d\d\d)+|\d*)(?:[{mark}]\d*)?"
 VALID_DIGITS = {
     mark: re.compile(_GROUPED.format(mark=mark, group=group))
@@ -37,7 +37,7 @@ _BOUND = re.compile("[<>≤≥~≈+\uff0b\uff1c\uff1e]")
 _POWER = re.compile(r"\d[²³¹⁰-⁹]")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 
-#: Powers of ten.
+#: Each multiplier word maps to its power of ten.
 MULTIPLIERS = {
     **dict.fromkeys(["k", "thousand", "tsd"], 3),
     **dict.fromkeys(["万"], 4),
@@ -100,7 +100,7 @@ def _affixes(before: str, after: str) -> Affixes | None:
 def is_currency(word: str) -> bool:
     if len(word) <= 4 and any(unicodedata.category(letter) == "Sc" for letter in word):
         return True
-    # Its amounts drop signs and read 0.125 as 125, so only its knowledge of currencies is used.
+    # price_parser drops signs and reads 0.125 as 125, so it is only asked about the currency.
     from price_parser import Price
 
     spellings = (word, word.rstrip("."), word.capitalize())
@@ -108,7 +108,7 @@ def is_currency(word: str) -> bool:
 
 
 def unit_key(unit: str) -> str:
-    """Alike for "CC" and "cc", "year" and "years", and "EUR" and "€"."""
+    """A key that is equal for "CC" and "cc", for "year" and "years", and for "EUR" and "€"."""
     key = unit.casefold().replace(" ", "").rstrip(".")
     return _SYMBOLS.get(key, key.removesuffix("s") if len(key) > 2 else key)
 
@@ -122,18 +122,21 @@ def power_and_unit(affixes: Affixes, multipliers: tuple[str, ...]) -> tuple[int,
 
 
 def first_word(affixes: Affixes) -> str:
-    """In lower case, and without a currency sign, as in "5k€"."""
+    """The first word after the digits, in lower case and without a currency sign as in "5k€"."""
     return affixes.words[0].lower().rstrip(".$€£円元") if affixes.words else ""
 
 
 @part("number_format")
 class NumberFormat:
-    """By default that of a column that came as numbers, which also takes prices and percentages."""
+    """How a column writes its numbers.
+
+    The default suits a column that was numeric in `fit`. It also accepts prices and percentages.
+    """
 
     decimal_mark: str = "."
-    #: Commonest first. The empty string stands for no unit.
+    #: The units, commonest first. The empty string stands for no unit.
     units: list[str] = field(default_factory=lambda: [""])
-    #: The words, such as "k", that multiply a number here and are no units.
+    #: The words, such as "k", that are multipliers in this column rather than units.
     multipliers: tuple[str, ...] = ()
 
     @property
@@ -195,7 +198,7 @@ def _place(unit: str, units: tuple[str, ...]) -> int:
 
 
 def is_bounded(text: str) -> bool:
-    """Whether it gives only a bound on a number, as "<10" does."""
+    """Whether the text gives only a bound on a number, as "<10" does."""
     return bool(_BOUND.search(text) and (written := split_number(text)) and written.affixes.bounded)
 
 

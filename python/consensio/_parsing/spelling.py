@@ -16,7 +16,7 @@ _INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
 
 
 def tidy(text: str) -> str:
-    """In one Unicode form, with single spaces between words and none around them."""
+    """The text in Unicode form NFKC, with single spaces between words and none around them."""
     if not text.isascii():
         # A lone surrogate cannot be encoded, so it is spelled out.
         text = text.encode(errors="backslashreplace").decode()

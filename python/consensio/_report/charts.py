@@ -41,18 +41,18 @@ class _Axis(NamedTuple):
         return cls(low - margin, high + margin, start, end)
 
     def places(self, values: np.ndarray) -> list[float]:
-        """Values are halved, so that no difference overflows."""
+        """The values' coordinates in the picture. Values are halved, so no difference overflows."""
         shares = (values / 2 - self.low) / (self.high - self.low)
         return np.round(self.start + shares * (self.end - self.start), 1).tolist()
 
     def ticks(self, spell: Callable[[float], str], most: int) -> list[tuple[float, str]]:
-        """At multiples of 1, 2 or 5 times a power of ten."""
+        """The ticks and their labels, at multiples of 1, 2 or 5 times a power of ten."""
         least = 2 * ((self.high - self.low) / most)
         steps = np.array([1, 2, 5, 10]) * 10.0 ** np.floor(np.log10(least))
         step = steps[np.argmax(steps >= least)]
         values = step * np.arange(np.ceil(self.low / step * 2), np.floor(self.high / step * 2) + 1)
         if spell is as_date:
-            # No number of seconds is a round date.
+            # A round number of seconds is not a round date, so dates get three evenly spaced ticks.
             values = 2 * np.linspace(self.low, self.high, 7)[1::2]
         return list(zip(self.places(values), map(spell, values + 0.0), strict=True))
 
@@ -79,7 +79,7 @@ def line_chart(
     spell_x: Callable[[float], str] = short,
     spell_y: Callable[[float], str] = short,
 ) -> Chart:
-    """Points that are not finite are left out."""
+    """A chart of these lines. Points that are not finite are left out."""
     known = [np.isfinite(one.x) & np.isfinite(one.y) for one in lines]
     lines = [one._replace(x=one.x[at], y=one.y[at]) for one, at in zip(lines, known, strict=True)]
     if not any(map(np.any, known)):

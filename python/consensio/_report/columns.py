@@ -23,7 +23,7 @@ _EXPLAINED_ENTRIES, _MIN_EXPLAINED_ROWS = 2000, 12
 _GRID, _AVERAGED_ROWS = np.linspace(0.03, 0.97, 13), 60
 # No value is shown unless this many rows have it, or lie on each side of it.
 _MIN_SHOWN_ROWS, _MIN_SEGMENT_ROWS = 3, 20
-# A segment's mean loss must be this many standard errors above the whole's.
+# A segment's mean loss must be this many standard errors above the overall mean.
 _SIGNIFICANT = 3.0
 
 
@@ -34,7 +34,7 @@ class Bars(NamedTuple):
 
 
 def _level_names(encoder: Encoder, position: int) -> list[str] | None:
-    """None for numbers, and for subjects, whose names the model does not know."""
+    """The names of a column's levels. None for numbers, and for subjects, which are hashed."""
     levels = encoder.levels.get(position)
     return (
         None if levels is None or levels.hashed else [one or "(missing)" for one in levels.numbers]
@@ -62,7 +62,7 @@ def typical_values(profiles: Profiles, position: int) -> str:
 
 
 def column_importances(model: Model) -> np.ndarray | None:
-    """None for a model that cannot explain itself."""
+    """Each column's importance, or None for a model that cannot explain itself."""
     if model.examples is None:
         return None
     n_rows = max(_EXPLAINED_ENTRIES // model.examples.sample.n_columns, _MIN_EXPLAINED_ROWS)
@@ -110,7 +110,7 @@ def effects(model: Model, shares: np.ndarray, output: int) -> Iterator[Chart | B
 
 
 def _sample_values(sample: EncodedRows | RawRows, encoder: Encoder, position: int) -> np.ndarray:
-    """As in `Observed`."""
+    """One column's values in the example rows, in the form of `Observed.values`."""
     if position in encoder.levels and encoder.levels[position].hashed:
         return np.full(len(sample), np.nan)
     if isinstance(sample, RawRows):
@@ -141,7 +141,7 @@ def _donors(values: np.ndarray, are_levels: bool) -> np.ndarray:
 def worst_segments(
     profiles: Profiles, X: Table, losses: np.ndarray, weights: np.ndarray
 ) -> list[tuple[Hashable, str, np.ndarray]]:
-    """For the columns that have one: the name, the values and the rows of the weakest segment."""
+    """The worst segment of each column that has one: the column's name, a label and a row mask."""
     encoder, found = profiles.encoder, list[Any]()
     losses = losses / (losses.max() or 1)
     excess = weights * (losses - np.average(losses, weights=weights))

@@ -184,7 +184,7 @@ def _class_order(model: Model) -> list[int]:
 
 
 def _reasons(model: Model) -> dict[str, Any]:
-    """Effects are on the last class in their order, which of two is the positive one."""
+    """The importances and the effects, which refer to the last or positive class."""
     order, shares = _class_order(model), column_importances(model)
     output = order[-1] if order else 1
     names = model.labels or [f"x{place}" for place in range(model.n_columns or 0)]

@@ -26,14 +26,14 @@ COVERAGE = 0.9
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Test rows and the model's answers. Weights include any of the classes, as the loss does."""
+    """Test rows and the model's predictions. Rows carry any class weights, as the loss does."""
 
     X: Table
     objective: Objective
     rows: Judged
     #: Each row's case.
     cases: np.ndarray
-    #: Whether its 90% interval or set has its target, and their sizes. None if there are none.
+    #: Whether each row's 90% interval or set covers its target, and its size. Both may be None.
     covered: np.ndarray | None
     sizes: np.ndarray | None
 
@@ -74,7 +74,7 @@ class Evaluation:
         return cls(X, objective, rows, cases, covered, sizes)
 
     def losses(self) -> np.ndarray:
-        """Each row's, in some unit."""
+        """Each row's loss, up to a common factor that prevents overflow."""
         y, predictions = self.rows.y, self.rows.predictions
         if not self.objective.is_quadratic:
             return self.objective.row_losses(y, predictions)
@@ -112,7 +112,7 @@ def _class_numbers(y: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
 class CaseRow(NamedTuple):
     rows: str
     claimed: CaseLoss | None
-    #: On the test rows of this case: their number, their loss and their coverage.
+    #: These are the number, the loss and the coverage of this case's test rows.
     n_tested: int = 0
     tested: CaseLoss | None = None
     coverage: float | None = None

@@ -32,7 +32,7 @@ def _reads_a_table(function: _Command) -> _Command:
 
 
 def _reading(options: dict[str, Any]) -> Any:
-    """It takes the options of `_reads_a_table` out of `options`."""
+    """Remove the options of `_reads_a_table` from `options`, and return them as a `Reading`."""
     from threadpoolctl import threadpool_limits
 
     from consensio.cli.reading import Reading

@@ -88,7 +88,7 @@ def fit_file(path: str, output: str, reading: Reading, request: Request) -> None
 
 
 def _with_names_of(source: Source, request: Request) -> Request:
-    """With each column's name as the file spells it."""
+    """The request with each column's name spelled as in the file."""
 
     def own(name: str) -> str:
         return source.names[source.place(name)]
@@ -102,7 +102,7 @@ def _with_names_of(source: Source, request: Request) -> Request:
             named[role] = name.lower() if is_word and source.find(name) is None else own(name)
     drop = tuple(map(own, request.drop))
     for role, name in named.items():
-        # These two columns are no features, and so can have no other role.
+        # The target and the weights are not features, and can have no other role.
         taken = [
             named[other] for other in ("target", "weights") if other != role and other in named
         ]
@@ -113,7 +113,7 @@ def _with_names_of(source: Source, request: Request) -> Request:
 
 
 def _read_columns(source: Source, request: Request) -> dict[str, pa.Array]:
-    """Those that have a name and a value, and were not dropped."""
+    """The file's columns that have a name and a value, and were not dropped."""
     columns = {}
     every = map(pa.chunked_array, zip(*source.batches, strict=True))
     for place, (name, column) in enumerate(zip(source.names, every, strict=True), 1):
@@ -167,7 +167,7 @@ def _marks_matter(text: pa.Array, form: NumberFormat, mark: str) -> bool:
 
 
 def read_numbers(name: str, values: pa.Array, kind: str | None) -> np.ndarray:
-    """NaN where there is none. `kind` may settle the decimal mark."""
+    """The column as floats, with NaN for a missing value. `kind` may settle the decimal mark."""
     column = as_column(name, values)
     if not column.holds <= {NUMBERS, STRINGS}:
         raise ValueError(f"Column {name!r} holds {min(column.holds)}, not numbers. Convert it.")
@@ -198,7 +198,7 @@ def read_labels(name: str, values: pa.Array) -> np.ndarray:
 
 
 def _as_whole_number(text: str) -> int | None:
-    """A code such as 007 is none."""
+    """The text as an integer, or None. A code with leading zeros, such as 007, gives None."""
     digits = text.removesuffix(".0").removesuffix(",0")
     is_whole = digits.removeprefix("-").isdecimal() and len(digits) < 18
     return int(digits) if is_whole and str(int(digits)) == digits else None

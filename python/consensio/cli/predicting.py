@@ -117,7 +117,7 @@ def _predictions(model: Any, X: pa.Table, coverage: float | None) -> _Columns:
 
 
 def _reasons(model: Any, X: pa.Table, given: dict[str, pa.Array], count: int) -> _Columns:
-    """The largest contributions. With three classes or more, they are to the predicted one."""
+    """The largest contributions. With three classes or more, they explain the predicted class."""
     if not (count := min(count, len(given))):
         return []
     why, rows = model.explain(X), np.arange(len(X))
@@ -136,7 +136,7 @@ def _reasons(model: Any, X: pa.Table, given: dict[str, pa.Array], count: int) ->
 
 
 def _sample(source: Source, places: dict[str, int], respell: Respeller) -> pa.Table:
-    """Each row draws a number, and those with the lowest stay, in their order."""
+    """A reservoir sample in file order: each row draws a number, and the lowest draws are kept."""
     random, n_rows = np.random.default_rng(0), 0
     table, draws = None, np.empty(0)
     for batch in source.batches:
@@ -157,7 +157,7 @@ def _present(source: Source, names: Sequence[str]) -> dict[str, int]:
 
 
 def check_file(model_path: str, path: str, reading: Reading) -> bool:
-    """Whether any column has shifted. One that the file lacks has."""
+    """Print the findings, and return whether any column has shifted or is absent."""
     model = _load(model_path)
     with opened(path, needed := _needed(model), reading) as source:
         places = _present(source, needed) or {name: source.place(name) for name in needed}

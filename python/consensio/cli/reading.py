@@ -28,7 +28,7 @@ from consensio._parsing.spelling import fold, tidy
 
 MAX_COLUMNS, MAX_LINE = 10_000, 2_000_000
 _HEADER_ROWS, _BATCH_ROWS, _BATCH_CELLS = 100, 2**16, 2**21
-#: How to read and write the bytes of a compressed file, by its suffix.
+#: Each suffix of a compressed file maps to the function that opens it.
 COMPRESSED: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -37,12 +37,12 @@ COMPRESSED: dict[str, Callable[..., Any]] = {
 }
 WORKBOOKS, JSON_LINES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (".jsonl", ".ndjson", ".json")
 PARQUET = (".parquet", ".pq")
-# A line of text, with any line breaks that are inside quotes.
+# This matches one record: a line of text, with any line breaks that are inside quotes.
 _RECORD = re.compile(r'(?:"[^"]*+"(?=[,;\t|\n"])|[^\n])*+\n?')
 _TOO_FEW = "has fewer cells than the header, or an open quote. Complete it, or remove it."
 _TOO_MANY = "has more cells than the header. Quote those that hold a separator."
 _DIALECT = """header = false, quote = '"', escape = '"', comment = ''"""
-# No cell is the null string, so only those that a short row lacks are null.
+# No cell equals the null string, so a cell is null only if its row is too short.
 _READ_CSV = f"""FROM read_csv($path, {_DIALECT}, delim = $separator, columns = $columns,
     auto_detect = false, nullstr = chr(1), null_padding = true, parallel = false,
     hive_partitioning = false, max_line_size = {MAX_LINE})"""
@@ -71,7 +71,7 @@ class Source:
     batches: Iterable[list[pa.Array]]
 
     def find(self, name: str) -> int | None:
-        """The name as it is, or else in another letter case, or else with other punctuation."""
+        """A column's position by its exact name, or else ignoring case and then punctuation."""
         for key in (tidy, fold, _letters):
             if places := [i for i, own in enumerate(self.names) if own and key(own) == key(name)]:
                 if len(places) > 1:
@@ -95,7 +95,7 @@ def _letters(name: str) -> str:
 
 
 def suffixes(path: str) -> tuple[str, str]:
-    """Those of the format and of the compression, in lower case. Either may be empty."""
+    """The suffixes of the format and of the compression, in lower case. Either may be empty."""
     name = Path(path.lower())
     return (Path(name.stem).suffix, name.suffix) if name.suffix in COMPRESSED else (name.suffix, "")
 
@@ -151,7 +151,7 @@ def _checked(batches: Iterable[list[pa.Array]], path: str) -> Iterator[list[pa.A
 
 @contextlib.contextmanager
 def _faults_of(path: str) -> Iterator[None]:
-    """The libraries' errors, in one line that has a cure."""
+    """Turn the libraries' errors into one line that says how to fix the problem."""
     try:
         yield
     except UnicodeError as error:
@@ -193,12 +193,12 @@ def _batch_rows(n_columns: int) -> int:
 
 
 def _split(line: str) -> list[str]:
-    """Roughly: whatever might be a separator is one."""
+    """Split a line roughly into cells, at every character that could be a separator."""
     return re.split(r"[,;\t|]", line.replace('"', ""))
 
 
 def _find_header(table: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[int, int]:
-    """The first row that holds the most `wanted` names, and how many. A title has few cells."""
+    """The first row with the most `wanted` names, and their count. A title row loses a tie."""
     rows = [[cell for cell in map(_letters, row) if cell] for row in table]
     names = [(_letters(name), " ".join(map(_letters, _split(name)))) for name in wanted]
     filled = [place for place, row in enumerate(rows) if row]
@@ -212,7 +212,7 @@ def _find_header(table: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple
         return held, 2 * len(rows[place]) > usual
 
     best = max(filled, key=rank, default=0)
-    # A title may list the columns. The row below it then does so too, and has no number.
+    # A title may list the columns too. The true header is then below it, and holds no number.
     for place in filled[filled.index(best) + 1 :] if filled and rank(best)[0] else ():
         if rank(place) < rank(best) or any(map(str.isdecimal, rows[place])):
             break
@@ -230,7 +230,7 @@ def _start_of(text: IO[str]) -> str:
 
 
 def _stage(start: str, rest: IO[str], path: Path) -> None:
-    """DuckDB gets a copy in UTF-8, under a name that is no glob, whatever the text came from."""
+    """Write the text for DuckDB to read: in UTF-8, and under a name that is not a glob pattern."""
     with open(path, "w", encoding="utf-8", newline="") as staged:
         staged.write(start)
         shutil.copyfileobj(rest, staged, 2**20)
@@ -273,7 +273,7 @@ def _read_csv(
 
 
 def _text_rows(batches: Iterable[pa.RecordBatch], last: int) -> Iterator[list[pa.Array]]:
-    """Empty cells become null. A row must reach the `last` named column, and no spare one."""
+    """Make empty cells null. Refuse a row that ends before column `last`, or has an extra cell."""
     n_before = 0
     for batch in batches:
         *columns, spare = (pc.if_else(pc.equal(one, ""), None, one) for one in batch.columns)
@@ -368,13 +368,13 @@ def _are_digits(column: pa.Array) -> pa.Array:
 
 
 def _with_all_digits(text: pa.Array, numbers: pa.Array) -> pa.Array:
-    """In a column that also has words, fastexcel writes a number with nine decimals at most."""
+    """Restore the digits that fastexcel drops: it keeps nine decimals in a column with words."""
     rounded = pc.not_equal(pc.if_else(_are_digits(text), text, None).cast(pa.float64()), numbers)
     return pc.if_else(rounded.fill_null(False), numbers.cast(pa.string()), text)
 
 
 def _as_shown(column: pa.Array) -> pa.Array:
-    """A workbook holds whole numbers as floats, and dates and times of day as timestamps."""
+    """The column as shown. A workbook stores integers as floats, and dates as timestamps."""
     if pa.types.is_floating(column.type):
         with contextlib.suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())

@@ -22,7 +22,7 @@ from consensio._parsing.spelling import find_unparsable
 from consensio.cli.reading import Reading, is_text
 
 _SHOWN_VALUES = 1000
-# The two readings of "1.234" differ by a factor of 1,000. One within its root is the nearer.
+# The two readings of "1.234" differ by a factor of 1,000, so one within √1000 is the nearer.
 _NEAR = math.log(1000) / 2
 
 
@@ -39,7 +39,7 @@ def _marked(text: pa.Array) -> list[str]:
 
 
 def mark_shown_by(columns: Iterable[pa.Array]) -> str | None:
-    """The decimal mark, if values that only one can read show it: "2,5", but not "2,500"."""
+    """The decimal mark that the values reveal, or None. "2,5" reveals it, but "2,500" does not."""
     votes: Counter[str] = Counter()
     for written in filter(None, (split_number(one) for text in columns for one in _marked(text))):
         votes.update(mark for mark in ".," if VALID_DIGITS[mark].fullmatch(written.digits))
@@ -54,7 +54,7 @@ def ambiguous_number(name: str, text: pa.Array) -> ValueError:
 
 
 def date_format_of(column: Column, pattern: str | None) -> DateFormat:
-    """`pattern` settles a column that it reads, and is needed if day and month could be swapped."""
+    """The column's date format: `pattern` if it parses most rows. An ambiguous one is refused."""
     if pattern and not _n_unread(asked := infer_date_format(column, pattern)[0], column) > (
         column.counts.sum() / 2
     ):
@@ -81,13 +81,13 @@ def _rewritten(text: pa.Array, rewrite: Callable[[str], str]) -> pa.Array:
 
 @dataclass
 class Respeller:
-    """Puts a file's batches in the spelling that a model reads. What one shows holds for all."""
+    """Rewrites a file's batches in the model's formats. A format, once found, holds for all."""
 
     reading: Reading
-    #: By name: how `fit` read the columns of numbers and dates, and some values that it saw.
+    #: These hold, by column name, the formats that `fit` found and some training values.
     formats: dict[str, Format]
     seen: dict[str, np.ndarray]
-    #: Those that the model reads as categories too, whose text it needs.
+    #: The names of the columns that the model also reads as categories, which must stay text.
     spelled: set[str]
     _settled: dict[str, Any] = field(default_factory=dict)
 
@@ -107,7 +107,7 @@ class Respeller:
         return respelled
 
     def _in_percent(self, name: str, values: pa.Array) -> pa.Array:
-        """For a model that saw 12%, which a workbook holds as 0.12."""
+        """Scale fractions to percentages if the model saw 12%, which a workbook holds as 0.12."""
         if not pa.types.is_floating(values.type) or values.null_count == len(values):
             return values
         some = np.array(values.drop_null()[:_SHOWN_VALUES])
@@ -153,7 +153,7 @@ class Respeller:
         return text
 
     def _percentages(self, name: str, text: pa.Array, form: NumberFormat) -> pa.Array:
-        """A spreadsheet holds 0.12 where it shows 12%, and saves what it shows."""
+        """Read 12% as 0.12 if the model saw fractions: a spreadsheet exports values as shown."""
         shown = text.filter(pc.ends_with(text, "%"))[:_SHOWN_VALUES].to_pylist()
         numbers = np.array(list(map(form.parse, shown)))
         whole, fraction = (self._remoteness(name, list(numbers / unit)) for unit in (1, 100))

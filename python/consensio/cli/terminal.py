@@ -16,7 +16,7 @@ _LONGEST_LINE, _MAX_NOTES = 1000, 30
 
 
 def run(command: click.Command) -> int:
-    """The exit status. Warnings wait for the end, since a failure makes them beside the point."""
+    """Run the command and return its exit status. Warnings are shown only if it succeeds."""
     # A job that is told to stop removes its drafts, as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -33,7 +33,7 @@ def run(command: click.Command) -> int:
     except KeyboardInterrupt:
         return _fail("Interrupted. Nothing was written.", INTERRUPTED)
     except BrokenPipeError:
-        # The reader has what it wanted, as `head` does. Python would flush again on exit.
+        # The pipe's reader has stopped, as `head` does. Python's flush on exit must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
@@ -65,7 +65,7 @@ def _fail(message: str, status: int) -> int:
 
 
 def _in_options(message: str) -> str:
-    """The package's messages name Python's arguments, which here are options."""
+    """Reword a message to name command-line options in place of Python's arguments."""
 
     def as_options(found: re.Match[str]) -> str:
         with contextlib.suppress(SyntaxError, ValueError):

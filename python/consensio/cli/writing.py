@@ -1,4 +1,4 @@
-"""Output that appears whole or not at all, and that a spreadsheet takes for text."""
+"""Writing output that appears whole or not at all, and that holds no spreadsheet formula."""
 
 import contextlib
 import itertools
@@ -32,7 +32,7 @@ _NUMBER = r"^ *[-+](\d+([.,]\d+)*\.?|[.,]\d+)([eE][-+]?\d+)?%? *$"
 
 
 def check_output(path: str, inputs: Sequence[str]) -> None:
-    """Before the long work: the file can be written, and is none of the inputs."""
+    """Check, before the long work, that the file can be written and is not one of the inputs."""
     if path == "-":
         return
     if suffixes(path)[0] in WORKBOOKS:
@@ -47,7 +47,7 @@ def check_output(path: str, inputs: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[Path]:
-    """A draft. Standard output too gets nothing until it is complete."""
+    """Yield a temporary file to write to. Even standard output gets it only when complete."""
     if path != "-":
         with replacing(path) as draft:
             yield draft
@@ -101,7 +101,7 @@ def _write_text(
 
 
 def _as_inert(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """With an apostrophe before any text that a spreadsheet would run as a formula."""
+    """The tables with an apostrophe before any text that a spreadsheet would run as a formula."""
     n_marked = 0
     for number, table in enumerate(tables):
         names, in_names = _marked(pa.array(table.column_names))

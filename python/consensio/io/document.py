@@ -41,7 +41,7 @@ _PANDAS_LABELS: dict[str, Callable[[Any], list[object]]] = {
 _PLAIN = (type(None), bool, int, str)
 # Arrays of text and of dates, which safetensors has no type for.
 _STORED_AS_BYTES = re.compile(r"<U\d+|\|S\d+|<[mM]8(\[\w+\])?")
-# Objects that each refer twice to the one before would take exponential time to predict.
+# A file whose objects each refer twice to the previous one would take exponential time to predict.
 _MAX_SHARING = 1000
 
 
@@ -54,12 +54,12 @@ class Writer:
 
     def __init__(self) -> None:
         self.arrays: Arrays = {}
-        # By `id`. Each entry holds its object, so that the id is never reused.
+        # Both are keyed by `id`. Each entry holds its object, so that the id is never reused.
         self._array_names: dict[int, tuple[str, object]] = {}
         self._numbers: dict[int, tuple[int, object]] = {}
 
     def write(self, value: Any, place: str) -> object:
-        """`place` says where the value is in the model, for the message of a refusal."""
+        """The value as JSON. `place` says where it is in the model, for error messages."""
         kind = type(value)
         if kind in _PLAIN or (kind is float and math.isfinite(value)):
             return value
@@ -96,7 +96,7 @@ class Writer:
         if array.dtype.kind in "OT":
             return {"objects": [array.shape, self.write(list(array.flat), place)]}
         if np.isfortran(array):
-            # The order decides how sums round.
+            # The memory order is kept, since it decides how sums round.
             return {"transposed": self._write_tensor(array.T, self._name(array), place)}
         return self._write_tensor(array, self._name(array), place)
 
@@ -124,7 +124,7 @@ class Writer:
         if isinstance(value, BaseEstimator):
             state = value.__getstate__()
             del state[FORMAT_KEY]
-            # scikit-learn's record of `set_fit_request` and the like.
+            # This is scikit-learn's record of `set_fit_request` and the like, which is not saved.
             state.pop("_metadata_request", None)
             # The user's metadata stands beside the model in a file.
             state.pop("metadata_", None)
@@ -219,7 +219,7 @@ class Reader:
 
 
 def _check_scalars(kind: type, state: dict[str, object]) -> None:
-    """A flag that is a large number could ask for any amount of memory."""
+    """Check the types of flags and strings. A large number as a flag could exhaust the memory."""
     declared = {name: hint for base in kind.__mro__ for name, hint in get_annotations(base).items()}
     for name, value in state.items():
         for hint, allowed in (bool, bool | np.bool_), (str, str):

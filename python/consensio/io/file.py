@@ -20,7 +20,7 @@ from consensio.io.document import Arrays, Reader, Writer
 from consensio.io.migrations.old_classes import old_class
 
 _KEY = "consensio"
-# An empty array takes no bytes, however long its other axes.
+# An empty array takes no bytes however long its other axes are, so their length is limited.
 _LONGEST_EMPTY_AXIS = 2**24
 
 
@@ -70,7 +70,7 @@ def save(
 
 
 def _plain_metadata(metadata: object) -> dict[str, Any]:
-    """As `load` will give it back. NumPy's numbers and arrays become Python's."""
+    """The metadata as `load` will return it. NumPy's numbers and arrays become Python's."""
 
     def as_python(value: object) -> object:
         if not isinstance(value, np.generic | np.ndarray) or value.dtype.kind in "mM":
@@ -176,7 +176,7 @@ def _read_model(document: dict[str, Any], file: Any) -> BaseEstimator:
 
 @contextlib.contextmanager
 def _faults_of(path: str) -> Iterator[None]:
-    """Whatever a file's content makes go wrong is a ValueError."""
+    """Turn any error that a file's content causes into a ValueError."""
     try:
         yield
     except ImportError:

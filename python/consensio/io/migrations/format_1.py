@@ -21,7 +21,7 @@ _old = types.SimpleNamespace(**RECORDS)
 
 
 def from_format_1(estimator: BaseEstimator, state: State) -> State:
-    """The estimators inside it are migrated already."""
+    """Migrate one estimator's state. The estimators inside it have been migrated already."""
     if any(name.endswith("_") for name in state):
         for kind, step in _STEPS.items():
             if isinstance(estimator, kind):
@@ -71,7 +71,7 @@ def _kfc_boost(state: State) -> None:
 
 
 def _local_stack(state: State) -> None:
-    """Every class had one floor, and there was no calibration."""
+    """Migrate a LocalStack. In format 1, all classes had one floor and there was no calibration."""
     old = state.pop("_stack")
     if "mixing" in old:
         floor = np.full(len(old["intercept"]), 0.005)
@@ -83,7 +83,7 @@ def _local_stack(state: State) -> None:
 
 
 def _consensus(state: State) -> None:
-    """The default pool read the encoder's output, and any other experts X as it came."""
+    """Migrate the experts. In format 1, default ones read encoded columns and others read raw X."""
     encoder, state["_experts"] = state["_encoder"], []
     for name, expert in state.pop("_panel").items():
         models = expert["models"]
@@ -97,7 +97,7 @@ def _consensus(state: State) -> None:
 
 
 def _ensemble(state: State) -> None:
-    """Times and the cross-fitted loss were not recorded, and intervals used every expert."""
+    """Migrate an ensemble. Format 1 kept no times or out-of-fold loss, and used every expert."""
     n_experts = len(state["expert_names_"])
     state["_summary"] = _old.Summary(losses=state.pop("_losses"), seconds=None)
     state["_voters"], state["held_out_loss_"] = np.arange(n_experts), np.nan

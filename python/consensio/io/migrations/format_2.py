@@ -82,7 +82,7 @@ _DERIVED = {"n_features_in_", "feature_names_in_", "n_fallbacks_", "_importances
 
 
 def from_format_2(estimator: BaseEstimator, state: State) -> State:
-    """The estimators inside it are migrated already."""
+    """Migrate one estimator's state. The estimators inside it have been migrated already."""
     for name, parameter in inspect.signature(type(estimator)).parameters.items():
         if parameter.default is not parameter.empty:
             state.setdefault(name, parameter.default)
@@ -102,7 +102,7 @@ def from_format_2(estimator: BaseEstimator, state: State) -> State:
 
 
 def _converted(value: Any) -> Any:
-    """With each record replaced by its part. One that several estimators share stays shared."""
+    """The value with each record replaced by its part. A shared record stays shared."""
     if isinstance(value, EncoderStep):
         return value.encoder_
     if type(value) is dict:
@@ -117,7 +117,7 @@ def _converted(value: Any) -> Any:
 
 
 def _part(old: Any) -> object:
-    """A record is returned as it is if it needs more of its estimator's state."""
+    """The present part for a record, or the record itself if it needs its estimator's state."""
     name = type(old).__name__
     if name in _UNCHANGED:
         return class_of(_UNCHANGED[name])(**vars(old))
@@ -169,7 +169,7 @@ def _encoder(state: State) -> Encoder:
 
 
 def _model(state: State) -> Model:
-    """It takes what it uses out of `state`."""
+    """Build the `Model`, and remove from `state` the attributes that it uses."""
     encoder, header, summary = state.pop("_encoder"), None, None
     held_out = None
     library = state.pop("_frame_library", None)

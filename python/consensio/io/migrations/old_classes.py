@@ -1,7 +1,7 @@
 """Formats 1 and 2 named classes by their modules. Those names are resolved here.
 
-An estimator's leads to the present class, whose state is then migrated. Any other leads to a
-`Record`, which only holds the saved fields until the estimator around it is migrated.
+An estimator's name resolves to the present class, whose state is then migrated. Any other name
+resolves to a `Record`, which holds the saved fields until the estimator around it is migrated.
 """
 
 import importlib.abc
@@ -125,7 +125,7 @@ class _OldModules(importlib.abc.Loader):
 
 
 def old_module(name: str) -> ModuleSpec | None:
-    """A package that has gone is needed too, since Python imports a module's parents first."""
+    """A stand-in for an old module or package. Python imports a module's parents first."""
     known = (f"consensio.{module}." for module in _ESTIMATORS.keys() | _RECORDS.keys())
     if any(module.startswith(f"{name}.") for module in known):
         return ModuleSpec(name, _OldModules(), is_package=True)

@@ -43,7 +43,7 @@ class _Axes:
 
 @part("format_1.intervals")
 class SymmetricIntervals:
-    """A quantile of the errors, times a kernel's mean of their sizes. It answers as `Quantiles`."""
+    """Intervals of an error quantile times a kernel mean of error sizes, used like `Quantiles`."""
 
     unit: float
     uses_experts: bool
@@ -53,7 +53,7 @@ class SymmetricIntervals:
     payload: np.ndarray
     bandwidths: np.ndarray
     shrinkage: float
-    #: The rising errors over their scales, and the weighted count of rows up to each.
+    #: The sorted scaled errors, and the weighted count of rows up to each.
     scores: np.ndarray
     counts: np.ndarray
     summary_axes: _Axes

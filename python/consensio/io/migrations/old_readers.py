@@ -1,4 +1,4 @@
-"""How earlier formats read columns. A saved model keeps the way of its release."""
+"""How earlier formats read columns. A saved model still reads them as its release did."""
 
 import contextlib
 import datetime
@@ -123,7 +123,7 @@ def read_dates(column: Column, date_format: str | None) -> np.ndarray:
     # Digits such as 20210304 can be a date. Any other number has no known unit or origin.
     if any(d is None and sort_of(v) == NUMBERS for d, v in zip(dates, column.values, strict=True)):
         column.check_holds(DATES, {DATES, STRINGS})
-    # Nanoseconds cannot hold far-off years, so only dates that have them get them.
+    # A datetime64 in nanoseconds cannot hold distant years, so it is used only where needed.
     fine = any(isinstance(d, np.datetime64) and d != d.astype("datetime64[us]") for d in dates)
     return np.array(dates, "datetime64[ns]" if fine else "datetime64[us]")
 
@@ -202,7 +202,7 @@ class PlanEncoder(Encoder):
 
 @part("format_2.encoded")
 class Encoded(Encoder):
-    """An expert of format 2 that a user saved apart takes encoded columns."""
+    """The encoder of a format 2 expert that was saved alone, and so takes encoded columns."""
 
     def transform(self, X: Table, *, quiet: bool = False) -> np.ndarray:
         check_width((values := check_array(X)).shape[1], len(self.roles))
@@ -244,7 +244,7 @@ def _of_kind(name: object, column: np.ndarray, kind: str) -> np.ndarray:
     found = _KINDS[column.dtype.kind]
     if found == kind:
         return column
-    # A batch in which a column is all gaps may give it any type.
+    # A column whose values are all missing in a batch may arrive with any type.
     if (_as_text(column) == _as_text(np.array([None]))).all():
         return np.full(len(column), None, dtype="datetime64[s]" if kind == "dates" else float)
     raise ValueError(f"Column {name!r} held {kind} in fit and now holds {found}. Convert it back.")
