@@ -14,7 +14,7 @@ from consensio.factorization.supervised import FactorSolution, Problem
 with needs_extra("neural"):
     import torch
 
-# So many L-BFGS steps count as a sweep, which gives `max_iter` and `tol` one meaning.
+# This many L-BFGS steps count as a sweep, which gives `max_iter` and `tol` one meaning.
 _STEPS = 20
 
 
@@ -31,7 +31,7 @@ def tensor_maker(device: str) -> Callable[[ArrayLike], torch.Tensor]:
 
 @contextlib.contextmanager
 def one_torch_thread() -> Iterator[None]:
-    """PyTorch's sums round differently on each number of threads."""
+    """Use one thread, since PyTorch's sums round differently on each number of threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -41,7 +41,7 @@ def one_torch_thread() -> Iterator[None]:
 
 
 def _without_gaps(cells: Entries) -> tuple[np.ndarray, np.ndarray]:
-    """Values and confidence that broadcast together, both zero where a cell is missing."""
+    """Values and confidence that broadcast together, both zero where an entry is missing."""
     return np.nan_to_num(cells.values), cells.observed_confidence()[:, None]
 
 
@@ -55,7 +55,7 @@ def label_losses(scores: torch.Tensor, codes: torch.Tensor, labels: Labels) -> t
 
 
 class TorchObjective:
-    """The two terms, as a function of the loadings, all rows' factors, weights and intercept."""
+    """The reconstruction and label losses, from the loadings, factors, weights and intercept."""
 
     def __init__(self, problem: Problem, device: str) -> None:
         self.problem, self.tensor = problem, tensor_maker(device)
@@ -87,7 +87,7 @@ class TorchObjective:
 
 
 class GradientDescent:
-    """L-BFGS on parameters scaled to a like curvature, without which it crawls."""
+    """L-BFGS on parameters scaled to similar curvature, without which it converges slowly."""
 
     def __init__(self, problem: Problem, start: FactorSolution, device: str) -> None:
         self.objective = TorchObjective(problem, device)

@@ -1,1 +1,1 @@
-"""The scikit-learn shells of the table models: parameters, docstrings, and calls to the rest."""
+"""The table models' scikit-learn classes: parameters and docstrings, with no learning logic."""

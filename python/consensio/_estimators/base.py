@@ -58,7 +58,7 @@ TABLE_DOC = """columns : dict, optional
     time, subject : column name, None or "auto", default="auto"
         The date or number that orders the rows, and the column that says whose they are. Later
         dates and new subjects then get answers and intervals that were validated on such rows.
-        "auto" finds those that matter, if `cv` is no splitter and every expert is built in.
+        "auto" searches for both, if `cv` is not a splitter and every expert is built in.
     random_state : int or RandomState, optional
         Seeds the splits, and every part that has no seed of its own."""
 
@@ -82,7 +82,7 @@ def combiner_has(method: str) -> Callable[["TableModel"], bool]:
 
 @estimator()
 class TableModel(BaseEstimator, ABC):
-    """A subclass declares its parameters, and writes `_learner`."""
+    """The base of the table models. A subclass declares parameters and implements `_learner`."""
 
     columns: Kinds | None = None
     time: Hashable = AUTO
@@ -90,7 +90,7 @@ class TableModel(BaseEstimator, ABC):
     random_state: Seed = None
 
     _takes_several_targets = False
-    # Of several targets, only the first warns of a broken batch.
+    # With several targets, only the first model warns of drift, so that no warning is repeated.
     _warns_of_drift = True
     # Groups meant for an outer split must hold in the inner ones too.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -116,8 +116,8 @@ class TableModel(BaseEstimator, ABC):
         sample_weight : array-like of shape (rows,), optional
             Only their proportions matter, except to an estimator of your own, such as `Ridge`.
         groups : array-like of shape (rows,), or a column's name, optional
-            Rows of one group are never on both sides of an inner split. A named column is then
-            no feature.
+            Rows of one group are never on both sides of an inner split. A named column is not used
+            as a feature.
         """
         return self._fit(X, y, sample_weight, groups)
 
@@ -143,7 +143,7 @@ class TableModel(BaseEstimator, ABC):
         return self
 
     def _dropping(self, dropped: Kinds) -> Self:
-        """Itself, or a copy that drops those columns too."""
+        """This estimator, or a shallow copy whose `columns` also drops the `dropped` ones."""
         if not dropped:
             return self
         shell = object.__new__(type(self))
@@ -163,12 +163,12 @@ class TableModel(BaseEstimator, ABC):
 
     @property
     def _models(self) -> list[Model]:
-        """One for each target."""
+        """The fitted model of each target."""
         several = vars(self).get("_model")
         return several.models if isinstance(several, Targets) else [self._fitted]
 
     def _read(self, X: Table) -> PreparedTable:
-        """The rows to predict. A batch that is clearly broken gets a warning."""
+        """Encode the rows to predict, and warn if they have clearly drifted since `fit`."""
         table, profiles = self._fitted.read(X), self._fitted.profiles
         if profiles is not None and self._warns_of_drift:
             profiles.warn_if_broken(table)
@@ -188,7 +188,7 @@ class TableModel(BaseEstimator, ABC):
         return list(given.values())
 
     def _holding(self, model: Model) -> Self:
-        """A shallow copy with that model."""
+        """A shallow copy of this estimator, with `model` as its fitted state."""
         shell = object.__new__(type(self))
         shell.__dict__.update(vars(self), _model=model)
         return shell
@@ -213,7 +213,7 @@ class TableModel(BaseEstimator, ABC):
     @property
     @for_each_target(as_first)
     def feature_names_in_(self) -> np.ndarray:
-        """Their labels, if all were strings."""
+        """The labels of the columns in `fit`, if all were strings."""
         labels = self._fitted.labels
         named = labels is not None and all(isinstance(label, str) for label in labels)
         return _present(np.array(labels, object) if named else None, "X had no column names")
@@ -250,8 +250,8 @@ class TableModel(BaseEstimator, ABC):
     def validation_(self) -> Bunch:
         """Each `case`'s `loss`, its `standard_error`, and the best constant's `baseline_loss`.
 
-        The cases are those that apply, of "shuffled", "duplicate", "new_subject" and "future".
-        Squared error is given as the RMSE.
+        A case is a kind of new row. The table lists those that apply, out of "shuffled",
+        "duplicate", "new_subject" and "future". Squared error is given as the RMSE.
         """
         losses = _present(self._fitted.validation or None, NOT_VALIDATED)
         return ResultTable(
@@ -270,17 +270,20 @@ class TableModel(BaseEstimator, ABC):
     @property
     @for_each_target(as_list)
     def held_out_predictions_(self) -> np.ndarray:
-        """Their out-of-fold values or probabilities. An ensemble's combiner is cross-fitted."""
+        """The out-of-fold values or probabilities of `held_out_rows_`.
+
+        An ensemble's combiner is cross-fitted too.
+        """
         held_out = _present(self._fitted.held_out, NOT_VALIDATED)
         return _present(held_out.predictions, NOT_VALIDATED)
 
     @property
     @for_each_target(as_figures)
     def held_out_loss_(self) -> float:
-        """Their loss, or NaN if they are too few to cross-fit a combiner.
+        """The loss of `held_out_predictions_`, or NaN if rows are too few to cross-fit.
 
-        It is that of later dates if `time` names a column, and otherwise that of new subjects if
-        `subject` does or `groups` were given.
+        The loss is measured on later dates if `time` names a column, and otherwise on new subjects
+        if `subject` names one or `groups` were given.
         """
         return _present(self._fitted.held_out, NOT_VALIDATED).loss
 
@@ -293,9 +296,9 @@ class TableModel(BaseEstimator, ABC):
         Bunch
             A table with a row for each column in use. `shifted` says whether its change is large
             and beyond chance, and `note` what changed. `missing` and `unseen` are the shares of
-            missing values, and of new levels or unparsable values. `distance`, from 0 to 1, is
-            Kolmogorov-Smirnov's for numbers and the total variation for categories. A time that
-            has moved on, and new subjects, are no shift.
+            missing values, and of new levels or unparsable values. `distance`, from 0 to 1, is the
+            Kolmogorov-Smirnov statistic for numbers and the total variation distance for
+            categories. Later dates and new subjects do not count as a shift.
         """
         if (profiles := self._fitted.profiles) is None:
             raise ValueError(
@@ -314,11 +317,11 @@ class TableModel(BaseEstimator, ABC):
         -------
         Bunch
             `baseline` plus the sum of a row's `contributions`, which are (rows, columns), gives
-            `predict`, or for two classes the second's log odds. With more classes both have a last
-            axis of classes, and the sum's softmax is `predict_proba`. `columns` has the names.
+            `predict`, or for two classes the second class's log odds. With more classes both have a
+            last axis of classes, and the sum's softmax is `predict_proba`. `columns` has the names.
             KFCBoost, and KFC with its built-in models and a linear combiner, add each row's
-            `clusters`. The other models' contributions are Shapley values. Several targets add
-            a last axis, or if any has three classes make lists.
+            `clusters`. The other models' contributions are Shapley values. Several targets add a
+            last axis, or give lists if any has three classes or more.
         """
         return explain(self._fitted, self._fitted.read(X))
 
@@ -329,13 +332,13 @@ class TableModel(BaseEstimator, ABC):
         return importances(self._fitted)
 
     def __dir__(self) -> list[str]:
-        """scikit-learn's asks for every attribute, which would compute the importances."""
+        """Avoid computing the importances: scikit-learn's `__dir__` evaluates every attribute."""
         if not self.__sklearn_is_fitted__() or self._models[0].examples is None:
             return super().__dir__()
         return [*dir(self._without_examples()), "feature_importances_"]
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> object:
-        """As for `dir`. scikit-learn's display in a notebook calls this, in a pipeline too."""
+        """Avoid computing the importances when scikit-learn displays the model in a notebook."""
         return BaseEstimator._get_fitted_attr_html(self._without_examples(), doc_link)
 
     def _without_examples(self) -> Self:
@@ -383,7 +386,7 @@ class TableModel(BaseEstimator, ABC):
     @available_if(_is_ensemble)
     @for_each_target(as_one_table)
     def summary(self) -> Bunch:
-        """Each expert's out-of-fold loss, weight and time, and last the plain mean's.
+        """Each expert's out-of-fold loss, weight and time, with a last row for the plain mean.
 
         Returns
         -------
@@ -411,7 +414,7 @@ class TableModel(BaseEstimator, ABC):
         rows : ndarray of shape (rows, n_neighbors)
             Positions in the X given to `fit`, heaviest first.
         weights : ndarray of shape (rows, n_neighbors)
-            Each one's share of the kernel weight.
+            Each neighbour's share of the kernel weight.
         """
         rows, weights = self._ask_combiner("neighbors", X, n_neighbors=n_neighbors)
         return self._summary.rows[rows], weights

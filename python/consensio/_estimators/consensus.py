@@ -1,4 +1,4 @@
-"""Named experts and a combiner, and the default pool."""
+"""The Consensus estimators, which join named experts by a combiner, and their default pool."""
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, replace
@@ -127,7 +127,8 @@ class _Consensus(TransformerMixin, TableModel):
     def transform(self, X: Table) -> np.ndarray:
         """The experts' predictions, a column each.
 
-        For two classes a column is the second's probability; for more, there is one for each class.
+        For two classes an expert's column is the second class's probability. For more, each expert
+        has a column for each class.
         """
         return self._expert_columns(X)
 
@@ -193,7 +194,7 @@ class _Consensus(TransformerMixin, TableModel):
         return experts
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters; with `deep`, also each expert and its own, under its name."""
+        """The parameters; with `deep`, also each expert and its parameters, under its name."""
         params = super().get_params(deep)
         for name, expert in self._named().items() if deep else ():
             params[name] = expert
@@ -241,7 +242,7 @@ def _is_dropped(expert: object) -> bool:
 
 
 def _with_columns(expert: BaseEstimator, columns: Kinds | None) -> BaseEstimator:
-    """One of our experts that reads X itself still follows the ensemble's `columns`."""
+    """Pass the ensemble's `columns` on to a built-in expert that reads X itself."""
     if (
         columns is None
         or not isinstance(expert, TableModel)
@@ -294,14 +295,14 @@ class ConsensusRegressor(_Consensus, TableRegressor):
         to 100. The loss falls, while the time to fit and predict and the model's size grow in
         proportion. Under a `time_limit`, each is repeated only as often as there is time for.
     time_limit : float, optional
-        Seconds of wall time for `fit`. Cheap experts go first, and each of ours stops with what it
-        has; a table too large for the limit is sampled. A fit of your own expert is never
-        interrupted. With a limit, results can vary by run.
+        Seconds of wall time for `fit`. Cheap experts go first, and each built-in one stops early
+        with its fit so far; a table too large for the limit is sampled. A fit of your own expert is
+        never interrupted. With a limit, results can vary by run.
     {TABLE_DOC}
     {LOSS_DOC}
     monotonic_cst : dict or array-like, optional
-        By name or position: 1 for a column in which predictions never fall, and -1 for one in
-        which they never rise. Only the experts that can keep this take part.
+        By name or position: 1 for a column in which predictions never fall, and -1 for one in which
+        they never rise. Only the experts that can enforce this take part.
 
     Examples
     --------
@@ -323,15 +324,15 @@ class ConsensusRegressor(_Consensus, TableRegressor):
 
 @estimator("ConsensusClassifier")
 class ConsensusClassifier(_Consensus, TableClassifier):
-    __doc__ = f"""Classifiers, joined by a combiner that learns from their held-out probabilities.
+    __doc__ = f"""Classifiers, joined by a combiner that learns from out-of-fold probabilities.
 
     An expert with no `predict_proba` gives probability 1 to its label. As in scikit-learn's
     stacking, experts learn classes numbered from 0, unless they are frozen or have or search a
     `class_weight` dictionary.
 
     The parameters and attributes are those of `ConsensusRegressor`, with `classes_` besides, and
-    these in place of the loss. `monotonic_cst` is for two classes, and binds the second's
-    probability.
+    the parameters below in place of the loss. `monotonic_cst` is for two classes, and constrains
+    the second class's probability.
 
     Parameters
     ----------

@@ -17,8 +17,8 @@ _MONOTONIC_DOC = f"""monotonic_cst : dict or array-like, optional
     {TABLE_DOC}"""
 _LINEAR_DOC = f"""
     It minimises Σ weight · loss + alpha / 2 · h · ‖slopes‖² on standardised features, where h is
-    the loss's mean curvature. One model is fitted for each fold, and their mean is kept. Of more
-    than 400 features, each keeps those most correlated with the target.
+    the loss's mean curvature. One model is fitted for each fold, and their mean is kept. With more
+    than 400 features, each fold keeps the 400 most correlated with the target.
 
     Parameters
     ----------
@@ -28,8 +28,8 @@ _LINEAR_DOC = f"""
 """
 
 _NEIGHBORS_DOC = f"""
-    Rows are near by the Manhattan distance between the ranks of their most relevant features. The
-    bandwidth is chosen by leaving rows or groups out. At most 8,000 rows are kept.
+    The distance between two rows is the Manhattan distance between the ranks of their most relevant
+    features. The bandwidth is chosen by leaving rows or groups out. At most 8,000 rows are kept.
 
     Parameters
     ----------
@@ -38,7 +38,7 @@ _NEIGHBORS_DOC = f"""
 """
 
 _FOREST_DOC = f"""
-    Each tree leaves out a random quarter of the rows or groups, which gives the held-out
+    Each tree leaves out a random quarter of the rows or groups, which gives the out-of-bag
     predictions. Beyond 100,000 rows, the forest learns from a sample.
 
     Parameters
@@ -54,7 +54,7 @@ _FOREST_DOC = f"""
 """
 
 _BOOSTING_DOC = f"""
-    One model is boosted for each fold. Their held-out loss stops them, and their mean is kept.
+    One model is boosted for each fold. The out-of-fold loss stops them, and their mean is kept.
 
     Parameters
     ----------
@@ -62,12 +62,13 @@ _BOOSTING_DOC = f"""
         The share of each tree that is added. By default it is 0.08, and more for many rows or
         classes. A short time limit raises it.
     max_iter : int, default=600
-        The most rounds. Several classes get at most 3,000 trees a fold, one a class in each round.
+        The maximum number of rounds. With several classes a round adds a tree for each class, up to
+        3,000 trees a fold.
     n_iter_no_change : int, default=30
-        Stop once the held-out loss has not fallen for this many rounds.
+        Stop once the out-of-fold loss has not fallen for this many rounds.
     max_leaf_nodes : int, optional
-        The size that trees grow to, from a fifth of it. By default it is half the square root of
-        the rows, up to 255.
+        The maximum number of leaves. The first trees have a fifth as many. By default it is half
+        the square root of the number of rows, up to 255.
     min_samples_leaf : int, default=4
     max_features : float, default=0.4
         The share of the features that each split chooses from.
@@ -92,7 +93,7 @@ class _Linear(TableModel):
 
 @estimator("experts.LinearRegressor")
 class LinearRegressor(_Linear, TableRegressor):
-    __doc__ = f"""A linear model, which follows a trend past the training range by half its width.
+    __doc__ = f"""A linear model, which extrapolates by at most half the training range.
     {_LINEAR_DOC}"""
 
 

@@ -46,7 +46,8 @@ _KFC_DOC = f"""
         None clusters all the columns.
     local_model : estimator, optional
         By default a built-in ridge or logistic model, shrunk toward the global one. Your own gets
-        the encoded columns; where a cluster is too small or has one class, a global fit stands in.
+        the encoded columns; where a cluster is too small or has one class, a global fit replaces
+        it.
     include_global : bool, default=True
         Whether the unclustered model is expert 0.
     combiner : str or combiner, default="anchored"
@@ -55,7 +56,7 @@ _KFC_DOC = f"""
         What is clustered: 0.05 + 0.9 times the midranks, the transformer's output, or the inputs.
     softness : float, default=0.0
         Above 0, a row is shared among its nearest clusters by a softmax, whose temperature is this
-        share of the mean gap to the second centre. Try 0.2.
+        share of the mean margin between the nearest two centres. Try 0.2.
     clip : bool, default=True
         Whether the built-in models winsorise their inputs, and keep a regression inside the
         training targets' range. Without it trends go on beyond the training data.
@@ -72,7 +73,7 @@ _DEFAULT_COMBINER = "anchored"
 _BOOST_DOC = f"""
     Each round clusters one to four drawn columns, and fits a small ridge model in every cluster to
     what the earlier rounds got wrong. One model is boosted for each fold, on shared clusterings;
-    the held-out loss stops them, and their mean is kept. Raw data frames are welcome.
+    the out-of-fold loss stops them, and their mean is kept. Raw data frames are welcome.
 
     Parameters
     ----------
@@ -80,9 +81,9 @@ _BOOST_DOC = f"""
         The share of each local model that is added at first. Later steps grow, to twice this by
         round 700 and at most to 0.5. By default it is 0.08 up to 3,000 rows, and more beyond.
     max_iter : int, default=2000
-        The most rounds.
+        The maximum number of rounds.
     n_iter_no_change : int, default=70
-        Stop once the held-out loss has not fallen for this many rounds.
+        Stop once the out-of-fold loss has not fallen for this many rounds.
     max_clusters : int, default=256
         Early rounds have 2 to 16 clusters, and later ones more, up to this.
     divergences : sequence of str, default=all four
@@ -91,10 +92,11 @@ _BOOST_DOC = f"""
         The ridge penalty of a local model, on standardised inputs.
     clip : bool, default=True
         Whether to winsorise the inputs, and keep a regression inside the training targets' range.
-        Without it trends go on beyond the training data, the false with the true.
+        Without it trends are extrapolated beyond the training data, spurious ones included.
     cv : int or splitter, default=8
         The folds. A number keeps groups whole and classes balanced. Splits that use the rows
-        unevenly, as `TimeSeriesSplit` does, only choose the rounds of a model of all the rows.
+        unevenly, as `TimeSeriesSplit` does, only choose the number of rounds for one model that is
+        fitted on all the rows.
     verbose : bool, default=False
         Whether to show a progress bar.
     time_limit : float, optional
@@ -104,11 +106,11 @@ _BOOST_DOC = f"""
 """
 LOSS_DOC = """loss : str, default="squared_error"
         Or "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". Built-in experts
-        follow their ensemble's, unless they are given another.
+        use their ensemble's loss, unless they are given another.
     quantile : float, default=0.5
         The level of `loss="quantile"`.
     power : float, default=1.5
-        That of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma)."""
+        The variance power of `loss="tweedie"`, from 1 (Poisson) to 2 (gamma)."""
 _KERNEL_DOC = f"""
     It learns how to warp, scale and mix the columns, clusters the rows in that space, and solves an
     exact Gaussian process in each cluster. It is at its best on smooth signals, and has nothing to
@@ -156,7 +158,7 @@ class BaseKFC(TransformerMixin, TableModel):
 
     @property
     def n_fallbacks_(self) -> int:
-        """The clusters in which a global fit stands in for your own local model."""
+        """The number of clusters in which a global fit replaces your own local model."""
         return cast(LocalModels, self._ensemble.experts).n_fallbacks
 
     @property
@@ -229,7 +231,7 @@ class BaseKFCBoost(TableModel):
     @property
     @for_each_target(as_figures)
     def n_iter_(self) -> int:
-        """The rounds kept. Under an ensemble's `effort`, they are those of all its fits."""
+        """The number of rounds kept, summed over the repeated fits of an ensemble's `effort`."""
         return len(self._rounds.stages.sizes)
 
     @property
@@ -237,7 +239,7 @@ class BaseKFCBoost(TableModel):
     def loss_curve_(self) -> np.ndarray:
         """The fold models' loss at the start and after each round, with squared error as RMSE.
 
-        Under an ensemble's `effort`, it is that of the first fit.
+        Under an ensemble's `effort`, the curve is that of the first fit.
         """
         return self._rounds.loss_curve
 
@@ -286,7 +288,8 @@ class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
         table = self._fitted.read(X)
         scores = table.in_batches(self._rounds.scores)
-        # These rows' probabilities are not those of one sum of rounds.
+        # Rows of a special case, or averaged over scenarios, get scores from their probabilities,
+        # since those are not one sum of rounds.
         special = [np.flatnonzero(case.find(table)[0]) for case in self._fitted.cases]
         special += [] if table.scenarios is None else [table.scenarios.rows]
         if len(rows := np.unique(np.concatenate([np.arange(0), *special]))):
@@ -318,7 +321,7 @@ class KFCKernelRegressor(_KFCKernel, TableRegressor):
 
 @estimator("KFCKernelClassifier")
 class KFCKernelClassifier(_KFCKernel, TableClassifier):
-    __doc__ = f"""Clusterwise Gaussian processes on class indicators, calibrated on held-out rows.
+    __doc__ = f"""Clusterwise Gaussian processes on class indicators, calibrated out of fold.
     {_KERNEL_DOC}
     Examples
     --------

@@ -11,7 +11,7 @@ from consensio._core.results import ResultTable
 from consensio._model.model import Targets
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-#: From each target's answer, and the targets' names, to one answer.
+#: A function that joins the targets' answers into one, given those answers and the targets' names.
 _Join = Callable[[list[Any], list[Any]], Any]
 
 
@@ -51,7 +51,10 @@ def as_figures(answers: list[float], names: list[Any]) -> np.ndarray:
 
 
 def by_row(answers: list[np.ndarray], names: list[Any]) -> np.ndarray | list[np.ndarray]:
-    """(rows, targets, ...), or a list if their shapes differ. Labels keep their types."""
+    """Stack the answers as (rows, targets, ...), or list them if their shapes differ.
+
+    Labels keep their types.
+    """
     if len({one.shape for one in answers}) > 1:
         return answers
     mixed = len({one.dtype.kind for one in answers}) > 1
@@ -80,7 +83,7 @@ def as_one_table(tables: list[ResultTable], names: list[Any]) -> ResultTable:
 
 
 def as_one_check(tables: list[ResultTable], names: list[Any]) -> ResultTable:
-    """A row for each column that any target uses. A shift under one target's reading counts."""
+    """Merge the drift checks. A column is shifted if any target's model finds it so."""
     rows: dict[object, tuple[Any, ...]] = {}
     for table in tables:
         for row in zip(*table.values(), strict=True):
@@ -104,7 +107,7 @@ def findings_table(rows: Sequence[Sequence[Any]]) -> ResultTable:
 
 
 def as_one_explanation(answers: list[Bunch], names: list[Any]) -> Bunch:
-    """With a last axis of targets. Targets with three classes or more keep lists."""
+    """Stack the explanations on a last axis, or list them if a target has over two classes."""
     joined: dict[str, Any] = {
         key: [one[key] for one in answers] for key in answers[0] if key != "columns"
     }

@@ -1,4 +1,4 @@
-"""What every table regressor offers, and every table classifier."""
+"""The methods that all table regressors share, and those that all table classifiers share."""
 
 import warnings
 from typing import Any
@@ -30,7 +30,7 @@ class TableRegressor(RegressorMixin, TableModel):
         return super().score(X, y, sample_weight)
 
     def predict_quantiles(self, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> np.ndarray:
-        """Quantiles of each row's target, calibrated on the rows held out in `fit`.
+        """Quantiles of each row's target, calibrated on the out-of-fold errors of `fit`.
 
         They never cross, and are not negative if no training target was.
 
@@ -52,7 +52,7 @@ class TableRegressor(RegressorMixin, TableModel):
     def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds: the quantiles that leave (1 - coverage) / 2 on each side.
 
-        The coverage is calibrated on held-out rows, not guaranteed.
+        The coverage is calibrated on out-of-fold errors, and is not guaranteed.
         """
         tail = (1 - check_fraction("coverage", coverage)) / 2
         # Rounded, so that a coverage of 0.9 gives exactly the quantiles at 0.05 and 0.95.
@@ -85,12 +85,12 @@ class TableClassifier(ClassifierMixin, TableModel):
 
     @for_each_target(by_row)
     def predict(self, X: Table) -> np.ndarray:
-        """Each row's class: that which `decision` chooses, and by default the likeliest."""
+        """Each row's class, as `decision` chooses it. By default it is the likeliest class."""
         return self._fitted.predict_labels(self._read(X))
 
     @for_each_target(as_list)
     def predict_set(self, X: Table, coverage: float = 0.9) -> np.ndarray:
-        """Booleans of shape (rows, classes), which include the true class that often.
+        """Sets of classes, as (rows, classes) booleans, holding the truth at rate `coverage`.
 
         A set always has the likeliest class, so the coverage is at least the accuracy. It is
         calibrated on the out-of-fold probabilities of the row's case, and is not guaranteed.

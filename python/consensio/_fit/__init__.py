@@ -1,1 +1,1 @@
-"""The pipeline from a raw table to a model, and the learner of any experts."""
+"""The pipeline from a raw table to a model, and the learner of the Consensus estimators."""

@@ -1,4 +1,4 @@
-"""Fitting for the rows that shuffled folds do not speak for."""
+"""Fitting the cases that shuffled folds do not validate: duplicates, new subjects, later dates."""
 
 from dataclasses import replace
 from functools import reduce
@@ -42,7 +42,7 @@ def fit_cases(
     shuffled: Judged,
     budget: Budget,
 ) -> list[tuple[Case, Judged]]:
-    """Those that apply, each with its validation. A later one overrules an earlier."""
+    """Fit and validate each case that applies. A later case overrules an earlier one."""
     if np.isnan(shuffled.predictions).all() and shuffled.predictions.ndim == 2:
         if learner.named_keys:
             raise ValueError(
@@ -53,7 +53,7 @@ def fit_cases(
     found: list[tuple[Case, Judged] | None] = []
     if learner.looks_up_duplicates and _may_recur(rows):
         found.append(_fit_duplicates(ordinary, shuffled))
-    # The user's splits were meant for all the rows, shuffled.
+    # The user's splits were meant for the ordinary model, so these cases draw their own.
     learner = learner if is_fold_count(learner.cv) else replace(learner, cv=None)
     subjects = None
     if structure.subject is not None:
@@ -72,7 +72,7 @@ def fit_cases(
 
 
 def _may_recur(rows: Rows) -> bool:
-    """Under the user's groups, a new row is not expected to have a match."""
+    """Whether a new row may duplicate a training row. The user's groups imply that it will not."""
     if rows.raw is None or (validation := rows.validation).given_groups is not None:
         return False
     equal = validation.input_groups is not None or validation.originals is not None
@@ -80,7 +80,7 @@ def _may_recur(rows: Rows) -> bool:
 
 
 def _fit_duplicates(fitted: Fitted, shuffled: Judged) -> tuple[Duplicates, Judged] | None:
-    """None unless a row's matches clearly improve its prediction, when it is left out itself."""
+    """Fit a lookup of duplicates, or None unless they clearly lower the leave-one-out loss."""
     dataset, objective = fitted.dataset, fitted.dataset.objective
     if objective.is_robust or len(dataset) * objective.n_outputs > _MAX_STORED_VALUES:
         return None
@@ -144,7 +144,7 @@ def _fit_duplicates(fitted: Fitted, shuffled: Judged) -> tuple[Duplicates, Judge
 
 
 def _steps(values: np.ndarray) -> np.ndarray:
-    """Powers of two, by which a division is exact."""
+    """Each column's rounding step for hashing. It is a power of two, so division by it is exact."""
     low, high = np.quantile(values, [0.1, 0.9], axis=0, method="lower") / 2
     spreads = np.where(low < high, high - low, values.max(axis=0) / 2 - values.min(axis=0) / 2)
     return np.maximum(_PRECISION * power_of_two_near(spreads[None]), np.finfo(float).tiny)
@@ -153,7 +153,7 @@ def _steps(values: np.ndarray) -> np.ndarray:
 def _fit_new_subjects(
     learner: Learner, rows: Rows, structure: Structure, shuffled: Judged, budget: Budget
 ) -> tuple[NewSubjects, Judged]:
-    """A second model, whose folds hold out whole subjects."""
+    """Fit a second model, whose folds hold out whole subjects."""
     position = structure.subject
     assert position is not None
     reader = fit_key_reader(rows.table, None, [position])[0]
@@ -176,7 +176,11 @@ def _fit_new_subjects(
 def _ordinary_share(
     shuffled: Judged, by_subject: Judged, alone: np.ndarray, objective: Objective
 ) -> float:
-    """A row that is `alone` had a subject that was new to both models, so it compares them."""
+    """Choose the ordinary model's weight in the predictions for new subjects.
+
+    A row in `alone` is its subject's only one. That subject was new to both models when the row was
+    held out, so these rows compare the models fairly.
+    """
     both = reduce(np.intersect1d, [alone, shuffled.positions, by_subject.positions])
     first, second = (np.searchsorted(one.positions, both) for one in (shuffled, by_subject))
     unit = 1 if objective.n_classes else power_of_two_near(shuffled.y)

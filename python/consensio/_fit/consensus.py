@@ -41,7 +41,7 @@ class _Job(NamedTuple):
     """One fit of one expert."""
 
     member: Member
-    #: None for all rows.
+    #: The rows to fit on, or None for all rows.
     train: np.ndarray | None = None
     #: The rows to predict. With None, an expert that shares the table holds rows out itself.
     test: np.ndarray | None = None
@@ -62,13 +62,13 @@ class ConsensusLearner(EnsembleLearner):
 
     @cached_property
     def _learners(self) -> list[Learner | None]:
-        """That of each expert that shares the table."""
+        """Each expert's learner, or None for an expert that does not share the prepared table."""
         learners = (learner_of(expert) for _, expert in self.experts)
         return [one if one is not None and one.can_share_table else None for one in learners]
 
     @property
     def can_share_table(self) -> bool:
-        # Its experts may need X as it came, and rows that `cv` holds out from them.
+        # An ensemble's experts may need the raw X, and the folds of its own `cv`.
         return False
 
     @property
@@ -165,7 +165,7 @@ class ConsensusLearner(EnsembleLearner):
             return [_Job(member, test=tests)]
         if member.shares_table and self.refit and is_fold_count(self.cv):
             return [_Job(member)]
-        # Under a time limit the final fit may never come, and the splits' models then stand in.
+        # Under a time limit the final fit may never come, and the splits' models then replace it.
         keep = not self.refit or budget.remaining < math.inf
         on_splits = [_Job(member, train, test, keep) for train, test in validation.splits]
         return [*on_splits, _Job(member)] if self.refit else on_splits
@@ -176,14 +176,14 @@ def _combining_pace(dataset: Dataset) -> float:
 
 
 def _experts_budget(dataset: Dataset, budget: Budget) -> Budget:
-    """What is left after the time to combine them."""
+    """The experts' budget, which is what remains after reserving time to fit the combiner."""
     needed = sample_size(len(dataset)) / _combining_pace(dataset)
     needed += dataset.table.values.shape[1] / Pace.COMBINED_COLUMNS
     return budget.less(min(needed, _MAX_COMBINER_SHARE * budget.remaining))
 
 
 def _schedule(jobs: list[_Job], budget: Budget, verbose: bool) -> Iterator[tuple[_Job, Budget]]:
-    """Each job with its share of the remaining time. Once that is up, only an expert's first."""
+    """Yield each job with its share of the time. After that, only experts' first jobs run."""
     started, costs = set(), np.array([job.member.cost for job in jobs])
     for index, job in enumerate(bar := progress(jobs, verbose=verbose, label="Fitting experts")):
         if not (budget.passed and job.member.name in started):
@@ -231,7 +231,7 @@ def _out_of_fold(results: list[_Result], n_rows: int) -> tuple[np.ndarray, np.nd
 
 
 def _constrained(experts: NamedExperts, signs: np.ndarray, names: list[Hashable]) -> NamedExperts:
-    """Copies of the experts that can keep the `signs`, set to do so besides any of their own."""
+    """Clone the experts that can enforce the monotonic `signs`, and add those to their own."""
     kept, foreign = [], []
     for name, expert in experts:
         # A frozen estimator, which cannot be changed, lists only the estimator that it wraps.

@@ -19,12 +19,12 @@ from consensio._model.decisions import Costs, Diagnostics, SetBounds, Threshold
 from consensio._model.model import Model, TargetLabel
 
 _N_THRESHOLDS, _MAX_SET_BOUNDS = 80, 512
-# A curve of scores is smoothed over this share of the thresholds, times the rarer class's rows
-# to the power -1/3.
+# The curve of scores is smoothed over this share of the thresholds, times n^(-1/3), where n is the
+# number of rows in the rarer class.
 _SMOOTHING = 0.3
 _MIN_BIN_ROWS, _MAX_BINS, _MAX_CONFUSED_CLASSES = 25, 12, 20
 
-#: From the true classes' numbers, the chosen ones' and the rows' weights to a score.
+#: A function that scores the chosen class numbers: `score(true, chosen, weights)`.
 _Score = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
 
 
@@ -46,7 +46,7 @@ def read_decision(
             f"A scorer as decision is for two classes, but y has {len(classes)}. Give costs, as "
             "{(true, predicted): cost}."
         )
-    # A scorer that is named takes 1 for the positive class.
+    # A scorer that is given by name takes 1 for the positive class.
     positive = 1 if label is None else label.positive
     labels = np.array([1 - positive, positive]) if isinstance(given, str) else classes
     scorer, chooser = get_scorer(given), _Chooser(np.sort(labels))
@@ -66,7 +66,7 @@ def read_decision(
 
 
 class _Chooser(ClassifierMixin, BaseEstimator):
-    """What a scorer asks for labels. Its input is the labels themselves."""
+    """A dummy classifier to give to a scorer. It returns its input as the predicted labels."""
 
     def __init__(self, classes: np.ndarray) -> None:
         self.classes = self.classes_ = classes
@@ -76,7 +76,7 @@ class _Chooser(ClassifierMixin, BaseEstimator):
 
 
 def _read_costs(given: Mapping[object, object], labels: list[object]) -> np.ndarray:
-    """A mistake that is not named costs 1."""
+    """The cost matrix, by true and predicted class. A mistake that is not listed costs 1."""
     costs = 1 - np.eye(len(labels))
     for pair, cost in given.items():
         if not (isinstance(pair, tuple) and len(pair) == 2 and all(one in labels for one in pair)):
@@ -98,7 +98,11 @@ def _read_costs(given: Mapping[object, object], labels: list[object]) -> np.ndar
 def with_decisions(
     model: Model, given: object, judged: list[Judged], main: Judged, dataset: Dataset
 ) -> Model:
-    """`judged` has the ordinary rows, and then those of each case. `main` is one of them."""
+    """Add the decision rule, the bounds of prediction sets and the diagnostics to the model.
+
+    `judged` has the out-of-fold predictions of the ordinary case, and then of each other case.
+    `main` is the one that sets the rule and the diagnostics.
+    """
     factors = dataset.class_factors
     rule, rows = read_decision(given, model.classes, model.target), _as_they_come(main, factors)
     if isinstance(rule, np.ndarray):
@@ -114,7 +118,7 @@ def with_decisions(
 
 
 def _as_they_come(judged: Judged, class_factors: np.ndarray | None) -> Judged:
-    """The rows that have an answer and a weight. New rows will not be weighted by their class."""
+    """Keep the rows with a prediction and weight, and undo class weights, which new rows lack."""
     answered = ~np.isnan(judged.predictions.reshape(len(judged.y), -1)).any(axis=1)
     judged = judged.take(np.flatnonzero(answered & (judged.weights > 0)))
     if class_factors is None:
@@ -134,7 +138,7 @@ def _least_cost(costs: np.ndarray, class_factors: np.ndarray | None) -> Threshol
 
 
 def _best_threshold(score: _Score, rows: Judged) -> Threshold:
-    """The top of the smoothed curve, since that of a noisy one is partly luck."""
+    """Maximise the smoothed curve of scores, since the peak of the raw curve is partly noise."""
     if not (n_rarer := np.bincount(rows.y, minlength=2).min()):
         raise ValueError(
             "decision needs out-of-fold probabilities for rows of both classes. Use more rows or "
@@ -148,8 +152,8 @@ def _best_threshold(score: _Score, rows: Judged) -> Threshold:
     scores = np.where(np.isfinite(scores), scores, scores[np.isfinite(scores)].min(initial=0))
     width = _SMOOTHING * _N_THRESHOLDS / n_rarer ** (1 / 3)
     smooth = gaussian_filter1d(scores[places], width, mode="nearest")
-    # Smoothing moves the top of a cliff, as for classes that never overlap. So a candidate's own
-    # score must be within the curve's noise of the best.
+    # Smoothing shifts a peak that lies beside a sharp drop, as when the classes are separable. So a
+    # candidate's unsmoothed score must also be within the curve's noise of the best.
     noise = np.median(np.abs(np.diff(scores[places], 2))) * np.sqrt(width)
     near = scores[places] >= scores.max() - 3 * noise
     best = thresholds[np.where(near, smooth, -np.inf).argmax()]
@@ -157,11 +161,11 @@ def _best_threshold(score: _Score, rows: Judged) -> Threshold:
 
 
 def _thresholds(chances: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Quantiles of the probabilities, in which both classes count alike."""
+    """Candidate thresholds: quantiles of the probabilities, with both classes weighted equally."""
     balanced = weights / np.bincount(y, weights)[y]
     levels = np.linspace(0, 1, _N_THRESHOLDS + 1)
     found = np.quantile(chances, levels, weights=balanced, method="inverted_cdf")
-    # The middle one is the last below the second class, if the classes never overlap.
+    # If the classes are separable, the middle threshold is set to separate them exactly.
     first, second = chances[y == 0].max(initial=0), chances[y == 1].min(initial=1)
     found[_N_THRESHOLDS // 2] = first if first < second else found[_N_THRESHOLDS // 2]
     return found
@@ -184,7 +188,7 @@ def _fit_set_bounds(rows: Judged) -> SetBounds:
 def diagnose(
     model: Model, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray
 ) -> Diagnostics:
-    """For rows that the model has not learned from."""
+    """Summarise the calibration and the errors of out-of-fold `predictions`."""
     weights, said, truth = unit_weights(weights, len(y)), predictions, y
     n_classes = 0 if model.classes is None else len(model.classes)
     if n_classes:

@@ -1,4 +1,4 @@
-"""Choosing the few training rows that a model keeps, and leaving out what nothing reads."""
+"""Choosing the training rows that a model keeps for explanations, and finding unread columns."""
 
 import contextlib
 import warnings
@@ -27,7 +27,7 @@ _PROBED_ROWS, _PROBED_VALUES, _MAX_TRIALS = 300, 30, 20
 
 
 def with_examples(model: Model, dataset: Dataset) -> Model:
-    """With the rows by which it explains itself, and a header that says which columns it needs."""
+    """Add the rows that explanations use, and note in the header which columns are never read."""
     examples = _choose_examples(dataset, None if model.reads_raw_rows else model.encoder)
     if examples is None or model.header is None:
         return replace(model, examples=examples)
@@ -39,7 +39,7 @@ def with_examples(model: Model, dataset: Dataset) -> Model:
 
 @serial_blas
 def _choose_examples(dataset: Dataset, encoder: Encoder | None) -> Examples | None:
-    """Rows as the `encoder` gives them or, without one, as they came. None if X is no table."""
+    """Choose a background and a sample, raw if there is no `encoder`. None if X is no table."""
     rows = _systematic_sample(dataset.y, dataset.unit_weights, _CANDIDATES)
     X, y = take_rows(dataset.X, rows), dataset.y[rows]
     candidates: EncodedRows | RawRows
@@ -67,7 +67,7 @@ def _systematic_sample(y: np.ndarray, weights: np.ndarray, size: int) -> np.ndar
 
 
 def _features_to_match(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Centred functions of the relevant columns, which span their likely effects."""
+    """Centred functions of the relevant columns, whose means the background rows should match."""
     ranks = to_ranks(values, rank_table(values))
     shares = relevance(ranks, targets)
     kept = np.argsort(-shares, kind="stable")[:_MAX_MATCHED_COLUMNS]
@@ -83,7 +83,7 @@ def _standardized(values: np.ndarray) -> np.ndarray:
 
 
 def _match_means(features: np.ndarray, size: int) -> np.ndarray:
-    """Distinct rows whose centred features add up to nearly zero: herding, and then swaps."""
+    """Choose distinct rows whose centred features sum to nearly zero, by herding and then swaps."""
     if len(features) <= size:
         return np.arange(len(features))
     norms = np.einsum("nf,nf->n", features, features)
@@ -112,7 +112,8 @@ def _unread_columns(model: Model, X: Table) -> list[int]:
             with warnings.catch_warnings(action="ignore"):
                 table = model.read(probe.blanked(blanked).for_model())
                 return np.append(ensemble.experts.predict(table), ensemble.predict(table))
-        # An estimator may refuse a blank column with any error, which shows that it reads it.
+        # An estimator may refuse a blank column with any error, which shows that it reads that
+        # column.
         except Exception:
             return None
 
@@ -133,7 +134,7 @@ def _unread_columns(model: Model, X: Table) -> list[int]:
 
 
 def rows_of_values(X: Table, positions: Collection[int], most: int) -> np.ndarray:
-    """For each of those columns that can be read, the first rows of `most` distinct values."""
+    """The first row of each of up to `most` distinct values, in each readable column given."""
     rows, natives = [np.arange(0)], list(native_columns(X).items())
     for position in positions:
         with contextlib.suppress(TypeError, ValueError):

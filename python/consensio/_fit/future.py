@@ -1,4 +1,9 @@
-"""Fitting for later dates: candidate forecasts, weighed and calibrated by backtests."""
+"""Fitting for later dates: candidate forecasts, weighted and calibrated by backtests.
+
+A candidate adds a trend either to the ordinary model, or to each series' last level and the
+*shape*: a KFCBoost model of the target once each series' slowly moving level is removed. Time is
+measured in spans of the training dates, and ends at 0.
+"""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -27,10 +32,11 @@ from consensio._model.encoder import Encoder
 from consensio._model.quantiles import LEVELS
 
 _SHAPE = KFCBoostLearner(learning_rate=0.12, max_iter=600, n_iter_no_change=30)
-# Each backtest starts a window earlier, and forecasts two. The last few set the claimed loss.
+# Each backtest's origin is one window earlier than the last, and it forecasts two windows ahead.
+# The latest `_CLAIMED_ORIGINS` backtests give the reported loss.
 _WINDOW, _ORIGINS, _CLAIMED_ORIGINS = 0.1, 4, 3
 _MAX_BACKTEST_ROWS, _MIN_PAST_ROWS = 12_000, 4
-# The years of data from which the ordinary model, and the shape, can tell a season from a trend.
+# The ordinary model and the shape need this many years of data to tell a season from a trend.
 _ORDINARY_SEASON, _SHAPE_SEASON = 1.25, 1.8
 # A candidate's weight falls as this power of its loss, in each resample of the backtests.
 _SHARPNESS, _RESAMPLES = 3.5, 64
@@ -38,23 +44,24 @@ _SHARPNESS, _RESAMPLES = 3.5, 64
 _FLAT_ODDS, _FORGETTING = 2.0, 0.85
 _BLOCKS_A_WINDOW = 2
 _BACKTEST_SHARE = 0.7
-# By this share an interval widens if whole windows err together, since windows are few.
+# An interval widens by up to this share if the rows of a window share their errors, since a few
+# windows estimate such errors poorly.
 _SHARED_DOUBT = 0.25
 
 
 @dataclass(frozen=True)
 class _Timeline:
-    """Dated rows of positive weight."""
+    """The training rows that have a time and positive weight, with the series of each."""
 
     rows: Rows
-    #: In spans, ending at 0.
+    #: Each row's time, in spans of the training dates. The last is 0.
     times: np.ndarray
     series: np.ndarray
     n_series: int
     clock: Clock
 
     def held_day(self, until: float) -> tuple[int, float] | None:
-        """As in `Future`, for a model of the rows up to that time."""
+        """The time column and its `Future.held_day`, for a model of the rows up to `until`."""
         first, last = self.clock.distinct[[0, -1]]
         end = last + until * (last - first)
         short = self.clock.is_date and end - first < _ORDINARY_SEASON * self.clock.year
@@ -70,22 +77,24 @@ class _Plan:
     """The candidates, which are the same at every origin."""
 
     multiplies: bool
-    #: Of the level that is taken out before the shape is fitted.
+    #: The smoothing width of the level that is removed before the shape is fitted.
     past_width: float
-    #: Of the last level, which the shape's forecasts start from.
+    #: The candidate smoothing widths of the last level, from which the shape's forecasts start.
     level_widths: np.ndarray
     trends: list[Trend]
-    #: How the shape reads the time, and the columns that stand in for it.
+    #: How the shape reads the time column and its proxies: dropped, or as calendar features only.
     timeless: dict[int, Reading]
-    #: (1 + trends, 1 + level widths). The first row has no trend, and the first column no shape.
+    #: The candidates' prior weights, of shape (1 + trends, 1 + level widths). The first row has no
+    #: trend, and the first column uses the ordinary model in place of the shape.
     prior: np.ndarray
 
 
 class _Candidates(NamedTuple):
-    """What the rows up to one origin say of those after it."""
+    """The candidate forecasts, fitted to the rows up to one origin."""
 
     shape: Fitted
-    #: (1 + trends, series, `HORIZONS`, outputs), and (1 + trends, level widths, series, outputs).
+    #: `growth` has shape (1 + trends, series, `HORIZONS`, outputs), and `levels` has shape (1 +
+    #: trends, level widths, series, outputs).
     growth: np.ndarray
     levels: np.ndarray
     #: Whether each series has rows.
@@ -93,7 +102,7 @@ class _Candidates(NamedTuple):
     multiplies: bool
 
     def forecast(self, weights: np.ndarray) -> Forecast:
-        """The mixture of the candidates, of which the paths are averaged on the link scale."""
+        """Mix the candidates under these `weights`. Their paths are averaged on the link scale."""
         used, share = np.flatnonzero(weights.any(axis=1)), weights[:, 1:].sum()
         paths = np.zeros((2, len(self.seen) + 1, *self.growth.shape[2:]))
         for path, own in zip(paths, (weights[:, 0], weights[:, 1:].sum(axis=1)), strict=True):
@@ -106,7 +115,8 @@ class _Candidates(NamedTuple):
 
 class _Backtest(NamedTuple):
     candidates: _Candidates
-    #: The later rows, with their horizons as times, and the last series for those with no past.
+    #: The rows after the origin. Their times are horizons, and rows of a series with no past are
+    #: put in one extra series.
     later: _Timeline
     ordinary: np.ndarray
     shape: np.ndarray
@@ -121,7 +131,7 @@ class _Backtest(NamedTuple):
 def fit_future(
     learner: Learner, rows: Rows, structure: Structure, subjects: Encoder | None, budget: Budget
 ) -> tuple[Future, Judged] | None:
-    """None if there are too few dates or rows for a backtest."""
+    """Fit and backtest the forecast for later dates. None if dates or rows are too few."""
     clock = structure.clock
     assert clock is not None
     if len(distinct := clock.distinct) < 3:
@@ -139,7 +149,7 @@ def fit_future(
     if not backtests:
         return None
     losses = _block_losses(backtests, plan)
-    # A backtest is judged under weights that its own rows had no part in.
+    # Each backtest is scored under candidate weights that were chosen without its own rows.
     predictions = [one.predict(_weigh(losses, plan, np.unique(one.blocks))) for one in backtests]
     tempering = errors = None
     if rows.dataset.objective.n_classes:
@@ -198,7 +208,7 @@ def _plan(timeline: _Timeline, span: float, *, constrained: bool) -> _Plan:
     ]
     widths = np.geomspace(max(0.005, step / 2), max(0.2, 2 * step), 4)
     by_trend = np.r_[_FLAT_ODDS, np.full(len(trends), 1 / len(trends))]
-    # The shape cannot keep a monotonic constraint.
+    # The shape cannot enforce a monotonic constraint.
     by_level = np.r_[1, np.full(len(widths), (not constrained) / len(widths))]
     past_width = max(0.06, 1.5 * step, 0.45 * year)
     return _Plan(multiplies, past_width, widths, trends, timeless, np.outer(by_trend, by_level))
@@ -210,7 +220,7 @@ def _rises_with(values: np.ndarray, times: np.ndarray) -> bool:
 
 
 def _sampled(timeline: _Timeline) -> _Timeline:
-    """Whole series where there are many, since a level needs all of its rows."""
+    """Subsample for the backtests, by whole series if possible: a level needs all of its rows."""
     share, random = _MAX_BACKTEST_ROWS / len(timeline.times), np.random.default_rng(0)
     if share >= 1:
         return timeline
@@ -222,7 +232,7 @@ def _sampled(timeline: _Timeline) -> _Timeline:
 
 
 def _fit_candidates(past: _Timeline, plan: _Plan, budget: Budget) -> _Candidates:
-    """Take out each series' slow level, fit the shape to what is left, and measure the rest."""
+    """Remove each series' slow level, fit the shape to the rest, then fit trends and levels."""
     rows, dataset = past.rows.reading(plan.timeless), past.rows.dataset
     objective, weights = dataset.objective, dataset.unit_weights
 
@@ -240,7 +250,7 @@ def _fit_candidates(past: _Timeline, plan: _Plan, budget: Budget) -> _Candidates
         rest = dataset.y / np.exp(levels) if plan.multiplies else dataset.y - levels
         shape = rows.with_target(rest, objective).fit(_SHAPE, budget)
         expected = _expected(rows, shape)
-        # A level is a mean, which the shape of a quantile is not.
+        # Levels are means, so recentre the shape's predictions, which may estimate a quantile.
         found = history(y, (expected + np.average(rest - expected, weights=weights))[:, None])
     slopes = [found.slopes(trend) for trend in plan.trends]
     growth = [found.growth(*pair) for pair in zip(slopes, plan.trends, strict=True)]
@@ -250,7 +260,7 @@ def _fit_candidates(past: _Timeline, plan: _Plan, budget: Budget) -> _Candidates
 
 
 def _expected(rows: Rows, shape: Fitted) -> np.ndarray:
-    """Out of fold, unless a time limit left rows out of the fit."""
+    """The shape's predictions, which are out-of-fold unless a time limit subsampled its rows."""
     whole = len(shape.dataset) == len(rows)
     return shape.combined.out_of_fold if whole else rows.predicted_by(shape)
 
@@ -258,7 +268,7 @@ def _expected(rows: Rows, shape: Fitted) -> np.ndarray:
 def _backtests(
     learner: Learner, timeline: _Timeline, plan: _Plan, budget: Budget
 ) -> list[_Backtest]:
-    """The latest first."""
+    """Backtest at each origin, the latest first."""
     distinct, ranks = np.unique(timeline.times, return_inverse=True)
     window, backtests = max(round(_WINDOW * len(distinct)), 1), list[_Backtest]()
     origins = [len(distinct) - 1 - window * back for back in range(1, _ORIGINS + 1)]
@@ -288,7 +298,7 @@ def _backtests(
 
 
 def _block_losses(backtests: list[_Backtest], plan: _Plan) -> np.ndarray:
-    """(candidates, blocks)."""
+    """Each candidate's summed loss in each block of time, of shape (candidates, blocks)."""
     losses = np.zeros((plan.prior.size, 1 + max(one.blocks.max() for one in backtests)))
     latest = backtests[0].later.rows.dataset
     objective, unit = (
@@ -313,7 +323,7 @@ def _block_losses(backtests: list[_Backtest], plan: _Plan) -> np.ndarray:
 def _weigh(losses: np.ndarray, plan: _Plan, left_out: np.ndarray) -> np.ndarray:
     """The candidates' weights, averaged over Bayesian bootstraps of the blocks (Yao et al. 2018).
 
-    A free stack would overfit so few windows.
+    Unconstrained stacking would overfit so few windows.
     """
     draws = np.random.default_rng(0).exponential(size=(losses.shape[1], _RESAMPLES))
     draws *= _FORGETTING ** np.arange(len(draws))[:, None]
@@ -326,7 +336,7 @@ def _weigh(losses: np.ndarray, plan: _Plan, left_out: np.ndarray) -> np.ndarray:
 
 
 def _judged(backtests: list[_Backtest], predictions: list[np.ndarray]) -> Judged:
-    """Each row of the last windows, as it was forecast from the origin just before its own."""
+    """The latest windows' rows, each forecast from the origin just before its own window."""
     parts = []
     for backtest, predicted in zip(backtests[:_CLAIMED_ORIGINS], predictions, strict=False):
         dataset, windows = backtest.later.rows.dataset, backtest.blocks // _BLOCKS_A_WINDOW
@@ -383,7 +393,7 @@ def _fit_errors(
     bounds, shares = np.where(ends, 0.0, [-np.inf, np.inf]), weights / weights.sum()
 
     def deviance(model: ForecastErrors) -> float:
-        """Laplace's, with the overall scale profiled out."""
+        """The Laplace deviance of the errors, with the overall scale profiled out."""
         scale = model.scale(predicted, horizon)
         return np.log(shares @ np.abs(errors / scale) + 1e-300) + shares @ np.log(scale)
 
@@ -392,10 +402,11 @@ def _fit_errors(
         for power in ((0.0, 0.25, 0.5, 0.75, 1.0) if multiplies else (0.0,))
         for diffusion, drift in ((2, 0), (6, 0), (15, 5), (40, 15), (100, 50))
     ]
-    # Few rows cannot show how errors grow with the level, and they usually do.
+    # Errors usually grow with the level, which few rows cannot show, so the penalty favours power
+    # 1.
     model = min(scales, key=lambda one: deviance(one) + 4 * (1 - one.power) ** 2 / len(y))
     scores = errors / model.scale(predicted, horizon)
-    # The next window may be off in either direction, whichever way each of these was.
+    # The next window's bias may have either sign, so each backtest's bias is also mirrored.
     best = dataset.objective.baseline if dataset.objective.has_corner else _mean
     biases = np.array(
         [best(scores[origins == one], weights[origins == one])[0] for one in range(len(backtests))]

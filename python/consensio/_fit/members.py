@@ -24,11 +24,11 @@ from consensio._model.predictor import Predictor
 @dataclass(frozen=True)
 class Member(ABC):
     name: str
-    #: Seeded and unfitted, unless it is frozen.
+    #: The estimator is seeded and unfitted, unless it is frozen.
     estimator: BaseEstimator
-    #: The labels that it knows the classes by; None for regression.
+    #: The class labels that the expert is trained on; None for regression.
     classes: np.ndarray | None
-    #: The ensemble's, which only an expert that shares its table follows.
+    #: The ensemble's `effort`, which applies only to an expert that shares its table.
     effort: int
 
     #: Whether it reads the ensemble's prepared table, and can hold rows out in its own way.
@@ -53,7 +53,7 @@ class Member(ABC):
 
 
 def learner_of(estimator: BaseEstimator) -> Learner | None:
-    """That of a built-in table model, and None for any other estimator."""
+    """The learner of a built-in table model, or None for any other estimator."""
     return (
         estimator._learner() if is_built_in(estimator) and hasattr(estimator, "_learner") else None
     )
@@ -83,7 +83,7 @@ class _Reading(Member):
         self, dataset: Dataset, validation: Validation, budget: Budget
     ) -> tuple[Predictor, None]:
         learner = clone(self.estimator)._learner()
-        # Whether to search for a time and a subject is the ensemble's affair.
+        # Only the ensemble searches for a time and a subject, so this expert does not.
         learner = replace(learner, **{"time": None, "subject": None} | learner.named_keys)
         unread: Any = dict.fromkeys(["positions", "unlabeled", "header", "prepared"])
         rows = learner.configure(replace(dataset, classes=self.classes, **unread))

@@ -53,7 +53,7 @@ def fit_model(learner: Learner, dataset: Dataset, validation: Validation, budget
 
 
 def _fit_rows(learner: Learner, rows: Rows, budget: Budget) -> Model:
-    """Search for a time and a subject, fit the ordinary model and each other case, and decide."""
+    """Find the time and the subject, fit the ordinary model and the other cases, add decisions."""
     structure = Structure()
     if rows.dataset.prepared is None:
         structure = find_structure(learner, rows, budget)
@@ -94,7 +94,7 @@ def _read(
     budget: Budget,
     known: RawTable | None,
 ) -> Rows:
-    """`known` is the table as it was read for another target."""
+    """Read the columns and decide their kinds. `known` is the table as read for another target."""
     learner.check()
     if learner.reads_table:
         _check_classes(dataset)
@@ -110,7 +110,7 @@ def _read(
 
 
 def _checked(rows: Rows, structure: Structure) -> Rows:
-    """Warn of columns that give the target away, and keep the subjects' names out of the model."""
+    """Warn of columns that leak the target, and keep the subjects' names out of the model."""
     if (raw := rows.raw) is None:
         return rows
     if (target := target_for(raw, rows.dataset, rows.validation)) is not None:
@@ -124,7 +124,7 @@ def _checked(rows: Rows, structure: Structure) -> Rows:
 
 
 def _ordinary_case(fitted: Fitted) -> str:
-    """The kind of row that the ordinary model's splits stand for."""
+    """The case that the ordinary model's splits validate."""
     if fitted.validation.given_groups is not None:
         return NEW_SUBJECT
     return FUTURE if fitted.validation.runs_forward else SHUFFLED

@@ -76,7 +76,7 @@ def read_rows(
 
 
 def targets_in(y: Any, *, several: bool) -> dict[Hashable, Any]:
-    """Each target by its name. A lone one that has no name is under None."""
+    """Each target by its name. A single target that has no name gets the key None."""
     width = None
     if isinstance(y, list | tuple) or (hasattr(y, "shape") and not sparse.issparse(y)):
         width = count_columns(y)
@@ -129,7 +129,7 @@ def _take(name: str, values: Any, rows: np.ndarray | None, n_rows: int) -> Any:
 
 
 def read_columns(learner: Learner, dataset: Dataset) -> RawTable | None:
-    """None if only users' experts read X, and it is no table: documents or images, say."""
+    """Parse X's columns. None if X is no table (images, say) and only users' experts read it."""
     try:
         return RawTable.read(dataset.X, learner.columns, lenient=not learner.reads_table)
     except (TypeError, ValueError):
@@ -150,13 +150,13 @@ def decide_kinds(
 
 
 def _needs_encoder(learner: Learner, dataset: Dataset) -> bool:
-    """Beside users' experts alone, only intervals and a few parameters use the encoded columns."""
+    """Whether to encode X. For users' experts, only intervals and a few parameters need it."""
     asked = learner.columns is not None or learner.monotonic_cst is not None
     return learner.reads_table or dataset.classes is None or asked or bool(learner.named_keys)
 
 
 def target_for(raw: RawTable, dataset: Dataset, validation: Validation) -> Target | None:
-    """None for a lenient encoder, which learns nothing from the target."""
+    """The target for the encoder to learn from, or None if it is lenient and so ignores it."""
     if raw.lenient:
         return None
     rows, n_classes = validation.weighted_rows, dataset.objective.n_classes
@@ -169,7 +169,7 @@ def target_for(raw: RawTable, dataset: Dataset, validation: Validation) -> Targe
 def encode_columns(
     learner: Learner, dataset: Dataset, validation: Validation, raw: RawTable | None
 ) -> Dataset:
-    """With the prepared table. Features that use the target follow the validation's splits."""
+    """Add the encoded table. Features that use the target are cross-fitted on the same splits."""
     if learner.passes_raw_rows:
         dataset = replace(dataset, header=_header_of(dataset.X))
     if raw is None or not _needs_encoder(learner, dataset):
@@ -189,7 +189,7 @@ def _header_of(X: Table) -> Header:
 def sample_for_reading(
     learner: Learner, dataset: Dataset, validation: Validation, budget: Budget
 ) -> tuple[Dataset, Validation]:
-    """As many rows as there is time to read, and to score the text of."""
+    """Subsample to as many rows as the time limit allows for parsing and for text features."""
     if budget.remaining == math.inf:
         return dataset, validation
     text_pace = learner.paces.characters
@@ -206,7 +206,7 @@ def sample_for_reading(
 def sample_for_fitting(
     learner: Learner, dataset: Dataset, validation: Validation, budget: Budget
 ) -> tuple[Dataset, Validation]:
-    """Fewer rows, if encoding or many classes have made them wide."""
+    """Subsample further under a time limit, if encoding or many classes have made the rows wide."""
     width = max(dataset.table.values.shape[1], dataset.objective.n_outputs)
     return _sampled(dataset, validation, budget, learner.paces.encoded_values / width)
 

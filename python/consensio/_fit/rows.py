@@ -49,7 +49,7 @@ class Judged:
         return loss_where_answered(self.predictions, self.y, weights, objective)
 
     def score(self, objective: Objective) -> CaseLoss:
-        """The standard error is the jackknife's, over blocks."""
+        """The loss, its block-jackknife standard error, and the loss of the best constant."""
         blocks = np.unique(self.blocks, return_inverse=True)[1] % _BLOCKS
         others = np.array([self.loss(objective, blocks != one) for one in range(blocks.max() + 1)])
         error = np.nan
@@ -63,13 +63,13 @@ class Judged:
 
 
 class Fitted(NamedTuple):
-    #: The rows that it was fitted to, encoded.
+    #: The encoded rows that the model was fitted to.
     dataset: Dataset
     validation: Validation
     combined: Combined
 
     def model(self) -> Model:
-        """With its intervals, and the rows by which it explains itself."""
+        """The model, with its intervals and the training rows that its explanations use."""
         intervals = calibrate(self.combined, in_ensemble=False)
         return with_examples(self.combined.model(intervals), self.dataset)
 
@@ -90,7 +90,7 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    #: None if X is no table, or if Dask has encoded it already.
+    #: The parsed table. It is None if X is no table, or if Dask has encoded it already.
     raw: RawTable | None
     dataset: Dataset
     validation: Validation
@@ -114,7 +114,7 @@ class Rows:
         return Fitted(dataset, validation, learner.combine(learned, dataset, validation))
 
     def predicted_by(self, fitted: Fitted, held_day: tuple[int, float] | None = None) -> np.ndarray:
-        """`held_day` has the arguments of `PreparedTable.on_day_of_year`."""
+        """Predict these rows. `held_day` has the arguments of `PreparedTable.on_day_of_year`."""
         model = fitted.combined.model(None)
         if model.encoder is None:
             return model.predict(PreparedTable(self.dataset.X, None))
@@ -123,7 +123,7 @@ class Rows:
         return model.predict(table if held_day is None else table.on_day_of_year(*held_day))
 
     def aside(self) -> Self:
-        """Those with weight, for further fits that are quiet and have their own random numbers."""
+        """The rows of positive weight, for extra fits with no warnings and their own generator."""
         random = np.random.RandomState(draw_seed(copy.deepcopy(self.validation.random)))
         dataset = replace(self.dataset, positions=self.dataset.numbers, unlabeled=None)
         validation = replace(self.validation, random=random)

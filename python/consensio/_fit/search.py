@@ -1,4 +1,4 @@
-"""Which column is the time and which the subject: as named, or as short trial fits show."""
+"""Finding the time and subject columns, from the user's parameters or by short trial fits."""
 
 import contextlib
 from collections.abc import Collection, Hashable
@@ -25,10 +25,10 @@ _PROBE_ROWS, _MIN_ROWS, _PERIOD_ROWS = 2000, 12, 8
 _MAX_CLOCKS, _MAX_SUBJECTS = 2, 3
 # A column matters if it changes the squared error by this share, and by so many standard errors.
 _MATERIAL, _SIGNIFICANT = 0.06, 3.0
-# Few later rows can show no significance, so a squared error that many times as large is enough.
+# A few later rows cannot reach significance, so this ratio of squared errors is enough by itself.
 _EVIDENT_RATIO = 1.6
 _SEARCH_SHARE = 0.15
-# Under a time limit shorter than this, a second model would cost the first too much.
+# Under a time limit shorter than this, a second model would take too much time from the first.
 _MIN_SECONDS = 1.0
 
 
@@ -36,9 +36,9 @@ _MIN_SECONDS = 1.0
 class Structure:
     clock: Clock | None = None
     subject: int | None = None
-    #: Whether the subject's column says something of new subjects too, as its spelling may.
+    #: Whether the subject's column helps to predict new subjects too, as through its spelling.
     subject_is_feature: bool = False
-    #: The columns that may decide a row's case, which those under `monotonic_cst` may not.
+    #: The columns that may decide a row's case: all but those under `monotonic_cst`.
     free: Collection[int] = ()
 
     @property
@@ -47,7 +47,7 @@ class Structure:
 
     @property
     def ordinary_share(self) -> float:
-        """Of a time limit."""
+        """The share of a time limit that the ordinary model gets."""
         return 1 / (1 + 0.8 * (self.subject is not None) + 0.6 * (self.clock is not None))
 
 
@@ -120,7 +120,7 @@ def _named_clock(raw: RawTable, position: int, others: list[int]) -> Clock:
 
 
 def _for_probing(rows: Rows) -> Rows:
-    """Under the squared error or the log loss, whatever the model's, and with no wild target."""
+    """The rows for trial fits, which use log loss, or squared error on a clipped standard score."""
     dataset = rows.dataset
     if dataset.classes is not None:
         return rows
@@ -129,7 +129,7 @@ def _for_probing(rows: Rows) -> Rows:
 
 
 def _residuals(rows: Rows, predictions: np.ndarray) -> np.ndarray:
-    """(rows, outputs), times the root of each row's weight."""
+    """The residuals, of shape (rows, outputs), times the square root of each row's weight."""
     targets = rows.dataset.objective.targets(rows.dataset.y)
     predictions = predictions.reshape(len(rows), -1)[:, -targets.shape[1] :]
     return (targets - predictions) * np.sqrt(rows.dataset.unit_weights)[:, None]
@@ -153,7 +153,7 @@ def _time_matters(rows: Rows, clock: Clock) -> bool:
     excess, least = losses.mean() - shuffled.mean(), 1e-4 + _MATERIAL * shuffled.mean()
     noise = np.sqrt(losses.var() / len(losses) + shuffled.var() / len(shuffled))
     worse = excess > least + min(2 * noise, (_EVIDENT_RATIO - 1) * shuffled.mean())
-    # Errors that neighbours in time share are those that shuffled folds hide.
+    # Shuffled folds hide errors that are correlated in time, so test for those too.
     times = np.sort(own := clock.times[sides[1]][chosen[1]])
     periods = np.searchsorted(times, own) // _PERIOD_ROWS
     return bool(
@@ -162,7 +162,7 @@ def _time_matters(rows: Rows, clock: Clock) -> bool:
 
 
 def _by_subject(rows: Rows, position: int) -> tuple[Rows, np.ndarray]:
-    """A few rows each of many subjects, with no duplicate and grouped by subject; and its codes."""
+    """Sample a few distinct rows from each of many subjects, and return the subjects' codes too."""
     codes, random = level_codes(rows.table.columns[position]), np.random.default_rng(0)
     order = random.permutation(len(rows))
     if rows.validation.originals is not None:
@@ -191,7 +191,7 @@ def _subject_gain(rows: Rows, position: int, budget: Budget) -> float:
 
 
 def _shared_share(residuals: np.ndarray, codes: np.ndarray) -> float:
-    """The share of their squares that the other rows of a level predict; 0 if it may be chance."""
+    """The share of squared residuals that a level's other rows explain; 0 if not significant."""
 
     def of_others(values: np.ndarray) -> np.ndarray:
         return np.column_stack([np.bincount(codes, one)[codes] - one for one in values.T])

@@ -26,11 +26,11 @@ from consensio._model.experts import BoostedTrees
 from consensio._model.trees import MAX_LEAVES, MISSING_GO_RIGHT, Trees
 from consensio._objective.objective import Objective
 
-# For each fold. With many classes, a tree for each soon costs more than it gives.
+# The limit on one fold's trees. With many classes, a tree for each soon costs more than it gives.
 _MAX_TREES = 3000
-# Rows times outputs, which bounds the memory of the folds' gradients.
+# The limit on rows times outputs, which bounds the memory of the folds' gradients.
 _MAX_SCORES = 1e7
-# Over all features. Every leaf of every fold holds a histogram of them, and searches it.
+# The limit on bins over all features. Every leaf of every fold holds and searches them all.
 _MAX_BINS = 60_000
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ _FIXED_OPTIONS = {
     "objective": "none",
     "metric": "none",
     "learning_rate": 1.0,
-    # Each stage sets its own. A larger number here would only reserve histograms.
+    # Each stage sets its own number. A larger number here would only reserve histograms.
     "num_leaves": 2,
     "min_data_in_bin": 1,
     "feature_pre_filter": False,
@@ -53,10 +53,10 @@ _FIXED_OPTIONS = {
     "deterministic": True,
     "verbosity": -1,
 }
-# Every second of repeated fits has this many times the least rows in a leaf, and the L2 penalty.
+# Every other repeated fit multiplies the minimum leaf size and the L2 penalty by this factor.
 _FIRMNESS = 5
 _STAGE_ROUNDS = 10
-# The share of the held-out loss by which it must fall to count as progress.
+# The out-of-fold loss must fall by this share to count as progress.
 _TOLERANCE = 5e-4
 # The sum of the learning rates that most fits need.
 _USUAL_TOTAL_RATE = 15.0
@@ -125,7 +125,7 @@ class _Fold:
         gradient, hessian = stage.loss.derivatives(self.y, scores)
         weights = self.weights
         if stage.loss.has_corner:
-            # Rows at the corner have so much curvature that they would hold every leaf still.
+            # Rows at the loss's kink have so much curvature that no leaf would move.
             hessian = np.minimum(hessian, np.median(hessian))
         if not stage.loss.n_classes:
             # λ then counts rows, whatever the loss.
@@ -138,7 +138,7 @@ class _Fold:
 
 
 class _Flags(NamedTuple):
-    """The two ranks of each indicator, and zeros for other features.
+    """The low and the high rank of each indicator feature, and zeros for other features.
 
     LightGBM bundles features that are never non-zero together, which makes it up to four times as
     fast on categories. So it is shown the indicators less their lower rank.
@@ -154,7 +154,7 @@ class _Flags(NamedTuple):
         return cls(*ranks[:, [0, -1]].T.astype(np.float32) * (encoder.roles == "indicator"))
 
     def restored(self, trees: Trees) -> Trees:
-        """The same trees, for the ranks themselves."""
+        """The same trees, with thresholds that apply to the unshifted ranks."""
         middles = ((self.lows + self.highs) / 2)[trees.features % MISSING_GO_RIGHT]
         return replace(trees, thresholds=np.where(middles > 0, middles, trees.thresholds))
 
@@ -162,7 +162,7 @@ class _Flags(NamedTuple):
 def _boost_trees(
     task: Task, inputs: np.ndarray, options: dict[str, object], schedule: Schedule, budget: Budget
 ) -> tuple[Trees, np.ndarray, int]:
-    """The mean of the folds' models, each row's held-out scores, and the number of rounds."""
+    """The mean of the folds' models, each row's out-of-fold scores, and the number of rounds."""
     import lightgbm
 
     options, splits = options | _FIXED_OPTIONS, task.splits
@@ -188,7 +188,7 @@ def _boost_trees(
 def _until_no_progress(
     task: Task, folds: list[_Fold], schedule: Schedule, budget: Budget, executor: Executor
 ) -> tuple[list[int], np.ndarray]:
-    """Each fold's rounds at the least held-out loss, and all rows' held-out scores there."""
+    """Boost until progress stops. Return each fold's best round and the out-of-fold scores."""
     loss, baseline = task.objective, task.output.baseline
     best = [0] * len(folds), np.zeros((len(task.y), loss.n_outputs))
     predictions = loss.inverse_link(best[1] + baseline)
@@ -228,7 +228,7 @@ def from_lightgbm(booster: "lightgbm.Booster", n_rounds: int) -> Trees:
     # LightGBM writes leaf i as ~i.
     children = np.where(children < 0, np.repeat(n_splits, n_splits)[:, None] + ~children, children)
     thresholds, decisions = field("threshold", np.float64), field("decision_type", np.uint8)
-    # Bit 1 sends NaN left. A feature that had none (bit 3 is clear) reads NaN as zero.
+    # Bit 1 sends NaN left. A feature with no NaN in training (bit 3 clear) reads NaN as zero.
     missing_go_left = np.where(decisions & 8, decisions & 2, thresholds >= 0)
     outputs = np.arange(len(n_leaves)) % n_outputs
     return Trees(
@@ -301,7 +301,7 @@ class BoostingLearner(Learner):
         return Learned(model, task.out_of_fold([every_row]))
 
     def _options(self, task: Task, firmness: int) -> dict[str, object]:
-        """Under LightGBM's names."""
+        """The checked parameters, under LightGBM's names."""
         leaf_rows = check_count("min_samples_leaf", self.min_samples_leaf)
         share = check_number("max_features", self.max_features, 0, 1, above=True)
         signs, n_features = self.encoded_signs(task.dataset), task.dataset.table.values.shape[1]

@@ -35,7 +35,7 @@ _PART_FOLDS = 3
 
 @dataclass(frozen=True)
 class Experts(Learned):
-    """Their `out_of_fold` predictions are (rows, experts[, classes]), and only for these `rows`."""
+    """Fitted experts. `out_of_fold` is (rows, experts[, classes]), and covers only `rows`."""
 
     predictor: Panel
     rows: np.ndarray
@@ -44,7 +44,7 @@ class Experts(Learned):
     seconds: np.ndarray
     #: Whether each expert read the ensemble's prepared table, rather than X as it came.
     share_table: np.ndarray
-    #: Seeded, and still to be fitted.
+    #: The combiner, which is seeded but not yet fitted.
     combiner: BaseEstimator
 
     def take(self, places: np.ndarray) -> Self:
@@ -53,7 +53,7 @@ class Experts(Learned):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EnsembleLearner(Learner):
-    """A subclass's `fit` returns `Experts`."""
+    """The base of the learners that have a combiner. A subclass's `fit` returns `Experts`."""
 
     combiner: BaseEstimator
     refit: bool
@@ -133,9 +133,10 @@ class EnsembleLearner(Learner):
     def cross_fit(
         self, experts: Experts, dataset: Dataset, validation: Validation
     ) -> np.ndarray | None:
-        """Each row's combination by a combiner that was fitted without it.
+        """Each row's combined prediction, by a combiner that was fitted without it.
 
-        None if a part of the rows is too few for the combiner, or it gives no probabilities.
+        The result is None if a fold has too few rows for the combiner, or the combiner gives no
+        probabilities.
         """
         if dataset.classes is not None and not hasattr(experts.combiner, "predict_proba"):
             return None
@@ -170,12 +171,12 @@ def fit_combiner(
     combiner, y = clone(experts.combiner, safe=False), dataset.y
     if dataset.classes is not None:
         y = dataset.classes[y]
-        # Told the classes, our combiners do not judge again whether y looks like classes.
+        # Given `classes`, our combiners skip the test of whether y looks continuous.
         needed = isinstance(combiner, Combiner) or len(np.unique(dataset.y)) < len(dataset.classes)
         if needed and has_fit_parameter(combiner, "classes"):
             extra["classes"] = dataset.classes
     predictions = experts.out_of_fold[_shuffled_rows(experts, dataset, validation)]
-    # The user's experts may read columns in which those rows differ.
+    # Users' experts are not shuffled: rows with equal encoded inputs may differ in raw columns.
     predictions[:, ~experts.share_table] = experts.out_of_fold[:, ~experts.share_table]
     inputs = AdaptedCombiner(combiner).inputs(dataset.table)
     groups = _for_combiner(combiner, dataset, validation).groups
@@ -194,7 +195,7 @@ def combine_by_part(
 ) -> np.ndarray:
     """The `predictions` for `table`, combined by a clone that is fitted to a part of the rows."""
     parameters = experts.combiner.get_params() if hasattr(experts.combiner, "get_params") else {}
-    # Splits that number all the rows cannot split a part, so a number of folds stands in.
+    # Splits that index all the rows do not apply to a subset, so a number of folds replaces them.
     folds = {
         name: _PART_FOLDS
         for name, value in parameters.items()
@@ -207,7 +208,7 @@ def combine_by_part(
             predictions, table
         )
     except ValueError as error:
-        # scikit-learn has only this error to refuse a part of the rows that it has just accepted.
+        # All the rows were just accepted, so a ValueError on a subset means that it is too small.
         if _delegates(experts.combiner):
             raise TooFewRowsError(str(error)) from error
         raise
@@ -239,7 +240,7 @@ def assemble(experts: Panel, names: list[str], combiner: BaseEstimator, built_in
 
 
 def pruned(ensemble: Ensemble, summary: Summary) -> tuple[Ensemble, Summary]:
-    """Both without the experts that the combiner does not read."""
+    """The ensemble and its summary, without the experts that the combiner does not read."""
     kept = ensemble.active
     if len(kept) == len(ensemble.names):
         return ensemble, summary
@@ -271,10 +272,14 @@ def _for_combiner(combiner: BaseEstimator, dataset: Dataset, validation: Validat
 
 
 def _shuffled_rows(experts: Experts, dataset: Dataset, validation: Validation) -> np.ndarray:
-    """For each row, the row with equal inputs whose predictions stand in for its own."""
+    """A permutation that shuffles the predictions within each large set of rows with equal inputs.
+
+    It keeps a combiner from reading a row's target out of its leave-one-out prediction.
+    """
     order = np.arange(len(dataset))
     if _trait(experts.combiner, "_amplifies_differences") and experts.share_table.any():
-        # Their mean would not do: a stack would give huge weights to nearly constant experts.
+        # Averaging within a set would not do: a stack would give huge weights to nearly constant
+        # experts.
         random = np.random.default_rng(0)
         for members in validation.large_equal_sets(dataset.table.values):
             order[members] = random.permutation(members)
@@ -302,7 +307,7 @@ def loss_where_answered(
 
 
 def _expert_losses(experts: Experts, dataset: Dataset) -> np.ndarray:
-    """Each expert's, and last that of their plain mean."""
+    """Each expert's out-of-fold loss, and last the loss of their plain mean."""
     predictions, objective = experts.out_of_fold, dataset.objective
     if objective.log_link:
         least = objective.least_prediction(dataset.y, dataset.unit_weights)

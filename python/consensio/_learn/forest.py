@@ -18,12 +18,12 @@ from consensio._learn.task import Task, round_down
 from consensio._model.experts import Forest
 from consensio._model.trees import MAX_LEAVES, Trees
 
-# Each tree leaves out one part in this many. Fewer parts give each row more trees to judge it.
+# Each tree leaves out one part in this many. Fewer parts give each row more out-of-bag trees.
 _PARTS = 4
 _MAX_ROWS = 100_000
 # On more rows the forest has little weight, and half the trees give the ensemble the same loss.
 _MAX_ROWS_FOR_MANY_TREES = 10_000
-# Leaves times classes of one tree, which bounds the memory that many classes take.
+# The limit on one tree's leaves times classes, which bounds the memory that many classes take.
 _MAX_VALUES = 2**18
 _MAX_SPLIT_FEATURES = 32
 
@@ -84,7 +84,7 @@ class ForestLearner(Learner):
 
 
 def _bags(validation: Validation, n_trees: int) -> Iterator[Split]:
-    """Each tree's rows. A run of trees shares one partition, and so holds out every row once."""
+    """Each tree's split. Consecutive trees share one partition, and so hold out every row once."""
     while n_trees > 0:
         splits = validation.folds(_PARTS)
         yield from splits[:n_trees]

@@ -31,11 +31,11 @@ _TAIL_ROWS = 8
 
 # A value is an atom if this many rows have it, and this share of them.
 _ATOM_ROWS, _ATOM_SHARE = 3, 0.004
-# So many rows at the least or greatest value, with none beyond, mark the end of a scale.
+# The least or greatest target is taken as a bound if this many rows have that value.
 _END_ROWS = 10
 
 _MAX_INPUTS = 12
-#: Ridge penalties on the summary's terms and on the inputs', from the simplest model on.
+#: Candidate ridge penalties on the prediction's terms and on the inputs', simplest model first.
 _PENALTIES = np.array([[1e9, 1e9], [30, 1e9], [3, 1e9], [10, 100], [3, 10]])
 _STEPS = 7
 # A response counts as at most this multiple of its fitted mean, which bounds an outlier's pull.
@@ -46,14 +46,14 @@ _KNOTS = np.linspace(0, 1, 21)
 _PRIOR_ROWS = 3.0
 #: The levels on which the mixtures for the lower and the upper half are judged.
 _JUDGED = [np.flatnonzero(np.isin(LEVELS.round(3), half)) for half in ([0.05, 0.2], [0.8, 0.95])]
-#: Every way to share three thirds among the four estimates. The first is all on the first.
+#: Every mixture of the four estimates with weights in thirds. The first uses only estimate 0.
 _MIXTURES = np.array(
     [np.bincount(c, minlength=4) / 3 for c in itertools.combinations_with_replacement(range(4), 3)]
 )
 
 
 def calibrate(combined: Combined, *, in_ensemble: bool) -> Quantiles | None:
-    """A regression's intervals. An expert's own must cost little, and so ignore the inputs."""
+    """Fit a regression's intervals. Those of an ensemble's expert ignore the inputs, for speed."""
     dataset, validation = combined.dataset, combined.validation
     if dataset.classes is not None:
         return None
@@ -79,7 +79,7 @@ def fit_quantiles(
     most_rows: int,
     seed: int,
 ) -> Quantiles | None:
-    """Learns from `most_rows` of the rows that have weight and a prediction; None if none have.
+    """Fit quantiles on up to `most_rows` rows with weight and a prediction; None if none exist.
 
     `scaling` ranks the inputs. Without it they are not used.
     """
@@ -136,7 +136,7 @@ def fit_quantiles(
 
 
 def _independent_rows(errors: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> float:
-    """Kish's effective sample size, over the design effect of errors that agree within groups."""
+    """Kish's effective sample size, divided by the design effect of errors correlated in groups."""
     terms = weights * np.sign(errors - weighted_quantile(errors, 0.5, weights))
     totals = np.bincount(groups, terms)
     design_effect = max(totals @ totals / (terms @ terms or 1.0), 1.0)
@@ -146,7 +146,7 @@ def _independent_rows(errors: np.ndarray, weights: np.ndarray, groups: np.ndarra
 def conformal_quantiles(
     scores: np.ndarray, weights: np.ndarray, n_rows: float, levels: np.ndarray
 ) -> np.ndarray:
-    """What a new score falls below with probability `levels`, given `n_rows` independent ones.
+    """The quantiles at `levels` of a new score, given `n_rows` effectively independent scores.
 
     The k-th smallest stands at k / (n + 1). Beyond the extremes the tails are exponential.
     """
@@ -164,8 +164,8 @@ def conformal_quantiles(
 
 
 def _fit_support(y: np.ndarray, groups: np.ndarray, extremes: np.ndarray) -> Support:
-    """`y` is a sample of the targets, whose least and greatest are `extremes`."""
-    # Copies of one row are no tie.
+    """Find the target's bounds and atoms from a sample `y`. `extremes` is the range of all rows."""
+    # Rows of one group, such as duplicates, count once, so they cannot make an atom by themselves.
     values, counts = np.unique(np.unique(y + 1j * groups).real, return_counts=True)
     bounds = np.where([extremes[0] >= 0, extremes[1] <= 0], 0.0, [-np.inf, np.inf])
     at_end = (counts[[0, -1]] >= _END_ROWS) & (values[[0, -1]] == extremes)
@@ -191,9 +191,9 @@ def _cross_fit_scale(
     weights: np.ndarray,
     splits: list[Split],
 ) -> tuple[ErrorScale, np.ndarray]:
-    """The model of least held-out deviance, and each row's held-out scale.
+    """The scale model of least out-of-fold deviance, and each row's out-of-fold scale.
 
-    A typical one of the absolute `errors` is 1.
+    The absolute `errors` are scaled so that a typical one is 1.
     """
     roots = np.sqrt(errors) + 0.05
     logs = np.empty((len(_PENALTIES), len(roots)))
@@ -258,7 +258,7 @@ def _fit_shapes(
 
 
 def _local_quantiles(values: np.ndarray, ranks: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(knots, `LEVELS`): quantiles of the `values`, by a triangular kernel about even `ranks`."""
+    """Quantiles of `values` as (knots, `LEVELS`), under a triangular kernel in the `ranks`."""
     order = np.argsort(values, kind="stable")
     n_rows = weights.sum() ** 2 / (weights @ weights)
     bandwidth = 2 * n_rows ** (-1 / 3)
@@ -273,7 +273,7 @@ def _local_quantiles(values: np.ndarray, ranks: np.ndarray, weights: np.ndarray)
 def _choose_mixture(
     estimates: np.ndarray, y: np.ndarray, weights: np.ndarray, support: Support
 ) -> np.ndarray:
-    """For each half of the levels, the mixture of least held-out pinball loss."""
+    """For each half of the levels, the mixture of least out-of-fold pinball loss."""
     halves = []
     for judged in _JUDGED:
         chosen = estimates[:, :, judged].clip(*support.bounds).transpose(0, 2, 1)

@@ -22,7 +22,7 @@ from consensio._objective.losses import Pinball
 from consensio._objective.objective import TargetScale
 from consensio.cluster.divergence import DIVERGENCES, read_divergences
 
-# Flattens the prior on columns, since relevance is additive and misses interactions.
+# This power flattens the prior on columns, since relevance is additive and misses interactions.
 _RELEVANCE_POWER = 0.25
 _MAX_FOLDS = 256
 _OUTER_FOLDS = 4
@@ -47,11 +47,11 @@ class BoostPlan:
 
 @dataclass(frozen=True)
 class BoostRows:
-    #: (features, rows).
+    #: The features, of shape (features, rows).
     table: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
-    #: A name, and the loss's one parameter.
+    #: The loss's name and its one parameter.
     loss: tuple[str, float]
     #: (rows, folds, 2): whether the row is in the fold's training set, and in its test set.
     fold_masks: np.ndarray
@@ -94,8 +94,8 @@ class KFCBoostLearner(Learner):
     def _fit_once(self, dataset: Dataset, validation: Validation, budget: Budget) -> Learned:
         if not (dataset.is_wide and is_fold_count(self.cv)) or dataset.whole:
             return self._boost(dataset, validation, budget)
-        # All the folds choose a round's columns together, which flatters them where chance has
-        # many columns to choose from. Each outer fold is therefore boosted on its own.
+        # All the folds choose a round's columns together, which makes their loss optimistic on a
+        # wide table. So each outer fold is boosted separately, to get honest predictions.
         learned = self._boost(dataset, validation, budget.share(0.4))
         quiet, encoded, parts = replace(self, verbose=False), dataset.encoded(), []
         try:
@@ -155,7 +155,7 @@ class KFCBoostLearner(Learner):
 
 @dataclass(frozen=True)
 class _Boosting:
-    """The rounds on rows that all have weight, or on the whole table that they are drawn from."""
+    """One boosting run, on rows of positive weight or on the whole Dask table that they sample."""
 
     dataset: Dataset
     #: The scaled target, or class numbers.
@@ -182,7 +182,8 @@ class _Boosting:
             domain=_domain(self.scaling),
         )
         if objective.is_robust and not objective.has_corner:
-            # The threshold suits the out-of-fold errors of a short, fast fit of the median.
+            # Huber's threshold is set from the out-of-fold errors of a short, fast fit of the
+            # median.
             short = replace(
                 plan, learning_rate=0.3, max_rounds=min(plan.max_rounds, 150), patience=10
             )
@@ -227,7 +228,7 @@ class _Boosting:
 
 
 def _target_scale(dataset: Dataset, clip: bool) -> TargetScale:
-    """The objective's. Under a robust one, typical errors are about 1 whatever the outliers."""
+    """The target's scaling. A robust loss gets a robust one, which makes typical errors about 1."""
     y, weights = dataset.y, dataset.unit_weights
     scale = dataset.objective.target_scale(y, weights, clip=clip)
     if not dataset.objective.is_robust:

@@ -33,7 +33,8 @@ _CELL_SIZE, _LEAST_CELL_SIZE = 1200, 200
 
 # Under a log link no prediction is below this share of the mean.
 _LEAST_SHARE_OF_MEAN = 0.02
-# A ridge toward probabilities in proportion to the ramps, which matters only with few rows.
+# A ridge toward probabilities proportional to the predicted indicators (softly clipped at 0), which
+# matters only with few rows.
 _PENALTY = 0.1
 _PRIOR_SLOPES = (0.0, 1.0)
 
@@ -42,11 +43,12 @@ _MAX_COLUMNS = 100
 _FIRST_RADIUS = 0.3
 # The share of the variance that the dropped directions of the learned space may hold.
 _NEGLIGIBLE_VARIANCE = 1e-4
-# A metric's least steps. More rows support a longer search.
+# The minimum number of steps for learning a metric, by log10 of the rows. More rows support a
+# longer search.
 _STEPS_BY_LOG_ROWS = (2.0, 3.7, 4.7), (60, 160, 500)
 # A metric that is learned on few rows is noisy, so small tables get four metrics and not two.
 _MAX_ROWS_FOR_FOUR_METRICS = 15_000
-# The share of the first metric that ignores relevance, which is blind to pure interactions.
+# This share of the initial metric is spread evenly, since relevance misses pure interactions.
 _EVEN_SHARE = 0.3
 # The share of a time limit that learning may take.
 _SHARE_OF_TIME = 0.5
@@ -68,7 +70,7 @@ class KernelRows(NamedTuple):
 class ProcessPlan:
     smoothness: float
     ridge: float
-    #: The most rows in a cell, with its halo.
+    #: The most rows in a leaf of the cluster tree, counting its halo of nearby rows.
     cell_size: int
     #: Which rows need an out-of-fold prediction.
     wanted: np.ndarray
@@ -161,7 +163,10 @@ class KFCKernelLearner(Learner):
 def fit_processes(
     sample: KernelRows, plan: ProcessPlan, report: Callable[[int], object] = lambda _: None
 ) -> tuple[Processes, np.ndarray]:
-    """With out-of-fold scores, which are NaN where unwanted, or a group is most of its cell."""
+    """Fit a Gaussian process in each leaf, and return the out-of-fold scores too.
+
+    A score is NaN if it is not wanted, or if the row's group makes up most of its leaf.
+    """
     centers, *tree, flat, held_out = native.fit_cells(sample, plan, report, thread_count())
     centers = centers.reshape(-1, sample.points.shape[1])
     coefficients = flat.reshape(-1, held_out.shape[1])
@@ -173,7 +178,7 @@ def fit_processes(
 
 
 def _hold_out_by_refitting(sample: KernelRows, plan: ProcessPlan, held_out: np.ndarray) -> None:
-    """Fill in the wanted rows that `fit_processes` left, from cells fitted without their groups."""
+    """Fill the wanted scores that `fit_processes` left NaN, by refitting without their groups."""
     missed = plan.wanted & np.isnan(held_out[:, 0])
     if missed.any():
         rest = np.flatnonzero(~np.isin(sample.groups, sample.groups[missed]))
@@ -182,7 +187,7 @@ def _hold_out_by_refitting(sample: KernelRows, plan: ProcessPlan, held_out: np.n
 
 
 def _affordable_cell_size(n_rows: int, budget: Budget) -> int:
-    """A row's cost goes as the square of its cluster's size."""
+    """The leaf size that fits the budget. A row's cost grows as the square of its leaf's size."""
     solving = budget.less(n_rows / Pace.KERNEL_EMBEDDED_ROWS).affords(Pace.KERNEL_SOLVED_ROWS)
     share = min(solving * thread_count() / n_rows, 1.0)
     return max(int(_CELL_SIZE * share**0.5), _LEAST_CELL_SIZE)
@@ -229,7 +234,7 @@ def _learn_metrics(
     every_input, all_inputs, problems = _fit_inputs(dataset), [], []
     for split in splits:
         fitting, judging = (_side(sample, rows) for rows in split)
-        # Relevance on all rows would make the out-of-fold predictions too hopeful.
+        # Relevance on all rows would make the out-of-fold predictions optimistic.
         points = every_input.transform(fitting.points)
         shares = relevance(points, fitting.targets.astype(float), fitting.weights.astype(float))
         kept = np.sort(np.argsort(-shares, kind="stable")[:_MAX_COLUMNS])
@@ -276,7 +281,7 @@ def _clipped_scores(knots: np.ndarray, values: np.ndarray, weights: np.ndarray) 
 
 def _side(sample: KernelRows, rows: np.ndarray) -> KernelRows:
     side = sample.take(rows[sample_rows(len(rows))])
-    # Leaving out nearly all rows at once would teach nothing, so they then leave one by one.
+    # Leaving out a group of nearly all the rows teaches nothing, so leave out single rows instead.
     if np.bincount(side.groups).max() > 0.8 * len(side.groups):
         return side._replace(groups=np.arange(len(side.groups), dtype=np.uint32))
     return side
@@ -293,7 +298,7 @@ def _initial_scales(inputs: MetricInputs, points: np.ndarray, shares: np.ndarray
 
 @serial_blas
 def _narrowed(metric: Metric, inputs: np.ndarray) -> Metric:
-    """Without the principal axes along which the points of `inputs` barely vary."""
+    """Drop the metric's principal axes along which the embedded `inputs` barely vary."""
     points = native.embed(inputs, metric.warps, metric.map, thread_count()).astype(float)
     points -= points.mean(axis=0)
     variances, axes = np.linalg.eigh(points.T @ points / len(points))

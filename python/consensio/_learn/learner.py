@@ -1,4 +1,8 @@
-"""What every learner provides."""
+"""The base class of the learners, their results, and helpers for fitting any estimator.
+
+A learner holds an estimator's parameters, and fits a predictor with out-of-fold predictions. The
+helpers read monotonic constraints, choose an expert's class labels, and fit a clone of it.
+"""
 
 import dataclasses
 import numbers
@@ -34,7 +38,7 @@ Constraints = Mapping[Hashable, int] | ArrayLike | None
 class Learned:
     predictor: Predictor
     #: Each row's prediction by a model that saw neither it nor its group, or NaN if it has none.
-    #: Of a large table, the rows of `dataset.table.sample` are enough.
+    #: For a large table, the rows of `dataset.table.sample` are enough.
     out_of_fold: np.ndarray
 
 
@@ -57,12 +61,12 @@ class Combined(Learned):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Learner(ABC):
-    """A subclass has its own parameters as fields, and writes `fit`.
+    """A learning algorithm. A subclass adds its parameters as fields, and implements `fit`.
 
     The fields here are those that any table model may have.
     """
 
-    #: The time that a fit takes beside other learners', by which an ensemble shares a time limit.
+    #: The fit's time relative to other learners'. An ensemble shares a time limit in proportion.
     cost: ClassVar[float] = 1.0
     #: The number of folds that `cv=None` means.
     n_folds: ClassVar[int] = 5
@@ -87,7 +91,7 @@ class Learner(ABC):
 
     @classmethod
     def of(cls, estimator: BaseEstimator, **others: Any) -> Self:
-        """With the estimator's parameters, and any `others`."""
+        """Make a learner from the estimator's parameters, which `others` add to or override."""
         names = {field.name for field in dataclasses.fields(cls)}
         return cls(**{name: one for name, one in vars(estimator).items() if name in names} | others)
 
@@ -114,7 +118,7 @@ class Learner(ABC):
         return dataset.with_objective(regression_loss(self.loss, self.quantile, self.power))
 
     def validate(self, dataset: Dataset, validation: Validation) -> Validation:
-        """With the splits that `cv` stands for."""
+        """Add the splits that `cv` specifies to the validation."""
         return validation.with_cv(self.n_folds if self.cv is None else self.cv, dataset.X)
 
     def check(self) -> None:
@@ -128,7 +132,7 @@ class Learner(ABC):
 
     @property
     def named_keys(self) -> dict[str, Hashable]:
-        """Those of `time` and `subject` that name a column."""
+        """The parameters, out of `time` and `subject`, that name a column."""
         given = {"time": self.time, "subject": self.subject}
         return {name: one for name, one in given.items() if not (one is None or is_auto(one))}
 
@@ -143,12 +147,12 @@ class Learner(ABC):
 
     @property
     def resembles_kfc_boost(self) -> bool:
-        """Whether a quick KFCBoost, which holds its last level, may stand in during backtests."""
+        """Whether backtests may use a quick KFCBoost, which extrapolates flat, in its place."""
         return False
 
     @property
     def takes_curves(self) -> bool:
-        """Whether its table may have features for a number's fine detail, which is not monotone."""
+        """Whether the encoder may add features for a number's fine, non-monotone detail."""
         return False
 
     @property
@@ -163,16 +167,16 @@ class Learner(ABC):
 
     @property
     def paces(self) -> Paces:
-        """Under a time limit a larger table is sampled, unless the user's splits need it whole."""
+        """The speeds that size a time-limited sample. The user's own splits forbid sampling."""
         return Paces(Pace.TEXT_CHARACTERS) if is_fold_count(self.cv) else Paces()
 
     @property
     def given_combiner(self) -> BaseEstimator | None:
-        """An ensemble's, unfitted."""
+        """An ensemble's unfitted combiner, or None for a single model."""
         return None
 
     def monotonic_signs(self, dataset: Dataset) -> np.ndarray | None:
-        """`monotonic_cst` as -1, 0 or 1 for each input column; None if it binds none."""
+        """`monotonic_cst` as -1, 0 or 1 for each input column; None if all are 0."""
         if self.monotonic_cst is None:
             return None
         encoder = dataset.table.encoder
@@ -185,7 +189,7 @@ class Learner(ABC):
         return signs if signs.any() else None
 
     def encoded_signs(self, dataset: Dataset) -> np.ndarray | None:
-        """The same for each encoded column. The flag of a missing value or a marker is free."""
+        """`monotonic_signs` for each encoded column. Flags, as of missing values, are left free."""
         if (signs := self.monotonic_signs(dataset)) is None:
             return None
         encoder = dataset.table.encoder
@@ -207,7 +211,7 @@ def is_auto(value: object) -> bool:
 
 
 def read_signs(given: Constraints, n_columns: int, names: list[Hashable]) -> np.ndarray:
-    """-1, 0 or 1 for each column."""
+    """Read monotonic constraints as -1, 0 or 1 for each column."""
     given = {} if given is None else given
     # A pandas Series is read by its labels, like a dict.
     if hasattr(given, "items"):
@@ -231,7 +235,11 @@ def read_signs(given: Constraints, n_columns: int, names: list[Hashable]) -> np.
 
 
 def classes_for(expert: BaseEstimator, dataset: Dataset) -> np.ndarray | None:
-    """Experts learn classes numbered from 0, as some demand, unless they already name labels."""
+    """The class labels to train an expert on, or None for regression.
+
+    They are numbers from 0, as some libraries demand, unless the expert's parameters or its fitted
+    state already name the real labels.
+    """
     if dataset.classes is None or isinstance(expert, FrozenEstimator):
         return dataset.classes
     parameters = expert.get_params() if hasattr(expert, "get_params") else {}

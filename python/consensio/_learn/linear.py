@@ -23,7 +23,8 @@ _MAX_FEATURES = 400
 _MAX_ROWS, _MAX_VALUES = 200_000, 4e6
 # Hundreds of classes get fewer steps of descent, which bounds the scores computed in all.
 _STEPS, _MAX_SCORES = (8, 60), 2e7
-# Far enough to follow a trend, and near enough that one wild value does bounded harm.
+# Extrapolation stops at this share of the training range beyond each end. That is far enough to
+# follow a trend, and bounds the harm of one outlier.
 _MARGIN = 0.5
 
 
@@ -114,7 +115,7 @@ class _Fold:
         return self.eigenvectors @ (self.products / (self.eigenvalues + alpha)[:, None])
 
     def errors(self, X: np.ndarray, response: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The held-out squared error under each penalty."""
+        """The squared error on the fold's test rows under each penalty."""
         design, wanted = self.centered(X, self.test), response[self.test] - self.level
         squares = [np.sum((design @ self.ridge(a) - wanted) ** 2, axis=1) for a in _PENALTIES]
         return np.array(squares) @ weights[self.test]
@@ -123,7 +124,7 @@ class _Fold:
 def _solve(
     task: Task, X: np.ndarray, alpha: float, signs: np.ndarray | None, budget: Budget, fold: _Fold
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One fold's slopes, its intercept, and its held-out scores."""
+    """One fold's slopes, its intercept, and the scores of its test rows."""
     if task.objective.is_quadratic and signs is None:
         slopes, level = fold.ridge(alpha), fold.level
     else:

@@ -14,9 +14,9 @@ from consensio._learn.learner import Learned, Learner
 from consensio._learn.task import Task
 from consensio._model.experts import Neighbors, ReferenceRows
 
-# On a scale where the mean distance between two rows is about 1.
+# The candidate bandwidths, on a scale where the mean distance between two rows is about 1.
 _BANDWIDTHS = 4.0 * 2.0 ** np.arange(6)
-# The weight of the overall mean, beside the nearest row's 1.
+# The candidate weights of the overall mean, where the nearest row has weight 1.
 _PRIOR_WEIGHTS = (0.01, 0.1, 1.0)
 _TUNING_ROWS = 1000
 _MAX_ROWS, _MAX_VALUES, _MIN_ROWS = 8000, 500_000, 500
@@ -36,7 +36,7 @@ class NeighborsLearner(Learner):
         in_time = budget.affords(Pace.NEIGHBOR_PAIRS) / len(ranks)
         most = max(min(_MAX_ROWS, _MAX_VALUES / task.objective.n_outputs, in_time), _MIN_ROWS)
         kept, units = subsample(len(ranks), int(most), random), as_native(among.units)
-        # Relevance depends on the target, so each half is held out under the other half's.
+        # Relevance depends on the target, so each half uses the other half's metric.
         halves = replace(among, stratified=False).folds(2)
         references = [self._reference_for(task, ranks, kept, train) for train, _ in halves]
 

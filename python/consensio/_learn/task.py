@@ -24,7 +24,7 @@ class Task:
     rows: np.ndarray
     #: Class numbers, or the scaled target.
     y: np.ndarray
-    #: Their mean is 1.
+    #: The rows' weights, which average 1.
     weights: np.ndarray
     output: Output
 
@@ -32,7 +32,7 @@ class Task:
     def of(
         cls, dataset: Dataset, validation: Validation, most_rows: float, margin: float = 0
     ) -> Self:
-        """At most that many rows, but always the table's sample, on which the combiner learns.
+        """Draw at most `most_rows` rows, but always the table's sample, which the combiner needs.
 
         Regression stays within the range of the target, widened by `margin` times its width.
         """
@@ -82,7 +82,7 @@ class Task:
 
 
 def _rounded(weights: np.ndarray) -> np.ndarray:
-    """To 24 bits. The last bits depend on the weights' unit, and would decide ties in a tree."""
+    """Round to 24 bits, since the last bits depend on the unit and would decide ties in a tree."""
     fractions, exponents = np.frexp(weights)
     return np.ldexp(fractions.astype(np.float32).astype(float), exponents)
 

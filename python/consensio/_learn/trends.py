@@ -13,14 +13,15 @@ _DAMPING = 1.0
 # The greatest slope of a logarithm, and the least level as a share of its series' mean.
 _MAX_SLOPE, _LEAST_LEVEL = 8.0, 0.02
 _NEWTON_STEPS = 6
-# The ridge, as a share of the window: on the slope of all series, and on one's difference from it.
+# The ridge penalties, as shares of the window: on the slope that all series share, and on each
+# series' difference from it.
 _POOLED_RIDGE, _OWN_RIDGE = 0.1, 0.3
 
 
 class Trend(NamedTuple):
     """A way to extrapolate."""
 
-    #: Of the window in which the slope is measured.
+    #: The width of the window in which the slope is measured.
     width: float
     #: Whether each series has its own slope.
     own: bool
@@ -37,9 +38,9 @@ class History:
     """
 
     multiplies: bool
-    #: (bins,).
+    #: The mean time of each bin.
     times: np.ndarray
-    #: (series, bins, outputs), though the weights have only one output.
+    #: These sums have shape (series, bins, outputs), though the weights have only one output.
     observed: np.ndarray
     expected: np.ndarray
     weights: np.ndarray
@@ -58,7 +59,7 @@ class History:
         *,
         multiplies: bool,
     ) -> Self:
-        """`targets` and `expected` are (rows, outputs)."""
+        """Sum the rows by series and bin. `targets` and `expected` are (rows, outputs)."""
         distinct, bins = np.unique(times, return_inverse=True)
         n_bins = int(np.clip(_MAX_ENTRIES // (n_series * targets.shape[1]), 8, _MAX_BINS))
         n_bins = min(n_bins, len(distinct))
@@ -84,27 +85,27 @@ class History:
         return np.log(np.maximum(_ratio(observed, expected), _LEAST_LEVEL * usual + 1e-30))
 
     def _along(self, slopes: np.ndarray) -> np.ndarray:
-        """What is expected under `slopes` of (series, outputs)."""
+        """The expected sums under linear trends with these `slopes`, of shape (series, outputs)."""
         line = slopes[:, None] * self.times[:, None]
         if self.multiplies:
             return self.expected * np.exp(line)
         return self.expected + self.weights * line
 
     def past_levels(self, width: float) -> np.ndarray:
-        """(series, bins, outputs), by a Gaussian smoother about the long-run trend."""
+        """Levels as (series, bins, outputs), by a Gaussian smoother about the long-run trend."""
         slopes = self.slopes(Trend(np.inf, own=True, compounds=True))
         kernel = np.exp(-0.5 * ((self.times[:, None] - self.times) / width) ** 2) + 1e-12
         sums = (kernel @ one for one in (self.observed, self._along(slopes), self.weights))
         return self._level(*sums) + slopes[:, None] * self.times[:, None]
 
     def last_levels(self, width: float, slopes: np.ndarray) -> np.ndarray:
-        """(series, outputs) at time 0, by exponential smoothing about lines of these `slopes`."""
+        """Levels at time 0 as (series, outputs), by exponential smoothing about these `slopes`."""
         kernel = np.exp(self.times / width)[None] + 1e-100
         sums = (kernel @ one for one in (self.observed, self._along(slopes), self.weights))
         return self._level(*sums)[:, 0]
 
     def slopes(self, trend: Trend) -> np.ndarray:
-        """(series, outputs), by least squares or by Poisson regression, weighted toward the end."""
+        """Slopes as (series, outputs), by least squares or Poisson regression on recent bins."""
         kernel = np.exp(self.times / trend.width)[:, None] + 1e-100
         slopes = np.zeros((len(self.observed), self.observed.shape[2]))
         for own in (False, True)[: 1 + trend.own]:
@@ -130,7 +131,7 @@ class History:
         return ((observed - expected) * offsets).sum(axis=1), information, mass
 
     def growth(self, slopes: np.ndarray, trend: Trend) -> np.ndarray:
-        """(series, `HORIZONS`, outputs): what `slopes` add to the level by then."""
+        """What `slopes` add to the level by each horizon, as (series, `HORIZONS`, outputs)."""
         line = slopes[:, None] * -_DAMPING * np.expm1(-HORIZONS / _DAMPING)[:, None]
         if self.multiplies and not trend.compounds:
             return np.log1p(np.maximum(line, _LEAST_LEVEL - 1))
@@ -138,5 +139,5 @@ class History:
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    """Zero where `bottom` is not positive."""
+    """`top / bottom`, or zero where `bottom` is not positive."""
     return np.where(bottom > 0, top, 0) / np.where(bottom > 0, bottom, 1)

@@ -41,7 +41,7 @@ class Divergence(BaseEstimator):
     ----------
     generator : callable
         The strictly convex φ. It maps an array of shape (rows, columns) to one value for each
-        cell, which are summed over the columns, or to one value for each row. It must be finite on
+        entry, which are summed over the columns, or to one value for each row. It must be finite on
         the data.
     gradient : callable
         ∇φ, with the shape of its argument. It may be infinite on the domain's boundary.
@@ -143,7 +143,7 @@ class DomainScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Parameters
     ----------
     n_quantiles : int, default=1000
-        The most values kept for a column. One with no more distinct values than this is exact.
+        The most values kept for a column. A column with no more distinct values is ranked exactly.
 
     Attributes
     ----------

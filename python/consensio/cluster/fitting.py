@@ -32,7 +32,7 @@ _CORESET_ROWS_PER_SEED = 50
 
 
 class Clusterable(Protocol):
-    """What a fit asks of `Points`, and of its twin on Dask."""
+    """The methods that a fit needs, which `Points` and Dask's `RemotePoints` both have."""
 
     divergence: str | Divergence
     shape: tuple[int, int]
@@ -81,7 +81,7 @@ def fit_kmeans(
 
 
 def check_fittable(points: Clusterable, survey: Survey, name: str, n_clusters: int) -> None:
-    """`name` is the parameter that gave the number of clusters."""
+    """Refuse too many clusters, or values too close to square. Errors call the count `name`."""
     if points.count_weighted() < n_clusters:
         raise ValueError(
             f"n_samples={points.count_weighted()} should be >= {name}={n_clusters}, not "
@@ -110,7 +110,7 @@ def spread(points: Clusterable, survey: Survey, origin: np.ndarray) -> float:
 
 
 def random_seeds(points: Points, survey: Survey, count: int, seed: int) -> np.ndarray:
-    """Clusterable drawn by weight, none twice."""
+    """Draw seeds from the rows by weight, without replacement."""
     shares = None if points.weights is None else points.weights / points.weights.sum()
     rows = np.random.default_rng(seed).choice(points.shape[0], count, replace=False, p=shares)
     return points.take(rows).clip(*_seed_bounds(points, survey))
@@ -126,11 +126,11 @@ def plus_plus_seeds(
 def merged_seeds(
     points: Points, survey: Survey, origin: np.ndarray, count: int, seed: int
 ) -> np.ndarray:
-    """About four times as many clusters as wanted, merged by Ward's criterion in two stages.
+    """Seed about four times too many clusters, and merge them by Ward's criterion in two stages.
 
-    Where a row's noise is as large as the gaps between clusters, as with small counts, k-means++
-    alone often leaves a cluster without a seed. Each stage first takes a few steps of EM, which
-    unlike Lloyd's allows for clusters of unequal size.
+    Where a row's noise is as large as the distances between clusters, as with small counts,
+    k-means++ alone often leaves a cluster without a seed. Each stage first takes a few steps of EM,
+    which unlike Lloyd's allows for clusters of unequal size.
     """
     affordable = min(_MAX_MERGED, math.isqrt(_MAX_MERGED_TERMS // points.shape[1]))
     most = min(4 * count + 2, affordable, points.count_weighted())
@@ -140,7 +140,7 @@ def merged_seeds(
     points = _coreset(points, survey, max(_CORESET_ROWS, _CORESET_ROWS_PER_SEED * most), random)
     centers = points.plus_plus((origin, survey.mean, *bounds), most, seed)
     labels = points.predict(origin, centers)
-    # A cell's expected divergence from its mean is about φ / 2 in every family.
+    # An entry's expected divergence from its mean is about φ / 2 in every family.
     inertia = max(points.inertia(centers, labels), 1e-20 * points.scatter(survey.mean)) or 1.0
     dispersion = max(2 * inertia / (points.total_weight() * points.shape[1]), 1e-300)
 
@@ -165,7 +165,7 @@ def means_of(sums: np.ndarray, survey: Survey, origin: np.ndarray, old: np.ndarr
 
 
 def _seed_bounds(points: Points, survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's range, narrowed so that no seed lies on the domain's boundary.
+    """The range of each column, narrowed so that no seed lies on the domain's boundary.
 
     Under "gkl" a zero in a centre is infinitely far from any row that is positive there, so such
     rows could never join it. Each extreme moves part of the way to the column's next value, or to

@@ -51,8 +51,8 @@ class BregmanKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         Stop when the centres move by less than this share of a column's mean divergence from the
         data's mean, which under "euclidean" is its variance.
     algorithm : {"auto", "lloyd", "pruned"}, default="auto"
-        "pruned" skips rows whose cluster provably stands, and "auto" does so where it pays. All
-        give the same result.
+        "pruned" skips rows whose cluster provably cannot change, and "auto" does so where it pays.
+        All give the same result.
     random_state : int, RandomState or None
 
     Attributes

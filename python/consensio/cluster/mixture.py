@@ -1,4 +1,4 @@
-"""Soft clusters: a mixture of the exponential family that goes with a Bregman divergence.
+"""BregmanMixture: the exponential family of each Bregman divergence, and its mixture's EM fit.
 
 A component's density is b(x) exp(-D(x, μ) / φ), for a dispersion φ and a base measure b, which is
 therefore the density at μ = x.
@@ -25,16 +25,16 @@ from consensio.cluster.points import Mixture, Points, Survey, points_for
 
 #: The families that have a dispersion to estimate. In the others it is 1.
 DISPERSED = ("euclidean", "itakura_saito", "is")
-# Components that sit on repeated rows would otherwise have an infinite likelihood.
+# Without these floors, a component that sits on duplicate rows would have an infinite likelihood.
 _LEAST_SHARE_OF_VARIANCE = 1e-20
 _LEAST_GAMMA_DIVERGENCE = 1e-10
 
 
 def fit_dispersion(divergence: str | Divergence, within: float, total: float) -> float:
-    """The maximum-likelihood φ, from a cell's mean divergence `within` components and in `total`.
+    """The maximum-likelihood φ, from the mean divergence per entry `within` components and overall.
 
-    For the Gaussian it is twice the variance. For the gamma it is 1/a, where the shape a solves
-    ln a - ψ(a) = `within`.
+    For the Gaussian, φ is twice the variance. For the gamma it is 1/a, where the shape a solves ln
+    a - ψ(a) = `within`.
     """
     if divergence not in DISPERSED:
         return 1.0
@@ -49,7 +49,7 @@ def fit_dispersion(divergence: str | Divergence, within: float, total: float) ->
 
 
 def log_base_constant(divergence: str | Divergence, dispersion: float) -> float:
-    """The part of one cell's ln b that depends on φ."""
+    """The part of one entry's ln b that depends on φ."""
     if divergence == "euclidean":
         return -np.log(np.pi * dispersion) / 2
     if divergence in DISPERSED:
@@ -203,7 +203,7 @@ class BregmanMixture(DensityMixin, BaseEstimator):
 
 class _Run(NamedTuple):
     mixture: Mixture
-    #: A row's mean before the last M step, less the terms that depend on the row alone.
+    #: The mean log-likelihood before the last M step, less the terms that depend on the row alone.
     log_likelihood: float
     n_iter: int
     converged: bool

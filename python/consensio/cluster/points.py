@@ -38,7 +38,7 @@ class Solution(NamedTuple):
     #: The point that rows were measured from. `Points.predict` needs it to give the same labels.
     origin: np.ndarray
     centers: np.ndarray
-    #: Empty when the rows are on a Dask cluster.
+    #: Each row's cluster. It is empty when the rows are on a Dask cluster.
     labels: np.ndarray
     inertia: float
     n_iter: int
@@ -60,7 +60,7 @@ class Mixture(NamedTuple):
 
 
 def read_points(X: Table, dtypes: Sequence[type] = _FLOATS) -> Matrix:
-    """One of `dtypes` in C order, or canonical CSR. `Points.survey` checks the values."""
+    """Read X as one of `dtypes` in C order, or canonical CSR. `Points.survey` checks values."""
     X = read_matrix(X, dtypes)
     if not sparse.issparse(X):
         return as_native(X, X.dtype)
@@ -94,7 +94,10 @@ class Points:
         self._problem = (rows, weights, measure)
 
     def survey(self, first_row: int = 0) -> Survey:
-        """Refuses the first value outside the domain, counting rows from `first_row`."""
+        """Summarise the columns. A value outside the domain is refused.
+
+        The error numbers the rows from `first_row`.
+        """
         with rows_counted_from(first_row):
             survey = Survey(*native.survey(self._problem, thread_count()), self.shape[0])
             if isinstance(self.divergence, Divergence):
@@ -121,17 +124,20 @@ class Points:
         return self
 
     def plus_plus(self, frame: Sequence[np.ndarray], count: int, seed: int) -> np.ndarray:
-        """`frame` is the origin, the mean, and the least and greatest values for a seed."""
+        """Draw k-means++ seeds. `frame` has the origin, the mean, and the bounds of a seed."""
         return native.plus_plus(self._problem, frame, count, seed, thread_count())
 
     def sums(self, origin: np.ndarray, centers: np.ndarray) -> np.ndarray:
-        """For each cluster the weighted sum of `x - origin`, then the weight."""
+        """Each cluster's weighted sum of `x - origin`, followed by its total weight."""
         return native.step(self._problem, origin, centers, 0, thread_count())[0]
 
     def step_from(
         self, origin: np.ndarray, centers: np.ndarray, last: tuple[np.ndarray, ...] | None
     ) -> tuple[np.ndarray, ...]:
-        """The labels, `sums` and their peaks. Given the `last` such, only moved rows are summed."""
+        """The labels, the clusters' `sums`, and the peak magnitudes of those sums.
+
+        Given the `last` result, only the rows that changed cluster are summed again.
+        """
         return native.step_from(self._problem, origin, centers, last)
 
     def soft_sums(self, origin: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, float, float]:
@@ -217,7 +223,7 @@ def pairwise_divergences(
     Returns
     -------
     ndarray of shape (rows, centres)
-        The true values, which are infinite where a centre on the boundary cannot reach a row.
+        The exact divergences, which can be infinite for a centre on the domain's boundary.
 
     Examples
     --------

@@ -43,18 +43,18 @@ REGRESSION, CLASSIFICATION = "regression", "classification"
 
 @dataclass(frozen=True)
 class Sample:
-    """Checked training data. Its arrays may be the user's own: copy what you keep."""
+    """Checked training data. Its arrays may be the user's own, so copy what you keep."""
 
     predictions: np.ndarray
-    #: float64, or each row's position in `classes_`.
+    #: The target in float64, or each row's position in `classes_`.
     y: np.ndarray
-    #: Ones if the user gave none.
+    #: The rows' weights, which are ones if the user gave none.
     weights: np.ndarray
-    #: Numbered from 0.
+    #: Each row's group, numbered from 0.
     groups: np.ndarray | None
-    #: As given, one row for each row of predictions.
+    #: The experts' inputs as they were given, with one row for each row of predictions.
     inputs: Table
-    #: 0 for regression.
+    #: The number of classes, or 0 for regression.
     n_classes: int
 
     @property
@@ -64,16 +64,20 @@ class Sample:
         return np.bincount(self.y, shares, self.n_classes) if self.n_classes else shares @ self.y
 
     def with_unit_weights(self) -> Self:
-        """A penalty counts rows, so the positive weights must average 1 in a fit that has one."""
+        """Rescale the positive weights to average 1, since penalties are measured in rows."""
         return replace(self, weights=unit_weights(self.weights, len(self.y)))
 
 
 class Combiner(BaseEstimator, ABC):
-    """A subclass writes `_fit`, and `_predict` or `_combination`. It may have a `task`."""
+    """The base of the combiners. A subclass implements `_fit`, and `_predict` or `_combination`.
+
+    It has a `task` parameter if it serves both regression and classification.
+    """
 
     _tasks: ClassVar[tuple[str, ...]] = (REGRESSION, CLASSIFICATION)
     _allows_missing: ClassVar[bool] = False
-    #: Whether two classes arrive as (rows, experts), the second's probabilities, to save memory.
+    #: Whether two classes arrive as (rows, experts), the second class's probabilities alone, which
+    #: saves memory.
     _binary_as_matrix: ClassVar[bool] = False
     #: Whether a slight difference between two rows' predictions can move their answers far apart.
     _amplifies_differences: ClassVar[bool] = False
@@ -150,15 +154,15 @@ class Combiner(BaseEstimator, ABC):
         return combined
 
     def _needed(self) -> np.ndarray:
-        """The rising positions of the experts on which any answer depends."""
+        """The sorted positions of the active experts, on which some prediction depends."""
         return np.arange(self.n_features_in_)
 
     def _keep(self, experts: np.ndarray) -> None:
-        """Take only the `_needed` experts from now on. Unused while it needs them all."""
+        """Drop all but these active `experts`. It is called only if `_needed` leaves some out."""
         raise NotImplementedError
 
     def _is_monotonic(self) -> bool:
-        """Whether no expert's rise can lower its prediction."""
+        """Whether the combined prediction is non-decreasing in every expert's prediction."""
         return self._is_weighted_mean
 
     def _linear_form(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -167,7 +171,7 @@ class Combiner(BaseEstimator, ABC):
         return (self.weights_, np.zeros(())) if linear else None
 
     def _suited_to(self, objective: Objective, monotonic: bool) -> "Combiner":
-        """Itself, or the combiner that stands in for it under an ensemble's settings."""
+        """This combiner, or its replacement under an ensemble's loss and monotonic constraints."""
         return self
 
     def score(
@@ -304,7 +308,7 @@ class Combiner(BaseEstimator, ABC):
 
 
 class WeightedCombiner(Combiner):
-    """One in which an expert of zero weight has no effect at all."""
+    """A combiner in which an expert of zero weight has no effect at all."""
 
     weights_: np.ndarray
 

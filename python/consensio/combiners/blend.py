@@ -17,7 +17,7 @@ from consensio._model.stacks import Stack
 from consensio.combiners.base import Sample, WeightedCombiner
 from consensio.combiners.linear import least_squares
 
-# The search scores this many rows in all, but never stops before it has tried so many blends.
+# The search scores this many rows in all, but always tries at least `_MIN_TRIALS` blends.
 _SEARCHED_ROWS, _MIN_TRIALS = 6 * 10**7, 400
 _FOLDS, _MAX_CROSS_FITTED_ROWS = 3, 10_000
 _STEPS = np.repeat(0.5 ** np.arange(1, 8), 3)
@@ -50,8 +50,9 @@ class Blend(WeightedCombiner):
     ----------
     weights_ : ndarray of shape (experts,)
     held_out_score_ : float
-        The score to expect on new rows: that of up to 10,000 rows, each blended by weights that
-        were chosen without its fold or its group. Higher is better. NaN if the rows are too few.
+        The score to expect on new rows: the out-of-fold score of up to 10,000 rows, each blended by
+        weights that were chosen without its fold or its group. Higher is better. NaN if the rows
+        are too few.
 
     Examples
     --------
@@ -88,7 +89,7 @@ class Blend(WeightedCombiner):
         return weights if exact else _search(weights, experts, score, order, searched_rows)
 
     def _cross_fitted_score(self, sample: Sample, live: np.ndarray) -> float:
-        """NaN if a part of the rows is too few to fit or to score, as when it lacks a class."""
+        """The out-of-fold score, or NaN if a fold is too small or lacks a class."""
         rows = live[subsample(len(live), _MAX_CROSS_FITTED_ROWS, np.random.default_rng(0))]
         y, weights, predictions = sample.y[rows], sample.weights[rows], sample.predictions[rows]
         groups, blends = (
@@ -141,7 +142,7 @@ def _search(
     """Pattern search on the simplex, toward and away from each expert, with ever shorter steps."""
     blend = np.tensordot(weights, experts, 1)
     best, trials = score(blend), max(searched_rows // len(blend), _MIN_TRIALS)
-    # With few trials, long steps would use them all: each length gets its share.
+    # With few trials, only the best experts are tried, so that the short steps get trials too.
     order, settled = order[: max(trials // 12, 1)], np.inf
     for step in _STEPS:
         if step >= settled or trials <= 0:
@@ -162,7 +163,7 @@ def _search(
 
 
 class _Metric(ABC):
-    """Takes predictions of shape (rows, experts[, classes]), the target and positive weights."""
+    """A metric with its own solver, on (rows, experts[, classes]) predictions of weighted rows."""
 
     #: (experts, values): what the metric needs of each expert. A blend is their weighted mean.
     experts: np.ndarray
@@ -173,14 +174,14 @@ class _Metric(ABC):
 
     @abstractmethod
     def _reduce(self, predictions: np.ndarray) -> np.ndarray:
-        """`experts`, transposed."""
+        """The values that the metric needs, as (values, experts). `experts` is their transpose."""
 
     @abstractmethod
     def score(self, blend: np.ndarray) -> float: ...
 
     @abstractmethod
     def solve(self) -> np.ndarray:
-        """The weights."""
+        """The experts' weights that optimise the metric."""
 
 
 def _minimize(
@@ -202,10 +203,10 @@ def _minimize(
 
 
 class _MeanSquare(_Metric):
-    """For classes it is the Brier score."""
+    """The mean squared error, which for classes is the Brier score."""
 
     def _reduce(self, predictions: np.ndarray) -> np.ndarray:
-        """The errors, in units of the least of the experts' largest."""
+        """The errors, divided by the smallest of the experts' maximum absolute errors."""
         if predictions.ndim == 2:
             errors = predictions / 2 - self._y[:, None] / 2
         else:
@@ -268,13 +269,13 @@ class _AreaUnderCurve(_Metric):
         return predictions[:, :, 1]
 
     def score(self, blend: np.ndarray) -> float:
-        """In proportion to the AUC: the weight of the pairs in order, and half that of the ties."""
+        """A multiple of the AUC: the weight of the concordant pairs, plus half that of the ties."""
         ranks = np.unique(blend, return_inverse=True)[1]
         negative, positive = (np.bincount(ranks, self._shares * (self._y == k)) for k in (0, 1))
         return float(positive @ (np.cumsum(negative) - negative / 2))
 
     def solve(self) -> np.ndarray:
-        """Minimises a sigmoid of the gap in random pairs of a positive and a negative row."""
+        """Minimise a sigmoid of the score difference in random positive-negative pairs of rows."""
         random, n_rows = np.random.default_rng(0), len(self._y)
         masses = (self._shares * (self._y == k) for k in (0, 1))
         low, high = (
@@ -282,7 +283,7 @@ class _AreaUnderCurve(_Metric):
         )
 
         def objective(blend: np.ndarray) -> tuple[float, np.ndarray]:
-            # In the blend's own spread, since the AUC does not depend on its scale.
+            # Differences are divided by the blend's spread, since the AUC ignores its scale.
             centered = blend - self._shares @ blend
             spread = np.sqrt(self._shares @ centered**2) + 1e-12
             gaps = (blend[low] - blend[high]) / (0.15 * spread)

@@ -14,19 +14,19 @@ _POOL_FLOOR = 0.005
 # How strongly the corrections are drawn toward their plain mean.
 _REGRESSION_PENALTY = 30.0
 _CLASSIFICATION_PENALTY = 15.0
-# Low, because the corrections are differences that a floor would erase.
+# This floor is low, because the corrections are differences that a floor would erase.
 _LEAST_PROBABILITY = 1e-8
 
 
 def least_squares(
     design: np.ndarray, target: np.ndarray, weights: np.ndarray, *, positive: bool
 ) -> np.ndarray:
-    """Weighted least squares with no intercept; of equal fits, the shortest or a sparse one."""
+    """Weighted least squares with no intercept; ties go to the least norm, or a sparse fit."""
     system = np.empty((len(target), design.shape[1] + 1), order="F")
     system[:, :-1], system[:, -1] = design, target
     system /= max(system.max(), -system.min()) or 1.0
     system *= np.sqrt(weights / weights.max())[:, None]
-    # The triangle poses the same problem in as many rows as there are columns.
+    # The QR factor R poses the same problem in as many rows as there are columns.
     _, triangle = linalg.qr(system, mode="raw", overwrite_a=True)
     if positive:
         return optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * system.shape[1])[0]
@@ -171,7 +171,7 @@ class AnchoredStack(WeightedCombiner):
     r"""Expert 0, plus a non-negative sum of the other experts' differences from it.
 
     It predicts $p_0 + \sum_j a_j (p_j - p_0)$ with $a \ge 0$. The $a_j$ are drawn toward equal
-    shares but need not sum to 1, so many timid corrections can add up to a bold one. For classes
+    shares but need not sum to 1, so many small corrections can add up to a large one. For classes
     the $p_j$ are log-probabilities, and there is an intercept.
 
     Parameters
@@ -217,7 +217,7 @@ class AnchoredStack(WeightedCombiner):
         return self.weights_, np.zeros(()) if self.task_ == REGRESSION else self.intercept_
 
     def _needed(self) -> np.ndarray:
-        """The positions of the anchor and of the experts with weight, or else of the next one."""
+        """The anchor and the experts with non-zero weight, or expert 1 if no other has any."""
         needed = self.weights_ > 0
         needed[: 1 if needed[1:].any() else 2] = True
         return np.flatnonzero(needed)

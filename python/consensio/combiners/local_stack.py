@@ -1,4 +1,4 @@
-"""A stack, and a kernel that corrects what it gets wrong nearby."""
+"""LocalStack: a stack of the experts, plus a kernel regression of its residuals."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +33,7 @@ _MAX_EXPERTS = 8
 
 
 def _leading_experts(stack_weights: np.ndarray, losses: np.ndarray) -> np.ndarray:
-    """Those of most weight, or the best one if none has any."""
+    """The experts with the largest weights, or the best expert if all weights are zero."""
     count = np.clip(np.count_nonzero(stack_weights), 1, _MAX_EXPERTS)
     return np.sort(np.lexsort((losses, -stack_weights))[:count])
 
@@ -57,7 +57,7 @@ class _Values(StackedValues):
         varies = size > SAME * unit
         varies[size.argmax()] = True
         size = np.maximum(size, SAME * unit)
-        # A local slope says nothing about an expert that has strayed further than it ever did.
+        # Differences are clipped to their training range, so local slopes are never extrapolated.
         return replace(base, features=fit_axes(differences, 0.0, size, varies, reach=0.0))
 
     def payload(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -95,14 +95,14 @@ class _Classes(StackedClasses):
 
 @estimator("combiners.LocalStack")
 class LocalStack(KernelCombiner):
-    """Stacking with non-negative weights, plus a correction from the nearby held-out rows.
+    """Stacking with non-negative weights, plus a correction from nearby out-of-fold errors.
 
     For regression the stack is non-negative least squares, and the correction a local ridge
-    regression of its residuals. Rows are near by their predictions or, if `inputs` is a table, by
-    their relevant inputs. For classes the stack is a calibrated log pool, and the correction
-    shifts its logits. An expert that adds nothing to the others gets no weight and no part in the
-    correction. Several kernels and penalties compete with no correction at all on leave-one-out
-    loss, each starting one standard error behind it, and the winners are averaged.
+    regression of its residuals. The kernel compares rows by their predictions or, if `inputs` is a
+    table, by their relevant inputs. For classes the stack is a calibrated log pool, and the
+    correction shifts its logits. An expert that adds nothing to the others gets no weight and no
+    part in the correction. Several kernels and penalties compete with no correction at all on
+    leave-one-out loss, each with a handicap of one standard error, and the winners are averaged.
 
     Parameters
     ----------

@@ -7,7 +7,7 @@ from scipy import sparse
 from consensio._core.inputs import Table, find_missing
 from consensio._core.numerics import as_native
 
-# Probabilities may stray this far from [0, 1] by rounding in float32,
+# Probabilities may lie this far outside [0, 1] by rounding in float32,
 _RANGE_SLACK = 1e-6
 # and their sum this far from 1 by having been written to two decimals.
 _SUM_SLACK = 0.05
@@ -79,7 +79,7 @@ def read_array(predictions: Table) -> np.ndarray:
 
 
 def as_numbers(values: np.ndarray) -> np.ndarray:
-    """float64 in C order, with NaN for no answer."""
+    """Convert to float64 in C order, with NaN for no answer."""
     if values.dtype == object:
         values = np.where(find_missing(values), np.nan, values)
     try:
@@ -130,7 +130,8 @@ def check_probabilities(values: np.ndarray) -> np.ndarray:
             f"Probabilities must sum to 1 over the last axis, {first_entry(errors > _SUM_SLACK)}. "
             "Normalise them, and check that the axes are (rows, experts, classes)."
         )
-    # A NaN total also spreads to its whole cell. Sound cells keep their bits in any batch.
+    # A NaN total spreads to all of that expert's classes. Probabilities that already sum to 1 are
+    # left exactly as they are, so a row's result does not depend on its batch.
     sound = errors < 1e-12
     return values if sound.all() else values / np.where(sound, 1.0, totals)[..., None]
 
@@ -179,7 +180,7 @@ def spread(values: np.ndarray) -> np.ndarray:
 
 
 def of_class(probabilities: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """What each expert gave to one class a row."""
+    """Each expert's probability for the class that `codes` names in each row."""
     return probabilities[np.arange(len(codes)), :, codes]
 
 

@@ -163,11 +163,11 @@ def _weights(excess: np.ndarray, rate: float) -> np.ndarray:
 
 
 def _rates(excess: np.ndarray) -> np.ndarray:
-    """From nearly equal weights to the best expert alone."""
+    """Candidate values of beta, from nearly equal weights to the best expert alone."""
     gaps = excess[excess > 0]
     if not len(gaps):
         return np.zeros(1)
-    # Anchored at the smallest gap, so that a wild expert moves none of the rates that matter.
+    # The grid starts from the smallest excess loss, so a very bad expert does not shift it.
     halvings = min(np.log2(gaps.max()) - np.log2(gaps.min()) + 13, 64)
     return 50 / gaps.min() * 0.5 ** np.arange(0, halvings, 0.25)[::-1]
 
@@ -179,7 +179,7 @@ class Stacking(Combiner):
     Parameters
     ----------
     final_estimator : estimator, optional
-        Linear or logistic regression by default. Of two classes it sees only the second's
+        Linear or logistic regression by default. With two classes it sees only the second class's
         probabilities. Your own gets the weights that `fit` was given.
     task : {"auto", "regression", "classification"}, default="auto"
         "auto" goes by the number of axes of the predictions.

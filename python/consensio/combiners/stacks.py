@@ -1,4 +1,9 @@
-"""The stacks that an ensemble fits: under the squared error, the log loss, or any other."""
+"""Stacks with non-negative weights, under the squared error, the log loss or any other loss.
+
+`fit_linear_stack` and `fit_log_stack` give the stack that `LocalStack` corrects. Both drop
+redundant experts, and shrink toward a constant if the evidence is weak. In regression, `LossStack`
+replaces `LocalStack` under other losses or monotonic constraints, and recalibrates other combiners.
+"""
 
 from dataclasses import KW_ONLY, replace
 from functools import partial
@@ -20,12 +25,13 @@ from consensio.combiners.base import REGRESSION, Sample, WeightedCombiner
 from consensio.combiners.linear import fit_log_pool, least_squares
 from consensio.factorization.logistic import Labels, expand_mixing, fit_mixing
 
-#: An expert this near to the stack, in standard deviations of the target, differs by rounding.
+#: An expert this close to the stack, in the target's standard deviations, differs only by rounding.
 SAME = 1e-7
 # An expert must add 1 to the log-likelihood, as by Akaike's criterion, or this much for each row
 # if that is less: on few rows, an average of experts is safer than a choice among them.
 _PRICE_A_ROW = 3e-4
-# An F statistic. A needless intercept costs half a percent of the error at a hundred rows.
+# An intercept is kept if its F statistic exceeds this. A needless intercept costs half a percent of
+# the error at a hundred rows.
 _CLEAR_BIAS = 10.0
 # A probability counts as at least this share of its class's frequency, so that one overconfident
 # expert cannot veto a class.
@@ -39,10 +45,10 @@ _POWERS = (0.0, 2.0)
 def fit_linear_stack(
     predictions: np.ndarray, y: np.ndarray, weights: np.ndarray
 ) -> tuple[Stack, float]:
-    """By non-negative least squares. The second result is the target's standard deviation."""
+    """Fit a stack by non-negative least squares. Also return the target's standard deviation."""
     center, unit = map(float, center_and_spread(y, weights))
     design = predictions - center
-    # Columns of one size keep a wild expert from drowning the others in rounding.
+    # The columns are scaled alike, so that one huge expert cannot swamp the others in rounding.
     sizes = np.maximum(design.max(axis=0), -design.min(axis=0))
     unit = float(unit or sizes.max() or 1.0)
     # An expert this small would need a weight that overflows.
@@ -67,7 +73,7 @@ def fit_log_stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -
     floor = _FLOOR * counts / counts.sum()
     logs = np.log(np.maximum(predictions, floor))
     pool, intercept = fit_log_pool(logs, y, weights)
-    # Unequal weights are worth fewer rows than they add up to.
+    # Rescale the weights to sum to Kish's effective sample size.
     evidence = weights * (weights.sum() / (weights @ weights))
     pooled = special.softmax(pool_logits(logs, pool, intercept), axis=1)
     kept = _contributors(_information(logs, pooled, evidence), pool, evidence.sum())
@@ -86,9 +92,10 @@ def fit_log_stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -
 
 
 def _trust(chi_square: float, n_experts: int) -> float:
-    """The share of a stack to keep beside the constant, by its likelihood ratio over that.
+    """The factor that shrinks a stack toward the constant, from their likelihood-ratio statistic.
 
-    The best of several experts beats a constant by chance. Some share stays, to rank the rows by.
+    The best of several experts beats a constant by chance. The factor stays positive, so that the
+    predictions still rank the rows.
     """
     by_chance = 2 + n_experts
     if chi_square > 10 * by_chance:
@@ -99,7 +106,7 @@ def _trust(chi_square: float, n_experts: int) -> float:
 def _contributors(information: np.ndarray, weights: np.ndarray, n_rows: float) -> np.ndarray:
     """The experts left by backward elimination, on a quadratic model of the log-likelihood.
 
-    With C the inverse of the Fisher information, the others can stand in for expert j at a cost of
+    With C the inverse of the Fisher information, the others can replace expert j at a cost of
     weight_j² / (2 C_jj), if their weights move by -weight_j C_j / C_jj.
     """
     sizes = np.sqrt(information.diagonal().clip(np.finfo(float).tiny))
@@ -166,7 +173,7 @@ def _calibration(
 
 @estimator("combiners.LossStack")
 class LossStack(WeightedCombiner):
-    """Non-negative weights that minimise a loss. No expert's rise can lower its prediction.
+    """A stack whose non-negative weights minimise a given loss. It is monotone in every expert.
 
     It predicts b + Σ w p or, under the log link, m (Σ w p / m)^c, where m is the mean target. So
     it also recalibrates experts that were fitted to another loss. A single expert is left as it is

@@ -1,4 +1,4 @@
-"""The same kernels, on rows spread over a Dask cluster. Needs the extra `dask`."""
+"""Estimators for rows spread over a Dask cluster. Needs the extra `dask`."""
 
 from consensio._core.checks import needs_extra
 

@@ -1,4 +1,8 @@
-"""Blocks of whole rows: cutting a table into them, joining them, and working on one."""
+"""Blocks of whole rows: cutting a table into them, joining them, and running work on one.
+
+The second half reads Dask's expression graphs. It finds the step that fixes a frame's row order
+(`source_of`), and maps a function over frames that share that step (`map_together`).
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -33,7 +37,7 @@ from consensio._core.threads import one_thread, serial_blas
 
 Frame: TypeAlias = dd.DataFrame | dd.Series
 Collection: TypeAlias = da.Array | Frame
-#: Rows in memory. A frame of another library, such as polars, may stand for one of pandas.
+#: Rows in memory. A frame of another library, such as polars, may take the place of a pandas one.
 Part: TypeAlias = np.ndarray | sparse.csr_array | pd.DataFrame | pd.Series
 #: Something with an entry for each row of X, such as targets or weights, or a column's name.
 PerRow: TypeAlias = ArrayLike | Collection
@@ -58,7 +62,7 @@ def is_pandas(X: object) -> bool:
 
 
 def by_rows(X: Table) -> Collection | Part:
-    """A frame, or a Dask array whose chunks are whole rows."""
+    """X as a frame, or as a Dask array whose chunks are whole rows."""
     if is_frame(X):
         return X
     frame = nw.from_native(X, pass_through=True, allow_series=True)
@@ -82,7 +86,7 @@ def by_rows(X: Table) -> Collection | Part:
 
 
 def blocks_of(values: Collection | Part) -> list[Delayed]:
-    """`values` is `by_rows`."""
+    """One delayed object for each block of `values`, which must come from `by_rows`."""
     if isinstance(values, da.Array):
         # Optimising an array's graph drops its futures, and with them the persisted blocks.
         return list(flatten(values.to_delayed(optimize_graph=False).tolist()))
@@ -121,7 +125,7 @@ def _slice(part: Part, start: int, stop: int) -> Part:
 
 
 def stack(*parts: Part) -> Part:
-    """Blocks, one after another."""
+    """Concatenate blocks by rows."""
     if sparse.issparse(parts[0]):
         return sparse.vstack(parts, format="csr")
     if is_pandas(parts[0]):

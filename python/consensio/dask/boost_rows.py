@@ -22,7 +22,7 @@ from consensio.dask.partitions import RowBlock
 from consensio.dask.reader import RowReader, note_warning
 from consensio.dask.resident import Resident
 
-#: The clustered features, the inputs and the discriminants.
+#: A boosting round: the clustered features, the inputs and the discriminants.
 Round = tuple[list[int], list[int], np.ndarray]
 #: A round, and every fold's coefficients for it.
 Step = tuple[Round, np.ndarray]
@@ -46,10 +46,11 @@ class _Stored:
         needed = psutil.Process().memory_info().rss + math.prod(shape) * np.dtype(dtype).itemsize
         self.open: Callable[[], np.ndarray]
         if 0 in shape or needed < share * (limit or distributed.system.MEMORY_LIMIT):
-            # Written to now, so that the next array sees this one's memory as used.
+            # The array is written to now, so that the next array sees this one's memory as used.
             self.open = np.full(shape, 0, dtype).view
         else:
-            # Mapped afresh for each use, since mapped pages count against the worker's limit.
+            # The file is mapped afresh for each use, since mapped pages count against the worker's
+            # limit.
             file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
             self.open = partial(np.memmap, file, dtype, "r+", shape=shape)
             weakref.finalize(self, file.close)
@@ -60,7 +61,7 @@ class _Stored:
 
 
 class Visit(NamedTuple):
-    #: Counts the fits on these rows: Huber's loss has a pilot fit.
+    #: The number of this fit on the rows. Huber's loss has a preliminary fit before the main one.
     run: int
     loss: tuple[str, float]
     start: np.ndarray
@@ -99,7 +100,7 @@ class BoostedRows:
         self._run, self._n_steps = -1, 0
 
     def visit(self, visit: Visit) -> np.ndarray | None:
-        """Takes the steps that it lacks, and sums the next round's equations."""
+        """Apply the steps that these scores lack, and sum the next round's equations."""
         if visit.run != self._run:
             self._scores.open()[:, :, : len(visit.start)] = visit.start.T
             self._run, self._n_steps = visit.run, 0

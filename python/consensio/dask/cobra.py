@@ -1,4 +1,4 @@
-"""COBRA whose cells are summed where the rows live."""
+"""COBRA on Dask: the workers sum their rows into the clusters of the reference set."""
 
 import copy
 from typing import Self
@@ -35,7 +35,7 @@ class Cobra(combiners.Cobra):
 
     The parameters are the same, and so is the model that a seed gives. A bounded sample starts the
     k-means and tunes the bandwidth. The last k-means step runs on the partitions, and sums every
-    row into its cell. `predict` and `predict_proba` are lazy for Dask input.
+    row into its cluster. `predict` and `predict_proba` are lazy for Dask input.
 
     With more rows than the sample holds, `max_reference` cannot be None and `cv` cannot be a
     splitter.
@@ -62,7 +62,10 @@ class Cobra(combiners.Cobra):
         groups: PerRow | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """As on one machine. Beside a Dask frame, the others are its columns, or their names."""
+        """Fit as on one machine.
+
+        With a Dask frame, give the other arguments as its columns, or as their names.
+        """
         # Cobra has no use for inputs, but the columns that they name are not experts.
         predictions, given = split_named(
             predictions, y=y, sample_weight=sample_weight, inputs=inputs, groups=groups
@@ -114,7 +117,8 @@ class Cobra(combiners.Cobra):
             if len(unknown := np.setdiff1d(seen, self.classes_)):
                 raise ValueError(f"y has {unknown.tolist()}, which `classes` lacks. Add them.")
         partitions.reduce(_check, self._light_copy())
-        # Whether y is two-valued, which "auto" refuses, is for the sample to say.
+        # One row cannot show whether y is two-valued, which "auto" refuses, so the sample decides
+        # again.
         del self.task_
 
     def _light_copy(self) -> Self:

@@ -25,7 +25,8 @@ from consensio.dask.partitions import NoRowsError, Partitions, RowBlock
 from consensio.dask.scheduler import keep_alive
 from consensio.factorization.entries import Entries, SparseEntries, read_entries
 
-# Labels beyond the predictions' classes are an error, and this many are enough to word it.
+# More labels than the predictions have classes is an error. This many extra ones are kept for its
+# message.
 _SPARE_LABELS = 20
 
 
@@ -49,7 +50,7 @@ class WeightedALS(factorization.WeightedALS):
     @atomic_fit
     @keep_alive()
     def fit(self, X: Table, y: object = None, *, confidence: PerRow | None = None) -> Self:
-        """Learn the components. A confidence for each cell may be a Dask array too."""
+        """Learn the components. A confidence for each entry may be a Dask array too."""
         shared, per_cell = _split_confidence(confidence)
         partitions = Partitions(X, confidence=per_cell)
         first, read = partitions.take([0]), partial(_read_table, shared)
@@ -103,7 +104,7 @@ class FactorPool(combiners.FactorPool):
         unlabeled: Table = None,
         unlabeled_inputs: PerRow | None = None,
     ) -> Self:
-        """As on one machine, where `inputs` and `groups` have no use either."""
+        """Fit as on one machine. `inputs` and `groups` are accepted but unused."""
         predictions, given = split_named(
             predictions, y=y, sample_weight=sample_weight, inputs=inputs, groups=groups
         )
@@ -118,7 +119,7 @@ class FactorPool(combiners.FactorPool):
         return self
 
     def _read_classes(self, labeled: Partitions, classes: ArrayLike | None) -> None:
-        """Show the usual checks one row under each label, often enough for none to look rare."""
+        """Run the usual checks on one row per label, repeated so that y looks discrete."""
         first = labeled.take([0]).X
         most = max(np.shape(first)[2:], default=2) + _SPARE_LABELS
         y = np.repeat(labeled.reduce(_labels_of, most, merge=partial(_merge_labels, most)), 5)
@@ -152,7 +153,7 @@ class FactorPool(combiners.FactorPool):
 
 
 def _total(*sources: tuple[Partitions, Callable[[RowBlock], object]]) -> Total:
-    """Over the blocks of each source, as its function reads them."""
+    """A `Total` that sums over the blocks of every source, each read by its own function."""
     return lambda statistics, *arguments: add_up(
         partitions.reduce(_on_block, read, statistics, *arguments, merge=_add)
         for partitions, read in sources
@@ -168,7 +169,7 @@ def _add(*parts: tuple) -> tuple:
 
 
 def _split_confidence(confidence: PerRow | None) -> tuple[np.ndarray | None, PerRow | None]:
-    """The confidence that all rows share, and that with an entry for each row. One is None."""
+    """Split the confidence into (shared by all rows, given for each row). At most one is set."""
     if confidence is None:
         return None, None
     shape = np.shape(confidence)

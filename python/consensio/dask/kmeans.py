@@ -25,7 +25,7 @@ from consensio.dask.scheduler import keep_alive
 # Seeding sees this many rows, or this many for each cluster if that is more.
 _SAMPLE_ROWS = 50_000
 _SAMPLE_ROWS_PER_CLUSTER = 10
-# As many as the native core looks at to place the origin.
+# The native core looks at this many rows to place the origin.
 _ORIGIN_ROWS = 63
 
 
@@ -79,7 +79,7 @@ class BregmanKMeans(cluster.BregmanKMeans):
 
 
 class RemotePoints:
-    """What `fit_kmeans` asks of `Points`, each step a pass over the partitions.
+    """The `Clusterable` for rows on Dask. Each of its steps is a pass over the partitions.
 
     `read` turns a block's X into points, where the block lives.
     """

@@ -40,7 +40,7 @@ def predict(model: BaseEstimator, X: Table, *, inputs: PerRow | None = None) -> 
     """`model.predict` on every partition, computed lazily.
 
     A Dask array gives a Dask array, and a Dask frame gives a Series with its index. `model` is any
-    fitted estimator or combiner of consensio, and `inputs` is for the combiners. Beside a frame,
+    fitted estimator or combiner of consensio, and `inputs` is for the combiners. With a frame,
     `inputs` is columns of the frame that X was selected from, or a list of names of X's columns.
 
     Examples
@@ -98,8 +98,9 @@ def lazily(
 ) -> Output:
     """A lazy result for Dask input, and the bound `method`'s own result for any other.
 
-    `empty` is its result for no rows, needed only if it is not one of the three above, and
-    `columns` names that result's columns. `options` are keywords that all blocks share.
+    `empty` is its result for no rows, needed only if the method is not `predict`, `predict_proba`
+    or `transform`, and `columns` names that result's columns. `options` are keywords that all
+    blocks share.
     """
     X, row_arrays = split_named(X, **row_arrays)
     if not dask.is_dask_collection(X):
@@ -139,7 +140,10 @@ def _on_block(block: dict[str, Part], call: _Method, first_row: int | None) -> P
 
 
 def _empty_result(method: MethodType, X: Collection) -> tuple[np.ndarray, list[object] | None]:
-    """With its columns' names. Probing with a row of zeros would break the positive divergences."""
+    """The method's result for no rows, and the names of its columns.
+
+    Both are derived, since probing with a row of zeros would break the positive divergences.
+    """
     model: BaseEstimator = method.__self__
     tags = get_tags(model)
     if method.__name__ == "predict_proba":
@@ -167,7 +171,7 @@ def lazy(method: Callable[..., np.ndarray]) -> Any:
 
 
 def computed(method: Callable[..., Any]) -> Any:
-    """An estimator's method whose result has no index. Dask input is first brought together."""
+    """Wrap a method whose result has no index, so that Dask input is computed first."""
 
     @functools.wraps(method)
     def on_driver(*arguments: Any, **options: Any) -> Any:
@@ -181,7 +185,7 @@ def computed(method: Callable[..., Any]) -> Any:
 def r_squared(
     self: BaseEstimator, X: Table, y: PerRow, sample_weight: PerRow | None = None
 ) -> float:
-    """By the law of total variance, in units of the largest spread so that no square overflows."""
+    """R² by the law of total variance, in units of the largest spread to avoid overflow."""
     check_is_fitted(self)
     parts = np.array(with_target(X, y, sample_weight).reduce(_spreads, self))
     shares, unit = parts[:, 0] / parts[:, 0].sum(), parts[:, 2:].max() or 1.0

@@ -48,7 +48,7 @@ _SHUFFLES = (
 )
 # The name of the layer that holds a frame's whole graph, under the array that is made from it.
 _FROM_FRAME = re.compile(r"(^|-)(values|to_records)-[0-9a-f]+$")
-# What stands in a graph in the place of a task that has been computed.
+# In a graph, one of these types replaces a task that has been computed.
 _PERSISTED = distributed.Future | pd.DataFrame | pd.Series | np.ndarray
 
 
@@ -56,9 +56,9 @@ _PERSISTED = distributed.Future | pd.DataFrame | pd.Series | np.ndarray
 class Paired:
     """Blocks of X and of the arrays that have an entry for each of its rows."""
 
-    #: Each gives a dict of that block's "X" and arrays, all from one computation.
+    #: Each delayed object gives a dict of that block's "X" and arrays, all from one computation.
     blocks: list[Delayed]
-    #: None where they are not known yet.
+    #: The blocks' lengths, or None if they are not known yet.
     lengths: Lengths | None
     #: Whether computing a block again costs a shuffle.
     shuffled: bool
@@ -114,7 +114,7 @@ def _select(X: Table, labels: list) -> Table:
 
 
 def pair(X: Collection | Part, row_arrays: Mapping[str, PerRow]) -> Paired:
-    """`X` is `by_rows`."""
+    """Pair each block of X, which must come from `by_rows`, with its rows of the other arrays."""
     check_sources(X, row_arrays)
     if not is_frame(X):
         return _pair_by_position(X, row_arrays)
@@ -168,7 +168,7 @@ def _pair_by_position(X: Collection | Part, row_arrays: Mapping[str, PerRow]) ->
 
 
 def in_memory(X: Table) -> Table:
-    """For the methods that are not lazy, whose results have only their order to go by."""
+    """Compute X for a method that is not lazy. Its result has no index, so a shuffle is refused."""
     if not dask.is_dask_collection(X):
         return X
     if _shuffles(blocks_of(X)):
@@ -215,7 +215,7 @@ def _length(part: Part) -> int:
 
 
 def _checked(names: tuple[str, ...], *parts: Part) -> dict[str, Part]:
-    """Catches what the graph does not show, such as an array whose stated chunks are wrong."""
+    """Name a block's parts and check their lengths, since an array's stated chunks may be wrong."""
     block = dict(zip(names, parts, strict=True))
     for name, values in block.items():
         if _length(values) != _length(block["X"]):

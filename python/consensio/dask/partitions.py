@@ -31,12 +31,12 @@ from consensio.dask.pairing import pair, split_named
 from consensio.dask.scheduler import compute, current_client
 
 Merge = Callable[[Result, Result], Result]
-#: A block's result, the fault in its data, or None if it has no rows.
+#: A block's result, the error that its data raised, or None if it has no rows.
 Attempt: TypeAlias = Result | Exception | None
 
 # Workers merge this many results at a time, so the driver never gets more.
 _FAN_IN = 8
-# Rows that take less of the memory than this stay there between passes.
+# Rows that take less than this share of the memory are kept there between passes.
 _KEPT_SHARE = 0.25
 # Dask warns of a graph over 10 MB.
 _PIECE_BYTES = 2**22
@@ -103,9 +103,9 @@ class Partitions:
         self.n_weighted = int(self._n_weighted_in.sum())
 
     def task(self, index: int, work: Delayed | Callable, wrap: Callable = operator.call) -> Delayed:
-        """`work` on one block. It gives None for an empty block, and a fault in the data as is.
+        """A task that runs `work` on one block. An error in the data is returned, not raised.
 
-        The task is `wrap(function, *inputs)`.
+        An empty block gives None. The task is `wrap(function, *inputs)`.
         """
         reading = _Reading(int(self.starts[index]), self._common_weight)
         return dask.delayed(partial(wrap, reading.attempt), pure=False)(self._blocks[index], work)
@@ -130,7 +130,8 @@ class Partitions:
     ) -> Result:
         """Call `work(block, *arguments)` where each block lives, and merge the results in order.
 
-        The first block in order to fail gives the error. The driver gets one `bulky` result.
+        The first block in order to fail gives the error. If the results are `bulky`, the workers
+        merge them all, and the driver gets only one.
         """
         shared = self.share(work, *arguments)
         tasks = [self.task(index, shared) for index in range(len(self._blocks))]
@@ -176,7 +177,7 @@ def with_target(
     X: Table, y: PerRow, sample_weight: PerRow | None, groups: PerRow | None = None
 ) -> Partitions:
     if y is None:
-        read_target(y, 0)  # It raises the error of one machine.
+        read_target(y, 0)  # This raises the same error as a local fit.
     return Partitions(X, sample_weight, y=y, groups=groups)
 
 
@@ -186,7 +187,7 @@ def _total_memory(client: distributed.Client | None) -> int:
 
 
 def _measure(blocks: list[Delayed], lengths: Lengths | None) -> tuple[Lengths, float]:
-    """The blocks' lengths and their bytes in all, which known lengths let one block estimate."""
+    """The blocks' lengths and total bytes. With known lengths, one block gives an estimate."""
     if lengths is None:
         lengths, sizes = zip(*compute(*map(dask.delayed(_size), blocks)), strict=True)
         return lengths, sum(sizes)
@@ -232,7 +233,7 @@ class _Reading(NamedTuple):
 
 
 def attempt(work: Callable[[], Result], first_row: int) -> Result | Exception:
-    """A fault in the data is a result, so that the earliest wins and not the quickest."""
+    """Run `work`, and return any data error, so that the earliest block's error is raised."""
     try:
         return run_on_block(work, first_row)
     except (TypeError, ValueError) as error:

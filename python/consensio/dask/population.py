@@ -26,7 +26,7 @@ from consensio._parsing.spelling import tidy_value
 _Result = TypeVar("_Result")
 Sources = tuple[int, ...]
 
-# Only the commonest levels of a column are kept, and this many sums in all in one pass.
+# The limits on a column's levels, of which the commonest are kept, and on the sums of one pass.
 _MAX_LEVELS, _MAX_SUMS = 250_000, 6_000_000
 
 
@@ -61,7 +61,7 @@ def rehash(hashes: np.ndarray, values: np.ndarray | int) -> np.ndarray:
 
 
 def hash_rows(columns: Iterable[Column]) -> np.ndarray:
-    """Equal for equal rows, in any partition and process."""
+    """Hash each row. Equal rows get equal hashes in any partition and process."""
     hashes = np.zeros(1, np.uint64)
     for column in columns:
         hashes = rehash(hashes, column.per_row(_value_bits(column.values)))
@@ -69,7 +69,7 @@ def hash_rows(columns: Iterable[Column]) -> np.ndarray:
 
 
 def _value_bits(values: np.ndarray) -> np.ndarray:
-    """Alike for 7 and 7.0, since a missing value turns one partition's integers into floats."""
+    """Each value's bits. 7 and 7.0 agree, since a missing value turns a partition into floats."""
     if values.dtype == object:
         return np.array([_object_bits(value) for value in values], np.uint64)
     if values.dtype.kind in "mM":
@@ -140,7 +140,7 @@ class _HeldOutStatistics(Statistics):
 
 @dataclass(frozen=True, eq=False)
 class _ByFold(Block):
-    """For training rows: the block that was fitted without each fold."""
+    """Encodes each training row by the block that was fitted without that row's fold."""
 
     blocks: list[Block]
 
@@ -167,7 +167,8 @@ class Population:
     folds: np.ndarray
     hashes: np.ndarray
     levels: dict[int, Levels] = field(default_factory=dict)
-    #: For each block that has seen targets, its cross-fitted twin for the training rows.
+    #: This maps each block that was fitted to the target to its cross-fitted version, which encodes
+    #: the training rows.
     twins: dict[Block, Block] = field(default_factory=dict)
 
     def fit_levels(
@@ -197,7 +198,7 @@ class Population:
         return dict(self.levels)
 
     def tally(self, wanted: list[Sources], batch: Batch, target: Target) -> Iterator["_FoldSums"]:
-        """One pass for all the categories, or pairs, that are `wanted`."""
+        """Sum the target by level and fold, in one pass for all `wanted` categories or pairs."""
         if not wanted:
             return
         folded = FoldedBatch(**vars(batch), folds=self.folds, hashes=self.hashes)
@@ -233,7 +234,7 @@ class Population:
 
 
 class _FoldSums:
-    """As the tally of one machine, from each level's sums in each fold."""
+    """A category's target statistics as on one machine, from each level's sums in each fold."""
 
     def __init__(
         self,
@@ -252,7 +253,7 @@ class _FoldSums:
         residuals, other_residuals = totals - weights * means, other_totals - others * means
 
         def gain(prior_rows: float) -> float:
-            """The fall in held-out squared error: Σ w r² - Σ w (r - s)² for statistics s."""
+            """The fall in out-of-fold squared error: Σ w r² - Σ w (r - s)² for statistics s."""
             statistics = other_residuals / (others + prior_rows)
             return float((statistics * (2 * residuals - weights * statistics)).sum())
 

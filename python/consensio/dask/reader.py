@@ -16,7 +16,7 @@ from consensio.dask.population import FoldedBatch, hash_rows, rehash
 
 # Workers encode this many rows at a time, since the encoded table can be far wider than X.
 _SLICE_ROWS = 40_000
-# The columns of `_hashes`.
+# These name the columns of the result of `_hashes`.
 BY_CONTENT, BY_ROW, BY_GROUP = range(3)
 
 
@@ -36,7 +36,7 @@ def _hashes(block: RowBlock, columns: dict[int, Column]) -> np.ndarray:
 
 
 def with_hashes(kinds: Kinds | None, block: RowBlock) -> RowBlock:
-    """For drawing a sample, since a row's hashes need the whole of its block."""
+    """Attach the rows' hashes before sampling, since they depend on the whole block."""
     hashes = _hashes(block, RawTable.read(block.X, kinds).columns)
     return block._replace(row_arrays=block.row_arrays | {"hashes": hashes})
 
@@ -47,7 +47,7 @@ class RowReader:
 
     kinds: Kinds | None
     classes: np.ndarray | None
-    #: What multiplies a weight, for each class. Positive weights then average 1.
+    #: The factor on each class's weights, under which the positive weights average 1.
     factors: np.ndarray
     n_folds: int
     #: Which of a row's `_hashes` decides its fold.
@@ -81,7 +81,7 @@ class RowReader:
     def encode(
         self, batch: FoldedBatch, warn: Callable[[str], None] = lambda message: None
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of rows, with their encoded values."""
+        """Yield slices of the rows, each with its encoded values."""
         assert self.encoder is not None
         for start in range(0, len(batch.folds), _SLICE_ROWS):
             rows = slice(start, start + _SLICE_ROWS)
@@ -96,7 +96,7 @@ def merge_warnings(first: dict[str, str], second: dict[str, str]) -> dict[str, s
 
 
 def note_warning(found: dict[str, str], message: str) -> None:
-    """Keeps the first warning about each column, which starts by naming it."""
+    """Keep only the first warning about each column. A message starts with its column's name."""
     found.setdefault(message.partition(", ")[0], message)
 
 

@@ -56,7 +56,7 @@ def _hold(name: str, index: int, first_row: int, task: Callable, *inputs: object
 
 
 def _merge_span(results: dict[Span, Attempt[Result]], span: Span, merge: Merge[Result]) -> None:
-    """Merge what is complete of a fixed binary tree, so that placement never changes a bit."""
+    """Merge the complete subtrees of a fixed binary tree, so placement cannot affect rounding."""
     start, stop = span
     if span not in results and stop - start > 1:
         halves = (start, (start + stop) // 2), ((start + stop) // 2, stop)
@@ -83,7 +83,7 @@ async def _visit_worker(
 
 
 class Resident:
-    """`make(block, *arguments)` for each partition, kept until the `with` block ends.
+    """The state `make(block, *arguments)` of each partition, kept until the `with` block ends.
 
     `spread` gives each worker an equal run of partitions, whose results merge into few messages.
     Otherwise a state stays where its rows are.
@@ -113,7 +113,7 @@ class Resident:
         self._actors, self._local = {}, []
 
     def _build(self, indices: np.ndarray, busy: set[str]) -> None:
-        """Idle workers are preferred to those that are `busy` with other partitions."""
+        """Build these partitions' states, on idle workers if some are not `busy` with others."""
         assert self._client is not None
         while not (threads := self._client.nthreads()):
             # An adaptive cluster starts a worker only for a task.
@@ -144,7 +144,7 @@ class Resident:
         merge: Merge[Result] = operator.add,
         restore: Callable[[], None] = lambda: None,
     ) -> Result:
-        """Merge `work(state, *arguments)`, which must bear being called twice.
+        """Merge `work(state, *arguments)`, which must be safe to call twice.
 
         Lost states are made again, and then `restore` may bring them up to date.
         """

@@ -43,7 +43,7 @@ def on_threads(graph: Mapping, keys: Sequence, num_workers: int | None = None) -
 def keep_alive() -> Iterator[None]:
     """Submit empty tasks, since a scheduler's `idle_timeout` counts nothing else as activity.
 
-    It sees neither the passes over resident rows nor the work of the driver.
+    The scheduler sees neither the passes over resident rows nor the work of the driver.
     """
     if (client := current_client()) is None:
         yield

@@ -45,20 +45,20 @@ from consensio.dask.reader import (
 )
 from consensio.dask.resident import Resident
 
-# The encoder chooses kinds, indicators and pairs from this many rows, or cells if that is fewer.
+# The encoder chooses kinds, indicators and pairs from at most this many rows and entries.
 _ENCODER_ROWS, _ENCODER_CELLS = 100_000, 2_000_000
 
 
 @dataclass(frozen=True)
 class _Survey:
-    #: The classes; or the least and greatest target that has weight.
+    #: The classes, or for regression the least and greatest target of positive weight.
     values: np.ndarray
     #: (2, values): the total weight, and the number of rows that have any.
     totals: np.ndarray
 
 
 def _survey(block: RowBlock, kinds: Kinds | None, classify: bool) -> _Survey:
-    """A bad value is refused here, by its own row, before a sample hides or renumbers it."""
+    """Summarise a block's target, and refuse bad values before a sample hides or renumbers them."""
     n_rows, y = len(block.rows), block.row_arrays["y"]
     raw = RawTable.read(block.X, kinds)
     for position, column in raw.columns.items():
@@ -142,7 +142,7 @@ def _merge_sums(first: _Sums, second: _Sums) -> _Sums:
 def read_partitions(
     learner: Learner, partitions: Partitions, classify: bool
 ) -> tuple[Dataset, Validation]:
-    """A sample of the rows, prepared with what all of them say."""
+    """Draw a sample of the rows, and encode it with levels and statistics from all of them."""
     if not is_fold_count(learner.cv):
         raise ValueError(
             "A splitter would number all the rows on the driver. Give cv a number of folds, with "
@@ -193,7 +193,7 @@ def read_partitions(
     weights = batch.weights if partitions.weighted or np.ptp(factors) > 0 else None
     dataset = replace(outline, y=y, weights=weights, positions=np.asarray(sample.rows))
     dataset = dataset.with_table(PreparedTable(sample.X, encoder, values)).take(kept)
-    # On the workers, cross-fitted twins replace the blocks that have seen the rows' targets.
+    # On the workers, cross-fitted versions replace the blocks that were fitted to the target.
     twins = replace(
         encoder, blocks=[population.twins.get(block, block) for block in encoder.blocks]
     )
@@ -218,7 +218,7 @@ def _outline(learner: Learner, survey: _Survey, classify: bool) -> Dataset:
                 f"y ranges from {survey.values[0]:g} to {survey.values[1]:g}, but loss="
                 f"{learner.loss!r} needs it non-negative and not all zero, or for 'gamma' positive."
             ) from None
-    # Repeated, so that no label looks rare to the check for a regression target.
+    # The labels are repeated, so that `read_labels` does not mistake them for a continuous target.
     classes = read_labels(np.repeat(survey.values, 5), 5 * len(weights))[0]
     if not 2 <= len(classes) <= MAX_CLASSES:
         found = f"only one class, {classes.tolist()}" if len(classes) < 2 else "more classes"

@@ -35,7 +35,10 @@ def _fit(
     *,
     groups: PerRow | None = None,
 ) -> Any:
-    """As on one machine. Beside a Dask frame, the others are its columns, or their names."""
+    """Fit as on one machine.
+
+    With a Dask frame, give the other arguments as its columns, or as their names.
+    """
     learner = self._learner()
     budget = Budget.after(learner.time_limit)
     partitions = with_target(X, y, sample_weight, groups=groups)
@@ -160,7 +163,10 @@ class KFCRegressor(BaseKFC, TableRegressor):
         *,
         groups: PerRow | None = None,
     ) -> Self:
-        """As on one machine. Beside a Dask frame, the others are its columns, or their names."""
+        """Fit as on one machine.
+
+        With a Dask frame, give the other arguments as its columns, or as their names.
+        """
         if any(one is not None for one in (self.local_model, self.cv, groups)) or not self.refit:
             raise ValueError(
                 "On Dask, KFCRegressor takes no local_model, cv, groups or refit=False: it fits "

@@ -26,7 +26,8 @@ from consensio._model.encoder import Encoder
 from consensio._parsing.containers import is_records
 from consensio.distillation.softmax import DistillationLoss, SoftmaxStudent
 
-# A copy with a smaller share of its row's weight is left out.
+# The student gets a duplicate of each row for each class, unless its share of the row's weight is
+# below this.
 _NEGLIGIBLE = 1e-10
 
 
@@ -43,10 +44,10 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator):
         `ConsensusClassifier()` by default. A `FrozenEstimator` is never refitted.
     student : classifier that takes `sample_weight`, optional
         The default is a linear softmax model, which minimises the loss itself. Any other is fitted
-        on a copy of each row for each class, weighted by the probabilities that would minimise
+        on a duplicate of each row for each class, weighted by the probabilities that would minimise
         that row's loss. It gets X as it came or, if it refuses that, encoded as numbers.
     temperature : float, default=2.0
-        T, from 0.1 to 100. A higher one gives the teacher's small probabilities more say.
+        T, from 0.1 to 100. A higher one gives the teacher's small probabilities more weight.
     alpha : float, default=0.7
         From 0, where only the labels count, to 1, where only the teacher does.
     regularization : float, default=1e-4
@@ -140,7 +141,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator):
     def _ask_teacher(
         self, teacher: BaseEstimator, training: Dataset, validation: Validation, every_row: Table
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Its probabilities, and each label's position in `classes_`."""
+        """The teacher's probabilities, and each label's position in `classes_`."""
         labels = np.asarray(training.classes)
         if isinstance(teacher, FrozenEstimator):
             known = np.asarray(getattr(teacher, "classes_", labels))
@@ -172,7 +173,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator):
         groups: np.ndarray | None,
         loss: DistillationLoss,
     ) -> None:
-        """Fit the user's student on weighted copies of the rows."""
+        """Fit the user's student on weighted duplicates of the rows, one for each class."""
         shares = (loss.weights * loss.best_probabilities()).T
         rows, codes = np.nonzero(shares > _NEGLIGIBLE * loss.weights[:, None])
         groups = None if groups is None else groups[rows]
@@ -191,7 +192,7 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator):
             self.student_ = fit_expert(student, replace(copies, X=encoded), groups, classes)
 
     def _check_columns(self, X: Table, *, reset: bool) -> None:
-        # One axis is a column of documents, or a mistake that the models explain better.
+        # A 1-D X is a column of documents, or a mistake that the models explain better.
         if getattr(X, "ndim", 2) != 1 and not is_records(X):
             check_columns(self, X, reset=reset)
 
@@ -244,7 +245,7 @@ def _is_clean(X: Table) -> bool:
 
 
 def _with_own_groups(groups: np.ndarray | None, n_rows: int) -> np.ndarray | None:
-    """Each unlabelled row is a group of its own."""
+    """Extend the groups, so that each unlabelled row is a group of its own."""
     return None if groups is None else np.append(groups, np.arange(len(groups), n_rows))
 
 

@@ -1,6 +1,8 @@
-"""The distillation loss, and the built-in student that minimises it.
+"""The distillation loss, the targets that it implies for any student, and the built-in student.
 
-alpha T² KL(softmax(teacher / T) ‖ softmax(student / T)) + (1 - alpha) CE(labels, student)
+The loss is alpha T² KL(softmax(teacher / T) ‖ softmax(student / T)) plus (1 - alpha) times the
+student's log loss on the labels. The built-in student, a linear softmax model, minimises it
+directly. Any other student is fitted to the probabilities that minimise each row's loss.
 """
 
 from collections.abc import Callable
@@ -33,7 +35,7 @@ class DistillationLoss:
     """Two cross-entropies: with `soft` at the temperature, and with `hard` at 1.
 
     The targets have shape (classes, rows), since NumPy is slow along a short axis. Each row's
-    are already multiplied by its weight in that term.
+    targets are already multiplied by its weight in that term.
     """
 
     soft: np.ndarray
@@ -49,7 +51,7 @@ class DistillationLoss:
         temperature: float,
         alpha: float,
     ) -> Self:
-        """The rows of `teacher` beyond those of `codes` are unlabelled."""
+        """Build the loss from the teacher's probabilities. Rows beyond `codes` are unlabelled."""
         with np.errstate(divide="ignore"):
             softened = special.softmax(np.log(teacher.T, order="C") / temperature, axis=0)
         hard = np.zeros_like(softened)

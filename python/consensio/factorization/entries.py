@@ -1,4 +1,4 @@
-"""Rows of cells with their confidence, and the native solves on them."""
+"""Tables whose entries each have a confidence, and the native least-squares solves on them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from consensio._core.threads import thread_count
 
 
 class Equations(NamedTuple):
-    """The columns' normal equations over some rows. Those of two blocks add up."""
+    """The columns' normal equations over some rows. The equations of two blocks add up."""
 
     #: The weighted squared residuals plus the factors' penalty.
     loss: float
@@ -30,13 +30,13 @@ class Equations(NamedTuple):
 
 @dataclass(frozen=True)
 class Entries:
-    """Dense rows. A row has one layer of entries per class, and its layers miss the same ones."""
+    """Dense rows. Each has one layer of entries per class, and the same missing values in all."""
 
     #: (rows, layers, columns), NaN where missing.
     values: np.ndarray
     #: (rows, columns), or (1, columns) if the rows share it.
     confidence: np.ndarray
-    #: What errors call row 0.
+    #: The number that error messages give to the first row.
     first_row: int = 0
 
     def __getitem__(self, rows: slice) -> "Entries":
@@ -44,7 +44,7 @@ class Entries:
         return Entries(self.values[rows], confidence, self.first_row + rows.start)
 
     def with_column(self, values: np.ndarray, confidence: np.ndarray) -> "Entries":
-        """One more column, given its cells, (rows, layers), and each row's confidence in them."""
+        """Append a column, given its `values` as (rows, layers) and each row's confidence."""
         # Equal values keep confidence shared, and with it one factorisation per pattern.
         confidence = confidence[:1] if np.ptp(confidence) == 0 else confidence
         joined = np.empty((max(len(confidence), len(self.confidence)), self.values.shape[2] + 1))
@@ -52,18 +52,18 @@ class Entries:
         return Entries(np.dstack([self.values, values]), joined, self.first_row)
 
     def observed(self) -> np.ndarray:
-        """Which cells count, of shape (rows, columns)."""
+        """Which entries count, of shape (rows, columns)."""
         return ~np.isnan(self.values[:, 0]) & (self.confidence > 0)
 
     def observed_confidence(self) -> np.ndarray:
-        """Of shape (rows, columns), and 0 where a cell is missing."""
+        """The confidence, of shape (rows, columns), with 0 where an entry is missing."""
         return np.where(self.observed(), self.confidence, 0.0)
 
     def parts(self) -> Iterator["Entries"]:
         return (self[rows] for rows in chunks(len(self.values), self.values[:1].size))
 
     def column_sums(self) -> tuple[int, np.ndarray, np.ndarray]:
-        """The number of rows, each column's count of cells, and its sum in each layer."""
+        """The number of rows, each column's count of entries, and its sum in each layer."""
         return add_up(part._column_sums() for part in self.parts())
 
     def centred(self, means: np.ndarray) -> Iterator[np.ndarray]:
@@ -92,7 +92,7 @@ class Entries:
         return als.sweep(*self._native(loadings, 1.0, offsets), True, False, thread_count())[:5]
 
     def influence(self, loadings: np.ndarray, ridge: float, directions: np.ndarray) -> np.ndarray:
-        """How a row's direction times its factors changes with each of its cells."""
+        """The derivative of each row's score, `directions` · factors, by each of its entries."""
         directions = np.broadcast_to(directions, (len(self.values), loadings.shape[1]))
         slopes = []
         for rows in chunks(len(self.values), loadings.size):
@@ -122,7 +122,7 @@ class Entries:
 
 
 class SparseEntries:
-    """The stored cells of a compressed matrix, all of them observed."""
+    """The stored entries of a compressed matrix, all of them observed."""
 
     def __init__(self, matrix: sparse.csr_array, confidence: np.ndarray, side: str = "row") -> None:
         self._matrix, self._confidence, self._side = matrix, as_native(confidence), side
@@ -146,7 +146,7 @@ class SparseEntries:
         return als.fold_in_sparse(cells, as_native(loadings), ridge, self._side, thread_count())
 
     def equations(self, loadings: np.ndarray, ridge: float) -> Equations:
-        """For a part of the rows. With all of them at hand, fold in the transpose instead."""
+        """The equations of one block. With all rows in memory, fold in the transpose instead."""
         factors, loss = self.fold_in(loadings, ridge)
         confidence = self._like(self._confidence).T
         grams = np.stack([confidence @ (factors * one[:, None]) for one in factors.T], axis=1)
@@ -201,7 +201,7 @@ def _read_confidence(confidence: Table, shape: tuple[int, int]) -> Any:
 
 
 def check_confidence(confidence: np.ndarray, values: np.ndarray) -> None:
-    """Anything may stand where the value is missing."""
+    """Refuse a negative or non-finite confidence, except where the value is missing."""
     if confidence.min(initial=0) >= 0 and confidence.max(initial=0) < np.inf:
         return
     wrong = ~((confidence >= 0) & (confidence < np.inf)) & ~np.isnan(values)

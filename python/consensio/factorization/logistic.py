@@ -23,7 +23,7 @@ _SETTLED = 1e-13
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    """Overwrites `logits`, which lie class by class since NumPy is slow along a short axis."""
+    """Overwrites `logits`, which are (classes, rows) since NumPy is slow along a short axis."""
     logits -= logits.max(axis=0)
     logits -= np.log(sum(np.exp(logits)))
     return logits.T
@@ -86,7 +86,7 @@ class Labels:
         return len(self.basis) == 1 and not self.focal_gamma
 
     def _signs(self) -> np.ndarray:
-        """What turns a score into the log odds of the row's own class."""
+        """The factor that turns a score into the log odds of the row's own class."""
         rise = self.basis[0, 1] - self.basis[0, 0]
         return np.array([-rise, rise])[self.codes]
 
@@ -119,7 +119,7 @@ class Labels:
 def _hessian(
     design: np.ndarray, basis: np.ndarray, shares: np.ndarray, expected: np.ndarray
 ) -> np.ndarray:
-    """Over rows and classes, a share times the square of the features less their expectation.
+    """The Hessian: the outer products of the centred features, weighted by `shares` and summed.
 
     A class's features are its column of the basis times the design, then that column itself.
     """
@@ -140,7 +140,7 @@ def _hessian(
 
 
 class Expansion(NamedTuple):
-    """The unpenalised loss around some parameters."""
+    """The unpenalised loss at some parameters, with its gradient and Hessian."""
 
     parameters: np.ndarray
     loss: float

@@ -33,7 +33,7 @@ def _column_sums(cells: Entries | SparseEntries) -> tuple:
 
 
 def column_means(total: Total) -> tuple[int, np.ndarray, np.ndarray]:
-    """The number of rows, each column's count of cells, and its mean in each layer."""
+    """The number of rows, each column's count of entries, and its mean in each layer."""
     n_rows, counts, sums = total(_column_sums)
     return n_rows, counts, sums / np.maximum(counts, 1)
 
@@ -60,7 +60,7 @@ def check_finite(values: Any) -> Any:
 
 @np.errstate(over="ignore", invalid="ignore")
 def singular_loadings(total: Total, rank: int, seed: int) -> np.ndarray:
-    """The right half of the truncated SVD of the table, with column means for missing values."""
+    """Loadings V √S from the table's truncated SVD, with column means for missing values."""
     n_rows, counts, means = column_means(total)
     n_columns = len(counts)
     if n_columns <= max(_WIDEST_EXACT, rank + _SPARE_DIRECTIONS):
@@ -81,9 +81,10 @@ def singular_loadings(total: Total, rank: int, seed: int) -> np.ndarray:
 
 
 def balanced(loadings: np.ndarray, factor_gram: np.ndarray) -> np.ndarray:
-    """The loadings of the pair with the same product and the least sum of squares.
+    """Rebalance factors and loadings to the least sum of squares with the same product.
 
-    Only the penalty prefers one such pair to another, so ALS alone would creep there.
+    This returns the loadings. Only the penalty prefers one such pair to another, so ALS alone would
+    converge to it slowly.
     """
     squares, directions = np.linalg.eigh(check_finite(factor_gram))
     product = check_finite(loadings @ (directions * np.sqrt(squares.clip(0))))
@@ -92,5 +93,5 @@ def balanced(loadings: np.ndarray, factor_gram: np.ndarray) -> np.ndarray:
 
 
 def with_fixed_signs(vectors: np.ndarray) -> np.ndarray:
-    """Eigenvectors have no sign of their own. Uneven weights leave no tie in symmetric data."""
+    """Fix each eigenvector's sign by a weighted sum. Uneven weights avoid symmetric ties."""
     return vectors * np.where(np.sqrt(np.arange(2, len(vectors) + 2)) @ vectors < 0, -1.0, 1.0)

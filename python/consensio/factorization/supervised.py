@@ -13,7 +13,7 @@ from consensio.factorization.logistic import Labels, Penalty, newton
 from consensio.factorization.start import balanced, check_finite, singular_loadings
 
 _MAX_DOUBLINGS = 12
-# Cells copied at a time, to put the labels beside them: enough to keep many threads busy.
+# This many entries are copied at a time to append the labels, which keeps many threads busy.
 _COPIED_CELLS = 1 << 21
 
 
@@ -60,7 +60,7 @@ class Problem:
         return self.fit_aggregator(FactorSolution(loadings, factors, gram, *flat, loss))
 
     def fit_aggregator(self, solution: FactorSolution, most_steps: int = 100) -> FactorSolution:
-        """Newton steps on the weights, in the span of the loadings: the rest is only penalised."""
+        """Fit the weights by Newton steps in the loadings' span, where their optimum lies."""
         basis, triangle = linalg.qr(solution.loadings, mode="economic")
         rank, n_layers = len(triangle), len(solution.intercept)
         lift = linalg.block_diag(triangle.T, np.eye(n_layers))
@@ -80,10 +80,11 @@ class Problem:
 
 
 class BlockDescent:
-    """Replaces the label loss by a quadratic above it, which makes a label one more expert.
+    """Majorises the label loss by a quadratic, under which the label acts as one more expert.
 
-    That bound is loose for a confident row, whose score then creeps. So it is taken at a point
-    ahead of the solution, by Nesterov's momentum, which restarts whenever a sweep would not gain.
+    That bound is loose for a confident row, whose score then converges slowly. So it is taken at a
+    point ahead of the solution, by Nesterov's momentum, which restarts whenever a sweep would not
+    gain.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -92,7 +93,7 @@ class BlockDescent:
         self._run, self._before = 0, (np.empty(0),) * 3
 
     def sweep(self, solution: FactorSolution, rho: float) -> FactorSolution:
-        """A solution that is no worse."""
+        """Take one sweep, and return a solution whose objective is no higher."""
         now = solution.scores(), solution.weights, solution.intercept
         before, self._before, self._run = self._before, now, self._run + 1
         if self._run > 1 and rho < 1:
@@ -115,7 +116,7 @@ class BlockDescent:
         return solution
 
     def _step(self, solution: FactorSolution, scores: np.ndarray, rho: float) -> FactorSolution:
-        """The rows, the experts and then the aggregator, under the bound at these `scores`."""
+        """Update the factors, loadings and aggregator, under the bound at these `scores`."""
         strength = self.curvature * (1 - rho) / (2 * rho)
         trial, equations = self._solve_rows(solution, self._responses(solution, scores), strength)
         trial = self._solve_experts(trial, equations, strength)
@@ -155,7 +156,7 @@ class BlockDescent:
     def _solve_experts(
         self, solution: FactorSolution, equations: Equations, strength: float
     ) -> FactorSolution:
-        """All loadings at once: the labels couple them only through weightsᵀ loadings."""
+        """Solve all loadings at once. The labels couple them only through weightsᵀ loadings."""
         ridge, weights, rank = self.problem.ridge, solution.weights, solution.loadings.shape[1]
         loss, grams, targets, _ = equations
         grams, targets, label_gram = grams[:-1], targets[:-1], grams[-1]

@@ -19,7 +19,7 @@ from consensio._core.threads import serial_blas
 from consensio.factorization.entries import Entries, SparseEntries, best_loadings, read_entries
 from consensio.factorization.start import balanced, check_finite, choose_rank, singular_loadings
 
-#: Loadings, and the loss of the best factors for them, bar the loadings' own penalty.
+#: Each sweep yields loadings, and the loss at their best factors without the loadings' penalty.
 Sweeps = Iterator[tuple[np.ndarray, float]]
 
 
@@ -44,9 +44,9 @@ def _sparse_sweeps(rows: SparseEntries, loadings: np.ndarray, ridge: float) -> S
 
 @estimator("WeightedALS")
 class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """A low-rank fit to a table whose cells differ in confidence, or are missing.
+    """A low-rank fit to a table whose entries differ in confidence, or are missing.
 
-    It minimises the sum of confidence times squared error over the observed cells, plus
+    It minimises the sum of confidence times squared error over the observed entries, plus
     `regularization` times the squared norms of the rows' factors and of `components_`.
 
     Parameters
@@ -97,11 +97,11 @@ class WeightedALS(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Parameters
         ----------
         X : array-like or sparse matrix of shape (rows, columns)
-            NaN marks a missing cell. In a sparse matrix the stored cells, zeros included, are
+            NaN marks a missing entry. In a sparse matrix the stored entries, zeros included, are
             the observed ones.
         y : ignored
         confidence : array-like or sparse matrix of shape (columns,) or (rows, columns), optional
-            The weight of each cell's squared error. A cell with 0 counts as missing.
+            The weight of each entry's squared error. An entry with 0 counts as missing.
         """
         cells = read_entries(X, confidence)
         check_columns(self, X, reset=True)

@@ -30,7 +30,7 @@ from consensio.kfc.views import Clustering, Wanted, cluster_view, draw_order, li
 _RELEVANCE_POWER = 0.4
 
 _NESTED_FOLDS = 4
-#: `KFCLearner._start`, given all but its rows.
+#: `KFCLearner._start`, with every argument bound but `rows`.
 _Start = Callable[[np.ndarray], Any]
 
 
@@ -60,7 +60,7 @@ class KFCLearner(EnsembleLearner):
         return self.clip and self.local_model is None
 
     def validate(self, dataset: Dataset, validation: Validation) -> Validation:
-        # Leave-one-out needs no folds, and anything else draws them when it asks.
+        # Leave-one-out needs no folds, and other steps draw theirs on demand.
         return validation if self.cv is None else super().validate(dataset, validation)
 
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Experts:
@@ -93,7 +93,8 @@ class KFCLearner(EnsembleLearner):
         fit = self._fit_in_closed_form if closed_form and self.refit else self._fit_on_splits
         judges, relevance = rows, None
         if dataset.is_wide and self.local_model is None and self.max_features is not None:
-            # The rows that choose the columns would flatter them, so only the others judge.
+            # The rows that choose the columns would give optimistic losses, so only the other half
+            # is used to fit the combiner.
             choosers, judges = validation.folds(2)[0]
             relevance = dataset.take(choosers).table.relevance
         start_on = partial(self._start, dataset, validation, wanted, relevance)
@@ -111,7 +112,7 @@ class KFCLearner(EnsembleLearner):
     ) -> tuple[LocalModels, np.ndarray, np.ndarray]:
         every, firsts = rows, np.arange(len(rows))
         if validation.originals is not None:
-            # Duplicates leave together, so each set of them is one row with all of their weight.
+            # Duplicates are left out together, so each set becomes one row with their total weight.
             _, distinct, sets = np.unique(validation.originals[rows], True, True)
             firsts, weights = distinct[sets], np.zeros(len(dataset))
             np.add.at(weights, rows[firsts], dataset.unit_weights[rows])
@@ -162,7 +163,7 @@ class KFCLearner(EnsembleLearner):
         relevance: np.ndarray | None,
         rows: np.ndarray,
     ) -> Any:
-        """Everything but the local models, from a sample of `rows`."""
+        """Fit the clusterings and scales on a sample of `rows`, but not the local models."""
         sample, random = _take(dataset, rows[sample_rows(len(rows))]), validation.random
         relevance = sample.table.relevance if relevance is None else relevance
         clustering, orders = self._cluster(sample, dataset, wanted, relevance, random)
@@ -251,7 +252,8 @@ class KFCLearner(EnsembleLearner):
         """The predictions for the `test` rows by a model of the rows in `train`."""
         learner, table = replace(self, verbose=False), dataset.table.take(test)
         if hasattr(self.domain, "transform"):
-            # Fitted to a part, it could take the other rows outside the divergences' domains.
+            # Refitted on a fold, the transformer could map the other rows outside the divergences'
+            # domains.
             assert isinstance(experts.predictor, LocalModels)
             learner = replace(learner, domain=FrozenEstimator(experts.predictor.clustering.domain))
         dataset, validation = dataset.take(train), validation.take(train)
@@ -268,7 +270,7 @@ def _check_domain(block: EncodedBlock, clustering: Clustering) -> tuple:
 
 
 def _with_weight(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Those of the rows that have weight."""
+    """The given `rows` that have positive weight."""
     rows = rows if dataset.weights is None else rows[dataset.weights[rows] > 0]
     if not len(rows):
         raise TooFewRowsError(
@@ -278,5 +280,5 @@ def _with_weight(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def _take(dataset: Dataset, rising_rows: np.ndarray) -> Dataset:
-    """No copy is made of all the rows."""
+    """Take the rows, without a copy if they are all of the dataset."""
     return dataset if len(rising_rows) == len(dataset) else dataset.take(rising_rows)

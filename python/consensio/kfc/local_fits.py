@@ -1,6 +1,7 @@
-"""The F step: the built-in models, or the user's estimator, in every cluster.
+"""The F step of KFC: fitting a built-in model, or the user's estimator, in every cluster.
 
-The built-in ones see all the rows only through a `Total`, so the rows may be anywhere.
+The built-in models read the full data only through sums (a `Total`), so the rows may be in memory
+or on a Dask cluster.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,8 +25,8 @@ from consensio._objective.losses import LogLoss
 from consensio.kfc.models import LOCAL_MODEL, Layout, LinearModels, OwnFit, OwnModels
 from consensio.kfc.views import Clustering
 
-# The global model reads the values and the ranks of this many columns, the most relevant first.
-# It costs their square for each class, so many classes get fewer.
+# The global model reads the values and the ranks of this many columns, the most relevant first. Its
+# cost for each class is the square of their number, so many classes get fewer.
 _GLOBAL_VALUES = 320
 _GLOBAL_RANKS = 48
 _MIN_GLOBAL_VALUES = 80
@@ -42,7 +43,7 @@ _MAX_STEPS = 30
 
 @dataclass(frozen=True)
 class DesignRows:
-    """Some training rows."""
+    """A block of training rows, with their design and their clusters."""
 
     layout: Layout
     #: (rows, outputs): standardised numbers, or class indicators.
@@ -89,7 +90,7 @@ def _solve(hessians: np.ndarray, penalty: np.ndarray, sides: np.ndarray) -> np.n
     """Solutions in the shape of `sides`: (systems, right-hand sides, terms)."""
     matrices = hessians + np.diag(penalty)
     if len(matrices) == 1:
-        # The global system is large and alone: blocked LAPACK beats one system a lane.
+        # The global model is one large system, for which LAPACK beats our batched SIMD solver.
         return as_native(np.linalg.solve(matrices, sides.mT).mT)
     return native.solve(as_native(matrices), as_native(sides), thread_count())
 
@@ -124,7 +125,8 @@ def _minimize(
 ) -> tuple[_Models, np.ndarray, np.ndarray]:
     """The fitted models, their Hessians, and their terms' products with every design column.
 
-    Those products are wider than the Hessians only if given each model's `inputs`.
+    The products cover every design column only if each model's `inputs` are given. Otherwise they
+    are the Hessians.
     """
     if models.logistic:
         models = replace(models, coefficients=_damped_newton(models, penalty, total))
@@ -154,7 +156,7 @@ def _left_out_scores(model: _Models, shifts: np.ndarray, block: DesignRows) -> n
 def _fit_global(
     output: int, logistic: bool, sample: DesignRows, total: Total
 ) -> tuple[_Models, np.ndarray]:
-    """The model whose penalty does best on the sample's left-out rows, and the sample's shifts."""
+    """Fit the global model at the penalty of least leave-one-out loss; add the sample's shifts."""
     n_columns, targets = sample.layout["design"].shape[1], sample.targets[:, output]
     model = _Models(output, logistic, None, np.zeros((1, n_columns)))
     best: tuple[float, np.ndarray, _Models] | None = None
@@ -211,7 +213,8 @@ def choose_inputs(
     valued = best_first[:n_valued]
     # Without clipping, trends must go on beyond the data, and ranks are flat there.
     ranked = valued[_unevenly_spread(sample.X, scaling)[valued]][: _GLOBAL_RANKS * scaling.clip]
-    # Where the design has each column as a value, and as a rank if it can. The intercept is first.
+    # `places` has each column's position in the design: first as a value, then as a rank if it has
+    # one. The intercept is at 0.
     places = np.zeros((2, n_columns), np.uint32)
     places[:, valued] = 1 + np.arange(len(valued))
     places[1, ranked] = 1 + len(valued) + np.arange(len(ranked))
@@ -223,7 +226,8 @@ def choose_inputs(
 def _unevenly_spread(X: np.ndarray, scaling: Scaling) -> np.ndarray:
     """Which columns' ranks say more than their values.
 
-    Those of an evenly spread column differ by sampling noise, which the global model would fit.
+    An evenly spread column's ranks differ from its values only by sampling noise, which the global
+    model would fit.
     """
     ranks, values = np.split(scaling.standardize(X), 2, axis=1)
     shared = np.einsum("nj,nj->j", ranks, values) ** 2
@@ -238,7 +242,7 @@ def fit_linear_models(
     leave_one_out: bool = False,
     verbose: bool = False,
 ) -> tuple[LinearModels, np.ndarray]:
-    """With coefficients; and with `leave_one_out`, predictions for `sample_rows` of the rows.
+    """Fit the coefficients. With `leave_one_out`, also predict each of the `sample_rows`.
 
     If there is a `whole` table, the models are fitted to that, and `dataset` is its sample.
     """
@@ -279,7 +283,7 @@ def fit_own_models(
     models: OwnModels, estimator: BaseEstimator, dataset: Dataset, groups: np.ndarray | None
 ) -> OwnModels:
     def fit_cluster(rows: np.ndarray) -> BaseEstimator | None:
-        """None if the cluster is too small or too pure for the estimator."""
+        """Fit the estimator to one cluster; None if the cluster is too small or has one class."""
         if len(rows) < 2 or (dataset.classes is not None and np.ptp(dataset.y[rows]) == 0):
             return None
         members = dataset.take(rows)
@@ -290,7 +294,7 @@ def fit_own_models(
             # Nearest neighbours, for one, object to too few rows only when asked to predict.
             answer = predict_expert(fitted, members.X[:1], models.classes)
         except ValueError:
-            # A fault that is not the cluster's comes up again in the global fit.
+            # An error that the cluster did not cause is raised again in the global fit.
             return None
         return fitted if np.isfinite(answer).all() else None
 

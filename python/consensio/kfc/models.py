@@ -35,7 +35,7 @@ class Layout(TypedDict):
     shares: np.ndarray | None
     #: (views, terms): the design's columns that each view's models read.
     inputs: np.ndarray
-    #: Each view's number of clusters.
+    #: The number of clusters in each view.
     sizes: np.ndarray
 
 
@@ -58,7 +58,7 @@ class LocalModels(Panel):
 
     @property
     def n_fallbacks(self) -> int:
-        """The clusters in which the global model stands in."""
+        """The number of clusters in which the global model replaces a local one."""
         return 0
 
 
@@ -66,7 +66,7 @@ class LocalModels(Panel):
 class LinearModels(LocalModels):
     """A global ridge or logistic model, and a correction to it in each cluster of each view."""
 
-    #: Zero for regression, which has a `target` scale instead.
+    #: The number of classes. It is zero for regression, which has a `target` scale instead.
     n_classes: int
     target: TargetScale | None
     #: The standardised features in the design, which has an intercept before them.
@@ -109,7 +109,7 @@ class LinearModels(LocalModels):
         return combined if self.target is None else combined.clip(*self.target.bounds)
 
     def average(self, models: list[Self]) -> Self:
-        """Several folds' models as one: they share their clusters."""
+        """Average the folds' models into one, which works because they share their clusters."""
         base, local = zip(*((model.base, model.local) for model in models), strict=True)
         return replace(self, base=np.mean(base, axis=0), local=np.mean(local, axis=0))
 
@@ -120,7 +120,7 @@ class LinearModels(LocalModels):
         return replace(self, clustering=clustering, inputs=self.inputs[views], local=local)
 
     def _as_pooled(self, scores: np.ndarray) -> np.ndarray:
-        """What a linear combiner sees of a score, less anything that all classes share."""
+        """A score as a linear combiner pools it, up to a term that all classes share."""
         if self.target is not None:
             return scores.clip(*self.target.to_scores(self.target.bounds))
         logits = scores.clip(-LARGEST_LOGIT, LARGEST_LOGIT)
@@ -165,7 +165,7 @@ class LinearModels(LocalModels):
 
 @part("own_fit")
 class OwnFit:
-    #: For each view, a model in each cluster; None where the global one stands in.
+    #: For each view, a model in each cluster; None where the global model is used instead.
     local: list[list[BaseEstimator | None]]
     overall: BaseEstimator | None
 
@@ -176,11 +176,11 @@ class OwnFit:
 
 @part("own_local_models")
 class OwnModels(LocalModels):
-    """With an estimator of the user's in each cluster."""
+    """Local models that are clones of the user's estimator, one in each cluster."""
 
-    #: The labels that the models know the classes by; None for regression.
+    #: The class labels that the models were trained on; None for regression.
     classes: np.ndarray | None
-    #: Their predictions are averaged. There is one, unless the splits' models are kept.
+    #: The fits, whose predictions are averaged. There is one, unless the splits' models are kept.
     fits: tuple[OwnFit, ...] = ()
 
     def average(self, models: list[Self]) -> Self:

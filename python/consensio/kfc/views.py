@@ -46,7 +46,7 @@ def list_views(divergences: object, n_clusters: Any, n_draws: int, n_rows: int) 
 
 
 def name_views(wanted: list[Wanted]) -> list[str]:
-    """Such as "gkl_8", and "gkl_8_2" for its second draw."""
+    """Name each view, such as "gkl_8", and "gkl_8_2" for the second draw of that kind."""
     seen: Counter[str] = Counter()
     names = []
     for divergence, n_clusters in wanted:
@@ -57,7 +57,7 @@ def name_views(wanted: list[Wanted]) -> list[str]:
 
 
 def draw_order(weights: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """Every column, as if drawn one by one, by weight and without replacement."""
+    """A random order of all the columns, as if drawn by weight without replacement."""
     return np.argsort(random.exponential(size=len(weights)) / (weights + 1e-9), kind="stable")
 
 
@@ -70,7 +70,7 @@ class View:
     centers: np.ndarray
     #: The point that k-means measures from, for precision.
     origin: np.ndarray
-    #: Of the softmax that shares a row among clusters; zero for hard assignment.
+    #: The temperature of the softmax that shares a row among clusters; zero for hard assignment.
     temperature: float
 
     def points(self, points: np.ndarray) -> Points:
@@ -85,7 +85,7 @@ def cluster_view(
     softness: float,
     random: np.random.RandomState,
 ) -> View:
-    """Cluster some `columns` of the points roughly, or all of them with care."""
+    """Run a short k-means on some `columns`, or a thorough one on all if `columns` is None."""
     divergence, n_clusters = wanted
     careful = columns is None
     columns = np.arange(points.shape[1]) if columns is None else np.sort(columns)
@@ -99,7 +99,7 @@ def cluster_view(
     # Columns with few values leave some clusters empty.
     centers = found.centers[np.bincount(found.labels).nonzero()]
     if not careful:
-        # Their rows often lie exactly between two centres, where rounding would choose one.
+        # Discrete rows often tie between two centres, so a jitter decides rather than rounding.
         centers = centers * (1 - 1e-9 * np.random.default_rng(seed).random(centers.shape))
     temperature = 0.0
     if softness and len(centers) > 1:
@@ -125,7 +125,7 @@ class Clustering:
     relevance: np.ndarray
     #: "rank", a fitted transformer, or None for the encoded columns themselves.
     domain: str | BaseEstimator | None
-    #: Every one that was asked for. Rows must lie in their domains even if no view remains.
+    #: Every divergence that was asked for. Rows must lie in its domain even if no view uses it.
     divergences: list[str | Divergence]
     views: list[View]
 

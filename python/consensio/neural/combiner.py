@@ -36,7 +36,7 @@ from consensio.neural import network as _network
 
 _WIDEST = 4096
 _VALIDATION_FOLDS = 5
-# With fewer labels than this, a fifth of them cannot tell one epoch from the next.
+# With fewer labels than this, a validation fifth is too small for early stopping.
 _MIN_TO_VALIDATE = 10
 # The last fit of the aggregator pulls its weights toward equal ones, and its intercepts toward 0.
 _PULL = 10.0
@@ -44,7 +44,7 @@ _PULL = 10.0
 
 @estimator("neural.NeuralCFEnsemble")
 class NeuralCFEnsemble(FactorCombiner):
-    """CF-Ensemble in which a small encoder gives a row's factors, and a decoder rebuilds its cells.
+    """CF-Ensemble in which a small encoder gives a row's factors, and a decoder rebuilds it.
 
     It minimises `rho` times the confidence-weighted reconstruction error, plus `1 - rho` times
     the aggregator's loss on the labels. The encoder sees only a row's entries, so a row's
@@ -53,7 +53,7 @@ class NeuralCFEnsemble(FactorCombiner):
     Parameters
     ----------
     rho : float, default=0.5
-        Above 0 and at most 1, where the labels leave the network alone.
+        Above 0 and at most 1, where the labels have no effect on the network.
     n_components : int, optional
         The number of factors: 20 by default, and never more than the number of experts.
     hidden_size : int, default=32
@@ -66,12 +66,12 @@ class NeuralCFEnsemble(FactorCombiner):
         The penalty on the aggregator's weights in training.
     class_weight : dict or "balanced", optional
     dropout : float, default=0.6
-        The largest share of a row's cells that a training step hides from the encoder.
+        The largest share of a row's entries that a training step hides from the encoder.
     batch_size : int, default=128
     learning_rate : float, default=0.003
-        Adam's.
+        The step size of Adam.
     max_iter : int, default=100
-        The most epochs. One is a pass over the rows, but from 10 to 100 batches.
+        The most epochs. An epoch is a pass over the rows, but at least 10 batches and at most 100.
     n_iter_no_change : int, default=8
         Stop after so many epochs with no gain on a held-out fifth of the labelled rows.
     device : str, default="cpu"
@@ -157,7 +157,7 @@ class NeuralCFEnsemble(FactorCombiner):
         return np.concatenate([np.broadcast_to(part, table.shape[:2]) for part, table in parts])
 
     def _fit_aggregator(self, rebuilt: np.ndarray, labels: Labels) -> None:
-        """Exactly, on every label, and with no cell hidden."""
+        """Refit the aggregator by Newton's method, on every label and with no entry hidden."""
         _, n_layers, n_experts = rebuilt.shape
         centre = np.append(np.full(n_experts, 1 / n_experts), np.zeros(n_layers))
         penalty = Penalty(_PULL * np.eye(len(centre)), centre)

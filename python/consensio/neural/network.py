@@ -14,9 +14,9 @@ from consensio.combiners.predictions import with_class_axis
 
 #: A NumPy array or a PyTorch tensor.
 Array: TypeAlias = Any
-#: By name. A matrix has shape (outputs, inputs).
+#: The network's parameters by name. A matrix has shape (outputs, inputs).
 Network = dict[str, Array]
-#: Applies a matrix to the last axis.
+#: A function that applies a matrix to the last axis.
 Product = Callable[[Array, Array], Array]
 
 # Log-odds are a few units large, and hidden units learn fastest on inputs near 1.
@@ -31,7 +31,7 @@ def scores_of(predictions: np.ndarray) -> np.ndarray:
 
 
 def new_network(directions: np.ndarray, hidden_size: int, random: np.random.RandomState) -> Network:
-    """It starts by projecting the scores on the orthonormal `directions`, (experts, rank)."""
+    """A network that at first projects the scores on orthonormal `directions`, (experts, rank)."""
     n_experts, rank = directions.shape
 
     def draw(n_inputs: int) -> np.ndarray:

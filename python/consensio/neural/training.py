@@ -26,7 +26,10 @@ _MAX_VALIDATION_ROWS = 10_000
 
 
 class Rows(NamedTuple):
-    """Labelled rows first. Arrays have shape (rows, layers or 1, experts), and 0 if missing."""
+    """The training rows, labelled ones first.
+
+    Arrays have shape (rows, layers or 1, experts), and are 0 where an entry is missing.
+    """
 
     scores: np.ndarray
     mask: np.ndarray
@@ -67,7 +70,7 @@ class Trainer:
         labeled = np.setdiff1d(np.flatnonzero(weights), held_out)
         n_steps = int(np.clip(math.ceil(len(seen) / plan.batch_size), *_EPOCH_STEPS))
         optimizer = torch.optim.Adam(self.network.values(), plan.learning_rate)
-        # Hiding the same cells at every epoch keeps the held-out losses comparable.
+        # Hiding the same entries at every epoch keeps the held-out losses comparable.
         shown = self._draw_shown(len(held_out), random)
         least, stale, losses = math.inf, 0, []
         for _ in progress(range(plan.max_iter), verbose=plan.verbose, label="Neural CF-Ensemble"):
@@ -93,7 +96,7 @@ class Trainer:
         return {name: value.detach().cpu().numpy().copy() for name, value in self.network.items()}
 
     def _draw_shown(self, n_rows: int, random: np.random.RandomState) -> np.ndarray:
-        """Each row has its own rate, so that the encoder meets whole rows and sparse ones."""
+        """Draw the dropout mask. Rates vary by row, so the encoder sees full and sparse rows."""
         rates = self.plan.dropout * random.uniform(size=(n_rows, 1, 1)) ** 2
         return random.uniform(size=(n_rows, 1, self.rows.scores.shape[2])) >= rates
 
@@ -146,7 +149,7 @@ class Trainer:
 
 
 def _probabilities(scores: "torch.Tensor") -> "torch.Tensor":
-    """Undoes the scores' smoothing, bar a shift that differences do not see."""
+    """Turn scores back into probabilities, up to a constant that cancels in differences."""
     n_layers = scores.shape[1]
     smoothed = scores.sigmoid() if n_layers == 1 else scores.softmax(dim=1)
     return smoothed * (1 + max(n_layers, 2) * SMOOTHING)

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#8a94a0"
-#: For users' names, which matplotlib would otherwise read as mathematics.
+#: Text options for users' names, which matplotlib would otherwise read as mathematics.
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -43,7 +43,7 @@ def name_rows(ax: Axes, names: Sequence[object]) -> None:
 
 
 def add_color_bar(ax: Axes, image: AxesImage, label: str, extend: str = "neither") -> None:
-    # Tied to `ax`, it stays beside it in any layout.
+    # The bar is an inset of `ax`, so it stays beside `ax` in any layout.
     ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=label, extend=extend)
 
 

@@ -30,9 +30,9 @@ _MAX_EXPERTS = 20
 
 @dataclass(eq=False)
 class ExpertDisplay(Display):
-    """Each expert's held-out loss and weight, beside the plain mean's loss.
+    """Each expert's out-of-fold loss and weight, beside the plain mean's loss.
 
-    Of more than 20 experts, it shows those with the most weight.
+    With more than 20 experts, it shows the 20 with the most weight.
 
     Examples
     --------
@@ -95,7 +95,7 @@ class ConfidenceDisplay(Display):
     """
 
     names: list[str]
-    #: (rows, experts), 0 where there was no answer.
+    #: The trust, of shape (rows, experts). It is 0 where there was no answer.
     trust: np.ndarray
 
     @classmethod

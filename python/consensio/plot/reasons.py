@@ -1,4 +1,4 @@
-"""Reasons: for one prediction, for all of them, and along one column."""
+"""Plots that explain one prediction, the columns' importances, and one column's effect."""
 
 import numbers
 from collections import Counter
@@ -56,7 +56,7 @@ class ExplanationDisplay(Display):
 
     names: Sequence[Hashable]
     values: np.ndarray
-    #: What the values are.
+    #: The axis label, which says what the values are.
     label: str
     #: What the row holds in each column.
     cells: list[object] | None = None
@@ -176,9 +176,9 @@ class EffectDisplay(Display):
     #: Numbers, dates, or the objects of a category.
     values: np.ndarray
     contributions: np.ndarray
-    #: What the contributions are.
+    #: The axis label, which says what the contributions are.
     label: str
-    #: If the levels are ordered, the place of each row's.
+    #: If the levels are ordered, the rank of each row's level.
     ranks: list[float] | None = None
 
     @classmethod
@@ -265,14 +265,14 @@ def _values(model: Model, position: int, native: Table) -> np.ndarray:
 
 
 def _labels(estimator: BaseEstimator) -> list[Hashable]:
-    """Those of the training columns; none for an array."""
+    """The labels of the training columns, or an empty list for an array."""
     if isinstance(estimator, TableModel):
         return estimator._fitted.labels or []
     return list(getattr(estimator, "feature_names_in_", ()))
 
 
 def _columns(estimator: BaseEstimator, X: Table) -> dict[Hashable, Table]:
-    """The columns of `fit` that X has, by their positions then."""
+    """The columns of `fit` that X has, keyed by their positions in `fit`."""
     natives, labels = native_columns(X), _labels(estimator)
     if not labels or labels_of(X) is None:
         return dict(enumerate(natives.values()))
@@ -309,7 +309,7 @@ def _as_text(value: object, longest: int = _LONGEST_VALUE) -> str:
 
 
 def _shortened(name: object, longest: int) -> str:
-    """On one line. The middle goes, since long names often differ only at their ends."""
+    """Fit a name on one line by cutting its middle, since long names often differ at their ends."""
     text = " ".join(str(name).encode(errors="backslashreplace").decode().split())
     half = longest // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"

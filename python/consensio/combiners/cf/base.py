@@ -27,7 +27,10 @@ class Unlabeled(NamedTuple):
 
 
 class FactorCombiner(Combiner):
-    """Subclasses get (rows, experts) for two classes, and (rows, experts, classes) for more."""
+    """A combiner that factorises the experts' probabilities.
+
+    Subclasses get (rows, experts) for two classes, and (rows, experts, classes) for more.
+    """
 
     _tasks = (CLASSIFICATION,)
     _allows_missing = True
@@ -115,7 +118,7 @@ def naming_unlabeled() -> Iterator[None]:
 
 
 def as_layers(predictions: np.ndarray) -> np.ndarray:
-    """Of shape (rows, layers, experts): one layer for two classes, and otherwise one a class."""
+    """Reshape to (rows, layers, experts), with one layer for two classes, else one per class."""
     return predictions[:, None] if predictions.ndim == 2 else as_native(predictions.swapaxes(1, 2))
 
 
@@ -123,13 +126,13 @@ def from_layers(layers: np.ndarray) -> np.ndarray:
     """The inverse of `as_layers`, made into probabilities with a class axis."""
     if layers.shape[1] == 1:
         return with_class_axis(layers[:, 0].clip(0, 1))
-    # The floor makes a cell with nothing positive uniform.
+    # The floor gives uniform probabilities to an entry that has no positive value.
     positive = np.maximum(as_native(layers.swapaxes(1, 2)), 1e-300)
     return positive / positive.sum(axis=2, keepdims=True)
 
 
 def layer_basis(n_classes: int) -> np.ndarray:
-    """What turns a score for each layer into a logit for each class."""
+    """The matrix that turns a score for each layer into a logit for each class."""
     return np.array([[0.0, 1.0]]) if n_classes == 2 else np.eye(n_classes)
 
 

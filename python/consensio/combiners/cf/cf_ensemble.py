@@ -38,7 +38,8 @@ from consensio.factorization.logistic import contrasts, expand_mixing, fit_mixin
 from consensio.factorization.start import choose_rank
 from consensio.factorization.supervised import BlockDescent, FactorSolution, Problem, run_sweeps
 
-# Beyond this a label swamps its row's cells in the rounding of the normal equations.
+# Beyond this relative weight, a label swamps its row's entries in the rounding of the normal
+# equations.
 _STRONGEST_LABEL = 1e8
 #: A value, or a schedule over the sweeps.
 Rho = float | Callable[[int], float]
@@ -108,15 +109,16 @@ _RHO_CANDIDATES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1)
 class CFEnsemble(FactorCombiner):
     """Rebuild the experts' probabilities from a few factors, then aggregate what was rebuilt.
 
-    It minimises `rho` times the confidence-weighted reconstruction error, plus `1 - rho` times
-    the aggregator's loss on the labels. Any row, seen or new, is predicted from factors that are
-    solved from its own cells alone.
+    It minimises `rho` times the confidence-weighted reconstruction error, plus `1 - rho` times the
+    aggregator's loss on the labels. Any row, seen or new, is predicted from factors that are solved
+    from its own entries alone.
 
     Parameters
     ----------
     rho : float, "auto" or callable, default=0.5
-        Above 0 and at most 1, where the labels leave the factors alone. "auto" cross-validates it.
-        A callable is a schedule: it gets each sweep's number, from 0, and all `max_iter` run.
+        Above 0 and at most 1, where the labels have no effect on the factors. "auto"
+        cross-validates it. A callable is a schedule: it gets each sweep's number, from 0, and all
+        `max_iter` run.
     n_components : int, optional
         The rank: 20 by default, and never more than the number of experts.
     regularization : float, default=0.01
@@ -189,7 +191,7 @@ class CFEnsemble(FactorCombiner):
     random_state: Seed = None
     verbose: bool = False
 
-    # A model of an earlier format has none.
+    # A model that was saved in an earlier format has no gate.
     _gate = cast(Gate | None, None)
 
     def _fit_rows(self, sample: Sample, unlabeled: Unlabeled) -> None:
@@ -203,7 +205,7 @@ class CFEnsemble(FactorCombiner):
         self._ridge = check_number("regularization", self.regularization, high=1e100)
         self._averages = self.aggregator == "mean"
         random = check_random_state(self.random_state)
-        # Drawn first, so that "auto" ends with the very fit that its choice would give.
+        # The seed is drawn first, so that "auto" gives the same fit as passing the chosen rho.
         seed, rho = draw_seed(random), 1.0 if self._averages else self.rho
         if isinstance(rho, str):
             rho = self._choose_rho(sample, unlabeled, solver, seed, random)
@@ -217,7 +219,7 @@ class CFEnsemble(FactorCombiner):
             self._gate = Gate.fit(rows, sample.y, counted.weights, folds, random)
 
     def _gated(self, predictions: np.ndarray, inputs: Table) -> tuple[np.ndarray, np.ndarray]:
-        """What the gate reads. It knows nothing of an expert that never answered in `fit`."""
+        """The gate's probabilities and inputs. An expert that never answered in `fit` is masked."""
         encoded = self._strategy["model"]._encode(inputs, len(predictions))
         return np.where(self._seen[:, None], with_class_axis(predictions), np.nan), encoded
 
@@ -269,7 +271,7 @@ class CFEnsemble(FactorCombiner):
         seed: int,
         random: np.random.RandomState,
     ) -> float:
-        """Each fold hides its labels, by giving them no weight, and keeps its cells."""
+        """Cross-validate rho. Test rows keep their entries, but their labels get weight 0."""
         losses, total = np.zeros(len(_RHO_CANDIDATES)), 0.0
         weights = weighted_labels(sample, self.classes_, self.class_weight, 0).weights
         for train, test in label_folds(self.cv, sample, random):
@@ -288,7 +290,7 @@ class CFEnsemble(FactorCombiner):
         return Entries(as_layers(predictions), confidence)
 
     def _blank(self, cells: Entries) -> np.ndarray:
-        """The rows of which the factors know nothing. Their zeros would read as certainty."""
+        """Which rows have no usable entry. Their zero factors would read as a confident answer."""
         return ~(cells.observed() & self._seen).any(axis=1)
 
     def _direction(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""How much each cell counts in CF-Ensemble's reconstruction.
+"""How much each entry counts in CF-Ensemble's reconstruction.
 
 Confidence is (rows, experts), or (1, experts) if rows share it.
 """
@@ -35,7 +35,7 @@ class Strategy(TypedDict, total=False):
     name: Required[str]
     model: LearnedConfidence
     function: Callable[[np.ndarray], ArrayLike]
-    #: Each expert's 1 - Brier score.
+    #: One minus each expert's Brier score.
     calibration: np.ndarray
     largest_spread: float
 

@@ -1,4 +1,9 @@
-"""FactorPool: factor analysis of log-probabilities, then a log pool of what it rebuilds."""
+"""FactorPool: factor analysis of the experts' log-probabilities, followed by a log pool.
+
+EM fits the factor model to all rows, labelled or not. The labels then fit a Bayesian log pool of
+the reconstructed scores and their residuals. Both steps read the rows only through sums (a
+`Total`), so Dask runs the same code.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -27,12 +32,12 @@ from consensio.factorization.logistic import (
 )
 from consensio.factorization.start import choose_rank, column_means, scatter, with_fixed_signs
 
-# Without a floor on the noise, two near copies of a column would claim all the confidence.
+# Without a floor on the noise, two nearly duplicate columns would claim all the confidence.
 _LEAST_NOISE_SHARE = 0.01
 _LEAST_NOISE = 1e-12
-# Only a column with no cells needs it.
+# This ridge matters only for a column with no observed entries.
 _RIDGE = 1e-9
-# Keeps the logarithm of an expert's exact 0 within reach of the others'.
+# This is added to each probability, so that an expert's exact 0 has a moderate logarithm.
 SMOOTHING = 0.01
 # The priors: weights near each other, their sum near 1, a small intercept, and the residuals'
 # weights near 0 under one of several strengths.
@@ -41,13 +46,13 @@ _RESIDUAL_PENALTIES = (256.0, 64.0, 16.0, 4.0)
 
 
 class FactorModel(NamedTuple):
-    """A cell is its column's offset, plus loadings times standard normal factors, plus noise."""
+    """An entry is its column's offset, plus loadings times standard normal factors, plus noise."""
 
     #: (columns, rank)
     loadings: np.ndarray
     #: (layers, columns)
     offsets: np.ndarray
-    #: (columns,): the inverse of the noise's variance, and 0 for a column that had no cells.
+    #: (columns,): the inverse of the noise's variance, and 0 for a column that had no entries.
     confidence: np.ndarray
 
     def weigh(self, cells: Entries) -> Entries:
@@ -134,7 +139,7 @@ class LabeledEntries:
         return cls(cells, Labels(y, weights, linalg.helmert(cells.values.shape[1] + 1)))
 
     def expand(self, model: FactorModel, parameters: np.ndarray) -> tuple:
-        # The design is twice the size of the cells, so it is built anew, a chunk at a time.
+        # The design is twice the size of the entries, so it is built anew, a chunk at a time.
         return add_up(
             self.labels[rows].expand(_design(model, self.cells[rows]), parameters)
             for rows in chunks(len(self.cells.values), self.cells.values[:1].size)
@@ -145,7 +150,7 @@ class LabeledEntries:
 
 
 def _in_unit_weights(labeled: Total) -> Total:
-    """The same rows, whose positive weights average 1 over all blocks, since priors count rows."""
+    """Rescale the positive weights to average 1 over all blocks, since the priors count rows."""
     total, count = labeled(_weight_totals)
     return lambda statistics, *arguments: labeled(_in_unit, total / count, statistics, *arguments)
 
@@ -164,7 +169,7 @@ def _rebuilt_scores(model: FactorModel, cells: Entries) -> np.ndarray:
 
 
 def _design(model: FactorModel, cells: Entries) -> np.ndarray:
-    """Each expert's rebuilt score, then what the factors left of the score that it gave."""
+    """The pool's design: each expert's reconstructed score, and then each expert's residual."""
     rebuilt = _rebuilt_scores(model, cells)
     residuals = np.where(model.weigh(cells).observed()[:, None], cells.values - rebuilt, 0.0)
     return np.concatenate([rebuilt, residuals], axis=2)
@@ -196,7 +201,7 @@ def _fit_pool(labeled: Total, model: FactorModel, verbose: bool) -> np.ndarray:
 
 @estimator("combiners.FactorPool")
 class FactorPool(FactorCombiner):
-    """A log pool of the experts, after factor analysis has cleaned their answers and filled in.
+    """A log pool of the experts, after factor analysis has denoised and imputed their answers.
 
     The factor model learns from every row, labelled or not, how the experts move together and how
     noisy each is. The labels only set the pool's weights, which start from equal ones, so a few

@@ -1,7 +1,8 @@
 """Which expert to trust on which row: a mixture of experts, pooled with CF-Ensemble's answer.
 
-Confidence in the reconstruction cannot do that. With as many factors as experts every answer is
-rebuilt exactly, and the aggregator then gives an expert one weight on all rows.
+Confidence weights in the reconstruction cannot choose an expert row by row. With as many factors as
+experts every answer is rebuilt exactly, and the aggregator then gives an expert one weight on all
+rows.
 """
 
 from collections.abc import Sequence
@@ -22,17 +23,17 @@ from consensio.combiners.predictions import answered, of_class, over_experts
 #: A mixture's weights are the softmax of the competences times one of these.
 _SHARPNESS = np.array([1.0, 4.0, 16.0])
 _N_TREES, _MIN_LEAF_ROWS, _MAX_ROWS = 24, 4, 20_000
-# These keep one confident mistake from deciding a competence, or a prediction.
+# These floors keep one confident mistake from deciding a competence, or a prediction.
 _SCORE_FLOOR, _MIXTURE_FLOOR, _LEAST_PROBABILITY = 0.02, 1e-3, 1e-12
 
 
 @part("gate")
 class Gate:
-    """An expert's *competence* is its log score on a row, less the mean of the experts'."""
+    """Predicts each expert's *competence*: its log score on a row, less the experts' mean."""
 
-    #: One for each fold. They predict the competences from all the answers and any inputs.
+    #: One forest for each fold. They predict the competences from all the answers and any inputs.
     forests: Sequence[ExtraTreesRegressor]
-    #: Those of a log pool of CF-Ensemble's answer, and then of each mixture.
+    #: The log pool's weights: first on CF-Ensemble's answer, and then on each mixture.
     weights: np.ndarray
     intercept: np.ndarray
 
@@ -45,7 +46,10 @@ class Gate:
         folds: list[Split],
         random: np.random.RandomState,
     ) -> Self:
-        """`rows` has the experts' probabilities, the encoded inputs, and CF-Ensemble's answers."""
+        """Fit the forests and their log pool.
+
+        `rows` has the experts' probabilities, the encoded inputs, and CF-Ensemble's answers.
+        """
         probabilities, inputs, answers = rows
         scores = np.log(of_class(probabilities, y) + _SCORE_FLOOR)
         competence = np.nan_to_num(scores - over_experts(scores)[:, None])
@@ -67,7 +71,7 @@ class Gate:
         return replace(alone, forests=forests, weights=pooled, intercept=intercept)
 
     def _shares(self, probabilities: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        """(rows, mixtures, experts). An expert that gave no answer has none."""
+        """The mixtures' weights, as (rows, mixtures, experts). A missing answer gets weight 0."""
         features = _features(probabilities, inputs)
         competence = np.mean([forest.predict(features) for forest in self.forests], axis=0)
         shares = np.exp(_SHARPNESS[:, None] * competence.reshape(len(features), 1, -1))
@@ -90,14 +94,14 @@ class Gate:
         return softmax(pool_logits(logs, self.weights, self.intercept))
 
     def trust(self, probabilities: np.ndarray, inputs: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """CF-Ensemble's `own` weights as shares, and the mixtures', under the pool's weights."""
+        """Average CF-Ensemble's `own` weights with the mixtures', by the pool's weights."""
         totals = np.maximum(np.abs(own).sum(axis=1, keepdims=True), np.finfo(float).tiny)
         shares = np.hstack([(own / totals)[:, None], self._shares(probabilities, inputs)])
         return np.einsum("nmu,m->nu", shares, self.weights / (self.weights.sum() or 1))
 
 
 def _features(probabilities: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """A missing answer takes the mean of the others. Trees read single precision."""
+    """The forests' features: mean-imputed probabilities, and inputs clipped to fit float32."""
     filled = np.where(np.isnan(probabilities), over_experts(probabilities)[:, None], probabilities)
     filled = filled[:, :, 1] if filled.shape[2] == 2 else filled.reshape(len(filled), -1)
     return np.hstack([filled, inputs.clip(-1e30, 1e30)])

@@ -1,4 +1,4 @@
-"""A regressor that predicts how reliable each cell is."""
+"""A regressor that predicts how reliable each entry is."""
 
 from dataclasses import KW_ONLY
 from typing import TypedDict
@@ -30,7 +30,7 @@ from consensio.combiners.predictions import (
     with_class_axis,
 )
 
-# No cell is ever ignored altogether.
+# No entry is ever ignored altogether.
 _LEAST_RELIABILITY = 0.1
 
 
@@ -42,12 +42,12 @@ class _Fold(TypedDict):
 
 @estimator("combiners.LearnedConfidence")
 class LearnedConfidence(BaseEstimator):
-    """Confidence for `CFEnsemble`, predicted for each cell by a regressor.
+    """Confidence for `CFEnsemble`, predicted for each entry by a regressor.
 
-    The regressor learns the probability that a cell gives to the true class. It sees the cell,
-    the row's mean, spread and range over experts, and the expert's Brier score and accuracy.
-    A labelled row's confidence comes from a regressor that never saw that row, and a new row's
-    is the mean over the folds' regressors.
+    The regressor learns the probability that an entry gives to the true class. It sees the entry,
+    the row's mean, spread and range over experts, and the expert's Brier score and accuracy. A
+    labelled row's confidence comes from a regressor that never saw that row, and a new row's is the
+    mean over the folds' regressors.
 
     `CFEnsemble` then also learns a gate on the same folds, which weighs the experts row by row.
 
@@ -79,7 +79,7 @@ class LearnedConfidence(BaseEstimator):
     random_state: Seed = None
 
     def _cross_fit(self, sample: Sample, all_have_inputs: bool) -> np.ndarray:
-        """Fit a regressor a fold, and return each row's reliability from those that missed it."""
+        """Fit a regressor for each fold, and return each row's out-of-fold reliability."""
         random = check_random_state(self.random_state)
         self._encoder = None
         if self.use_inputs is None:
@@ -112,7 +112,7 @@ class LearnedConfidence(BaseEstimator):
             )
         regressor = self.regressor
         if regressor is None:
-            # A row's cells share its label, so a leaf must hold many rows' worth of them.
+            # A row's entries share its label, so a leaf must hold many rows' worth of them.
             leaf = 20 * max(int(cells.sum()) // len(rows), 1)
             regressor = HistGradientBoostingRegressor(
                 learning_rate=0.2, max_iter=30, max_depth=3, min_samples_leaf=leaf, max_bins=32
@@ -151,7 +151,7 @@ def _required(inputs: Table) -> Table:
 
 
 def _features(probabilities: np.ndarray, records: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """One row for each answered cell, seen from the class that the row's experts favour."""
+    """The features of each answered entry, relative to the class that the row's experts favour."""
     means = over_experts(probabilities)
     favourite, mean = means.argmax(axis=1), means.max(axis=1)
     support = of_class(probabilities, favourite)

@@ -1,7 +1,8 @@
-"""What the kernel combiners share: a reference set, and questions about a row's weights.
+"""What the kernel combiners share: a reference set, and queries of a row's kernel weights.
 
-Scales, cells and bandwidths are learned from a bounded pilot sample, which on all but large data is
-every row. One more pass then adds each row to its cell, so a fit is linear in the rows.
+Scales, clusters and bandwidths are learned from a subsample of bounded size (the `pilot`), which is
+every row unless the data are large. One more pass then adds each row to its cluster (its `cell`),
+so a fit is linear in the rows.
 """
 
 from abc import abstractmethod
@@ -30,15 +31,18 @@ _ROW_FIELDS = "predictions", "y", "weights", "groups", "inputs"
 
 
 class KernelCombiner(Combiner):
-    """Subclasses have `max_reference` and `random_state`. Their `inputs` arrive encoded."""
+    """The base of the combiners that weigh training rows by a kernel.
+
+    Subclasses have `max_reference` and `random_state`. Their `inputs` arrive encoded.
+    """
 
     _amplifies_differences = _holds_groups_out = True
     _encoder: Encoder | None = None
     _terms: list[Term]
     _kernel: Kernel
-    #: (candidates, terms), for the candidates in use.
+    #: The bandwidths in use, of shape (candidates, terms). A term is one distance in the kernel.
     _bandwidths: np.ndarray
-    #: Each candidate's part in a prediction. They sum to 1.
+    #: The weight of each candidate in a prediction. The weights sum to 1.
     _shares: list[float]
 
     @abstractmethod
@@ -51,7 +55,7 @@ class KernelCombiner(Combiner):
 
     @abstractmethod
     def _training_rows(self, sample: Sample) -> TrainingRows:
-        """The sample as points with payloads."""
+        """The sample as points, with the values that the kernel sums over them."""
 
     @abstractmethod
     def _tune(self, tuning: Tuning) -> None:
@@ -61,7 +65,7 @@ class KernelCombiner(Combiner):
         return None
 
     def _folds(self, sample: Sample, rows: np.ndarray, seed: int) -> Folds:
-        """How to hold out the pilot's `rows`."""
+        """The folds in which to hold out the subsample's `rows`."""
         return None
 
     def _fit(self, sample: Sample) -> None:
@@ -91,7 +95,7 @@ class KernelCombiner(Combiner):
         seed: int,
         tally_all: Callable[[np.ndarray], np.ndarray] | None,
     ) -> None:
-        """If the pilot is only a part, `tally_all` sums all rows around the centres given."""
+        """Fit on the subsample. If it omits rows, `tally_all` sums every row into its cluster."""
         random = np.random.default_rng([seed, 1])
         self._fit_space(pilot, random)
         training = self._training_rows(pilot).compressed(self.max_reference, random)
@@ -149,9 +153,9 @@ class KernelCombiner(Combiner):
         -------
         rows : ndarray of shape (rows, n_neighbors)
             Row numbers in the data given to `fit`, heaviest first. A compressed model names at most
-            16 rows of each cell.
+            16 rows of each cluster.
         weights : ndarray of shape (rows, n_neighbors)
-            Each one's share of the kernel weight, which sums to 1 over all training rows.
+            Each neighbour's share of the kernel weight, which sums to 1 over all training rows.
         """
         pairs, members = self._member_pairs(predictions, inputs), self._members
         count = check_count("n_neighbors", n_neighbors, 1, len(members["rows"]))

@@ -1,4 +1,4 @@
-"""The loss of held-out kernel means, by which bandwidths are chosen, and its slope."""
+"""The out-of-fold loss of kernel means, by which bandwidths are chosen, and its gradient."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,7 +12,8 @@ from consensio.combiners.cobra.trials import Trial
 
 _MAX_VALUES = 2**22
 
-#: From truth and prediction, both (rows, outputs), and a parameter: row losses and their slopes.
+#: A function from the truth and the prediction, both (rows, outputs), and a parameter, to each
+#: row's loss and its gradient.
 RowLoss = Callable[[np.ndarray, np.ndarray, float], tuple[np.ndarray, np.ndarray]]
 
 _LEAST_PROBABILITY = 1e-15
@@ -79,7 +80,7 @@ class MeanLoss:
     row_loss: RowLoss
     parameter: float
     truth: np.ndarray
-    #: They sum to 1.
+    #: The rows' weights, which sum to 1.
     shares: np.ndarray
 
     def value(self, predicted: np.ndarray) -> float:
@@ -97,7 +98,7 @@ class OwnLoss:
     function: Callable[..., float]
     truth: np.ndarray
     weights: np.ndarray
-    #: From standardised predictions to the user's.
+    #: A function that puts standardised predictions back in the target's unit.
     restore: Callable[[np.ndarray], np.ndarray]
 
     def value(self, predicted: np.ndarray) -> float:
@@ -116,9 +117,10 @@ class OwnLoss:
 def weighted_means(
     pairs: Pairs, epsilon: float, neutral: np.ndarray, *, slopes: bool = False
 ) -> np.ndarray:
-    """(queries, candidates, layers, outputs), from a payload of the weight and then the targets.
+    """The kernel-weighted mean targets, of shape (queries, candidates, layers, outputs).
 
-    `epsilon` is extra weight on the `neutral` target. Layers are those of `Pairs.shifted_sums`.
+    Each reference point's `payload` is its weight, and then its weighted targets. `epsilon` is
+    extra weight on the `neutral` target. Layers are those of `Pairs.shifted_sums`.
     """
     sums, shifts = pairs.shifted_sums(slopes=slopes)
     mass, totals = sums[..., :1], sums[..., 1:]
@@ -173,7 +175,7 @@ class Criterion:
         return losses
 
     def loss_and_slopes(self, bandwidths: np.ndarray) -> tuple[float, np.ndarray]:
-        """The slopes are in the logarithm of each bandwidth."""
+        """The loss, and its derivative by the logarithm of each bandwidth."""
         # Where a scaled distance overflows, only the nearest rows count and nothing changes.
         with np.errstate(over="ignore", invalid="ignore"):
             means = self._means(bandwidths[None], slopes=True)[:, 0]

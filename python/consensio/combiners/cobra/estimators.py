@@ -19,11 +19,11 @@ from consensio.combiners.cobra.smoother import Smoother
 
 @estimator("combiners.Cobra")
 class Cobra(Smoother):
-    """A kernel-weighted mean of held-out targets, by distance between the experts' predictions.
+    """A kernel-weighted mean of training targets, by distance between the experts' predictions.
 
     A training row weighs ``kernel(bandwidth * distance)`` times its sample weight. For classes the
-    targets are one-hot, which gives probabilities. A row with nothing in reach gets the mean
-    target, or the class frequencies.
+    targets are one-hot, which gives probabilities. A row for which every kernel weight is zero gets
+    the mean target, or the class frequencies.
 
     Parameters
     ----------
@@ -76,7 +76,7 @@ class Cobra(Smoother):
     ----------
     bandwidth_ : float
     bandwidths_, losses_ : ndarray of shape (tried,)
-        Every bandwidth that was tried, rising, and its held-out loss.
+        Every bandwidth that was tried, rising, and its cross-validated loss.
     n_reference_ : int
         The rows or centres that each prediction visits.
 
@@ -120,7 +120,7 @@ class Cobra(Smoother):
 
 @estimator("combiners.MixCobra")
 class MixCobra(Cobra):
-    """COBRA in which rows must be near in their inputs as well as in their predictions.
+    """COBRA in which rows must be close in their inputs as well as in their predictions.
 
     A training row weighs ``kernel(alpha * d(inputs) + beta * d(predictions))``. Pass `inputs` to
     `fit` and `predict`: an array or a raw frame, whose columns are standardised unless `scale` is
@@ -152,7 +152,7 @@ class MixCobra(Cobra):
     bandwidths_ : ndarray
         The values that were tried, with `one_parameter`.
     losses_ : ndarray of shape (alphas, betas) or (bandwidths,)
-        The held-out loss at each.
+        The cross-validated loss at each.
     n_reference_ : int
 
     Examples

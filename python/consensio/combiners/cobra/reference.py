@@ -21,15 +21,15 @@ from consensio.cluster.points import Points
 # Farther out than this many times the data's extent, rounding hides which row is the nearest.
 _HORIZON = 1e9
 _LARGEST_UNSCALED = 1e100
-#: Plain state: arrays with one entry for each reference point, or for each member.
+#: Named arrays with one entry for each reference point, or for each member.
 Arrays = dict[str, np.ndarray]
 
-# The rows that a cell remembers, to name neighbours and give quantiles.
+# A cluster keeps this many of its rows (its members), to name neighbours and give quantiles.
 _MEMBERS_PER_CELL = 16
-# A wide payload for every row at once would not fit in memory.
+# Rows are summed in batches of this size, since wide summands for all would not fit in memory.
 BATCH = 32_768
 
-# Cells need only be small, not optimal.
+# Clusters need only be small, not optimal.
 _LLOYD_STEPS = 1
 # Points this close have squared distances that vanish.
 _NO_EXTENT = 1e-140
@@ -114,15 +114,15 @@ def fit_rank_axes(
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Rows of positive weight."""
+    """The training rows of positive weight, as points in the kernel's space."""
 
     points: np.ndarray
     weights: np.ndarray
-    #: What the given rows add to the sums, before their weights.
+    #: A function that gives the summands of the given rows, before they are weighted.
     payload: Callable[[np.ndarray], np.ndarray]
     #: Whether the points hold labels, whose mean would mean nothing.
     discrete: bool = False
-    #: Once the rows are compressed: the cells' centres, and each row's cell.
+    #: The clusters' centres and each row's cluster, or None until the rows are compressed.
     centers: Any = None
     cells: Any = None
 
@@ -137,9 +137,9 @@ class TrainingRows:
         return replace(self, centers=centers, cells=cells)
 
     def tally(self, rows: np.ndarray) -> np.ndarray:
-        """Each cell's weighted sums of 1, the weight, the offset from its centre and the payload.
+        """Each cluster's weighted sums of 1, the weight, the offset from its centre and `payload`.
 
-        Tallies of different rows add up.
+        The results for disjoint sets of rows can be added.
         """
         totals: Any = 0.0
         for batch in batches(len(rows), BATCH):
@@ -152,7 +152,11 @@ class TrainingRows:
         return totals
 
     def reference(self, rows: np.ndarray) -> Arrays:
-        """`points`, and for each its summed `payload`, its `mass`, and `sizes`: effective rows."""
+        """The reference set of these rows: `points`, and three arrays with an entry for each.
+
+        `payload` is a point's weighted summands, `mass` its weight, and `sizes` its effective
+        number of rows.
+        """
         if self.cells is not None:
             return self.reference_from(self.tally(rows))
         weights = self.weights[rows]
@@ -165,7 +169,10 @@ class TrainingRows:
         }
 
     def reference_from(self, tally: np.ndarray) -> Arrays:
-        """As `reference`. Each cell that has rows stands at their mean, and is named in `cells`."""
+        """As `reference`, from the clusters' sums. `cells` lists the non-empty clusters.
+
+        Each cluster's point is the mean of its rows.
+        """
         cells = np.flatnonzero(tally[:, 0])
         mass, squares, offsets, payload = np.hsplit(tally[cells], [1, 2, 2 + self.points.shape[1]])
         return {
@@ -181,7 +188,7 @@ class TrainingRows:
 def choose_members(
     training: TrainingRows, reference: Arrays, targets: np.ndarray, random: np.random.Generator
 ) -> Arrays:
-    """The training `rows` that stand for each point of the reference set.
+    """The training `rows` that represent each point of the reference set.
 
     Each has its point (`places`), its target, its own weight, and its share of the point's `mass`.
     """
@@ -200,12 +207,12 @@ def choose_members(
 def _thin(
     places: np.ndarray, shares: np.ndarray, targets: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    """Hand each crowded place's shares to a few of its rows, spread evenly over its targets."""
+    """Thin each large cluster to a few rows, by systematic sampling along its sorted targets."""
     crowded = np.flatnonzero(np.bincount(places)[places] > _MEMBERS_PER_CELL)
     order = crowded[np.lexsort((targets[crowded], places[crowded]))]
     _, starts, counts = np.unique(places[order], return_index=True, return_counts=True)
     steps = (np.arange(_MEMBERS_PER_CELL) + random.random((len(starts), 1))) / _MEMBERS_PER_CELL
-    # The running share passes one whole number at each place.
+    # Each cluster's shares sum to 1, so the i-th cluster spans i to i + 1 of the cumulative sum.
     picks = np.searchsorted(np.cumsum(shares[order]), np.arange(len(starts))[:, None] + steps)
     picks = picks.clip(starts[:, None], (starts + counts - 1)[:, None])
     shares[order] = 0.0
@@ -216,7 +223,7 @@ def _thin(
 def find_cells(
     points: np.ndarray, weights: np.ndarray, most: int, discrete: bool, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At most `most` centres, and each point's cell. `discrete` points hold labels."""
+    """At most `most` centres, and each point's cluster. `discrete` points hold labels."""
     distinct, positions = _merge_equal(points)
     if len(distinct) <= most:
         return distinct, positions
@@ -259,7 +266,7 @@ def _spread_seeds(
 ) -> np.ndarray:
     """A few of the points at random, then the rest by squared distance from those.
 
-    Like k-means++ this gives the tails cells of their own, but in one pass and not in `count`.
+    Like k-means++ this gives the tails clusters of their own, but in one pass and not in `count`.
     """
     first = points[_draw(mass, random)[: -(-count // 8)]]
     gaps = first[nearest_centers(points, first, discrete=False)]

@@ -1,4 +1,4 @@
-"""Finding the bandwidths of least held-out loss."""
+"""Finding the bandwidths of least cross-validated loss."""
 
 import itertools
 import warnings
@@ -18,7 +18,7 @@ _TIE = 1e-10
 _LEVEL = 1.5e-3
 # A loss that falls by less than this share in the last step of a scan has levelled off.
 _FLAT = 2e-4
-# Over a larger share of the loss than this, a quadratic can be right at one point by luck.
+# If nearby losses span more than this share, a quadratic can be right at one point by luck.
 _GENTLE = 0.1
 _MAX_REFINEMENTS = 4
 
@@ -85,16 +85,16 @@ def _best(losses: np.ndarray) -> int:
 
 
 def _ladder(objective: Criterion, term: int, step: float) -> np.ndarray:
-    """From a kernel that spans all rows to one that sees only the nearest."""
+    """A geometric grid of bandwidths, from one that spans all rows to one that sees the nearest."""
     nearest, typical = objective.distance_range(term)
-    # Where rows repeat, the nearest distance says nothing about the gaps between the others.
+    # With duplicate rows the nearest distance is 0, and says nothing about the others' spacing.
     span = np.log2(typical) - np.log2(nearest) if nearest else 14
     doublings = np.clip(span + 3, 8, 60) + 4
     return step ** np.arange(np.ceil(doublings / np.log2(step)) + 1) / 16 / typical
 
 
 def _refine(objective: Criterion, known: Known, free: np.ndarray, step: float) -> None:
-    """Try the bottom of a quadratic around the best point, in finer steps until it proves right."""
+    """Try the minimum of a local quadratic fit, in finer steps until it predicts the loss well."""
     moves, finer = _moves(free, 3), _moves(free, 33)
     for doublings in np.log2(step) / 2 ** np.arange(_MAX_REFINEMENTS):
         best = _best_of(known)
@@ -114,7 +114,7 @@ def _moves(free: np.ndarray, count: int) -> np.ndarray:
 
 
 def _monomials(moves: np.ndarray) -> np.ndarray:
-    """Up to the square of each term, so that three values along each fix the coefficients."""
+    """The monomials up to degree 2 in each term, which three values along each term determine."""
     powers = np.array(list(itertools.product(range(3), repeat=moves.shape[1])))
     return (moves[:, None] ** powers).prod(axis=2)
 
@@ -148,7 +148,7 @@ def _warn_at_edge(found: Search, given: dict[str, np.ndarray | None]) -> None:
         if len(grid) == 1 or grid[0] < found.best[term] < grid[-1]:
             continue
         lowest = found.best[term] <= grid[0]
-        # One of two distances may rightly count for nothing.
+        # With two distances, the best bandwidth of one may well be zero.
         if lowest and (grid[0] == 0 or (given[name] is None and len(given) > 1)):
             continue
         inward = found.surface[(*cell[:term], 1 if lowest else -2, *cell[term + 1 :])]

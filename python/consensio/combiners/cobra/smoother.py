@@ -58,14 +58,14 @@ DISTANCES = [
     "agreement",
 ]
 
-# The stack only sets the experts' scales, which this many values pin down.
+# The stack only sets the experts' scales, for which this many values are enough.
 _MAX_STACKED = 200_000
-# Huber's choice, in standard deviations of normal errors, and their median absolute size.
+# Huber's usual threshold, and the median absolute error, in standard deviations of normal errors.
 _HUBER_DELTA, _MEDIAN_NORMAL_ERROR = 1.345, 0.6745
 
 
 class Smoother(KernelCombiner):
-    """Subclasses have Cobra's parameters, and say which distances there are and what they name."""
+    """A Nadaraya-Watson smoother. Subclasses have Cobra's parameters, and define its distances."""
 
     @abstractmethod
     def _given_bandwidths(self) -> dict[str, np.ndarray | None]:
@@ -156,7 +156,7 @@ class Smoother(KernelCombiner):
         )
 
     def _payload(self, y: np.ndarray) -> np.ndarray:
-        """A one, then the standardised target or the one-hot class."""
+        """The summands of each row: a one, then the standardised target or the one-hot class."""
         if self.task_ == CLASSIFICATION:
             return np.column_stack([np.ones(len(y)), y[:, None] == np.arange(len(self._neutral))])
         return np.column_stack([np.ones(len(y)), (y - self._origin) / self._unit])

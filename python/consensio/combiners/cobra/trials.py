@@ -1,4 +1,4 @@
-"""Held-out trials: training rows as queries, against a reference set that lacks them."""
+"""Cross-validation trials: training rows as queries, against a reference set that lacks them."""
 
 import numbers
 from collections.abc import Iterable, Iterator
@@ -62,7 +62,10 @@ class Tuning:
     random: np.random.Generator
 
     def trials(self, terms: list[Term], kernel: Kernel, *, brief: bool = False) -> list[Trial]:
-        """No query sees its own row or group. `brief` trials measure a loss but cannot rank any."""
+        """Build trials in which no query sees its own row or group.
+
+        `brief` trials have few queries: enough to report a loss, but not to compare bandwidths.
+        """
         training, exact = self.training, self.training.cells is None
         budget = _MAX_PAIRS // len(training.points if exact else training.centers)
         budget = _MIN_QUERIES if brief else int(np.clip(budget, _MIN_QUERIES, _MAX_QUERIES))
@@ -87,7 +90,7 @@ class Tuning:
         return trials
 
     def _splits(self, budget: int) -> tuple[np.ndarray, list[Split]]:
-        """Each row's group, within which no pair counts, and the splits."""
+        """Each row's group, and the splits. Rows of one group never count as neighbours."""
         rows = groups = np.arange(len(self.sample.y))
         # If there is only one group, rows are all that can be held out.
         if self.sample.groups is not None and np.ptp(self.sample.groups):
@@ -96,7 +99,7 @@ class Tuning:
             return groups, list(self.folds)
         if self.training.cells is None:
             return self._deal(groups, self.folds) if self.folds else groups, [(rows, rows)]
-        # A cell cannot leave out one row, so folds do, and only as many as the budget needs.
+        # A cluster's sums cannot leave out one row, so use folds: only as many as the budget needs.
         folds = self._deal(groups, self.folds or max(_MIN_FOLDS, len(rows) // budget))
         sizes = np.bincount(folds)
         needed = np.flatnonzero(np.cumsum(sizes) - sizes < budget)
