@@ -31,6 +31,8 @@ NAMED = (
     "TABICLV2 (default)",
     "TA-TABPFN-3 (default)",
 )
+#: Above its point, each of these labels would cover another.
+BELOW = ("TA-TABPFN-3 (default)", "AutoGluon 1.4 (best, 4h)", "consensio, effort=1")
 
 
 def first_folds(folder, names):
@@ -116,7 +118,7 @@ def draw(table, path):
         color = "C0" if name.startswith("consensio") else "0.15"
         ax.plot(row.seconds, row.elo, ".", color=color)
         options = {"textcoords": "offset points", "ha": "center", "fontsize": 8, "color": color}
-        ax.annotate(name, (row.seconds, row.elo), (0, 6), **options)
+        ax.annotate(name, (row.seconds, row.elo), (0, -12 if name in BELOW else 6), **options)
     ax.set(xscale="log", xlabel="Median seconds to fit a thousand rows", ylabel="Elo")
     ax.set_ylim(950, table.elo.max() + 50)
     ax.margins(x=0.12)

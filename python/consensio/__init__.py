@@ -45,9 +45,8 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name not in (*__all__, "_restore"):
         raise AttributeError(f"module 'consensio' has no attribute {name!r}")
-    public = importlib.import_module("consensio._public")
-    globals().update({one: getattr(public, one) for one in public.__all__})
-    return globals()[name]
+    globals()[name] = found = getattr(importlib.import_module("consensio._public"), name)
+    return found
 
 
 def __dir__() -> list[str]:

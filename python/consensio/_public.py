@@ -26,31 +26,3 @@ from consensio.cluster import (
 from consensio.distillation import DistilledClassifier
 from consensio.factorization import WeightedALS
 from consensio.io import load, save
-
-__all__ = [
-    "BregmanKMeans",
-    "BregmanMixture",
-    "ConsensusClassifier",
-    "ConsensusRegressor",
-    "DistilledClassifier",
-    "Divergence",
-    "DomainScaler",
-    "KFCBoostClassifier",
-    "KFCBoostRegressor",
-    "KFCClassifier",
-    "KFCKernelClassifier",
-    "KFCKernelRegressor",
-    "KFCRegressor",
-    "TableWarning",
-    "WeightedALS",
-    "__version__",
-    "_restore",
-    "combiners",
-    "default_experts",
-    "io",
-    "load",
-    "pairwise_divergences",
-    "report",
-    "save",
-    "to_onnx",
-]

@@ -93,6 +93,7 @@ METHODS = [
     "decision_function",
     "predict_interval",
     "predict_quantiles",
+    "predict_set",
     "score_samples",
     "transform",
     "explain",
@@ -211,6 +212,28 @@ def on_untidy_tables():
     }
 
 
+def with_cases_and_decisions():
+    regressor, classifier = consensio.KFCBoostRegressor, consensio.KFCBoostClassifier
+    draws, (week, shop) = np.random.default_rng(0), np.indices((40, 8)).reshape(2, -1)
+    days = pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * week, "D")
+    panel = pd.DataFrame({"shop": [f"shop {one}" for one in shop], "day": days})
+    sold = (1 + shop % 5) * np.exp(week / 90 + draws.normal(size=len(week)) / 9)
+    asked = panel[:8].assign(day=days[::-1][:8] + pd.to_timedelta(9 * shop[:8] - 20, "D"))
+    asked.loc[::3, "shop"] = "new"
+    keys, twice = {"max_iter": 8, "time": "day", "subject": "shop"}, np.tile(ROWS, 3)
+    wave, pool = draws.random((600, 1)), consensio.default_experts("regression")
+    return {
+        "later and new": (case(regressor(**keys), panel, sold)[0], asked, {}),
+        "later and new classes": (case(classifier(**keys), panel, sold > 3)[0], asked, {}),
+        "duplicates": case(regressor(max_iter=8), X[twice], VALUES[twice]),
+        "threshold": case(classifier(max_iter=8, decision="f1"), RAW, CODES > 1),
+        "costs": case(classifier(max_iter=8, decision={("top", "mid"): 5}), RAW, LABELS),
+        "targets": case(regressor(max_iter=8), RAW, np.column_stack([VALUES, CODES])),
+        "effort": case(consensio.ConsensusRegressor(cv=2, effort=2), X, VALUES),
+        "fine detail": case(consensio.ConsensusRegressor(pool[:1]), wave, np.sin(90 * wave[:, 0])),
+    }
+
+
 def with_scikit_learn_inside():
     tree, boost = DecisionTreeClassifier(max_depth=2), consensio.KFCBoostClassifier(max_iter=3)
     learned = combiners.LearnedConfidence(Ridge(), use_inputs=True)
@@ -242,7 +265,8 @@ FOREIGN = {
 
 def every_case():
     with warnings.catch_warnings(action="ignore"):
-        return on_numbers() | on_raw_tables() | on_untidy_tables() | with_scikit_learn_inside()
+        tables = on_raw_tables() | on_untidy_tables() | with_cases_and_decisions()
+        return on_numbers() | tables | with_scikit_learn_inside()
 
 
 def as_file(model):
@@ -262,7 +286,9 @@ def answers(model, query, keywords):
     """Every array that the model's methods give for the query, by name."""
     found = {}
     for method in METHODS:
-        if hasattr(model, method) and (method != "explain" or explains(model)):
+        if hasattr(model, method) and {"explain": explains, "predict_set": has_sets}.get(
+            method, bool
+        )(model):
             levels = [[0.1, 0.5, 0.9]] if method == "predict_quantiles" else []
             result = getattr(model, method)(query, *levels, **keywords)
             parts = [result.contributions, result.baseline] if method == "explain" else result
@@ -271,10 +297,16 @@ def answers(model, query, keywords):
     if hasattr(model, "summary"):
         summary = model.summary()
         found |= {f"summary {key}": np.array(summary[key]) for key in ("expert", "loss", "weight")}
+    if hasattr(model, "check") and model._models[0].profiles:
+        found["check"] = model.check(query).missing
     for name, experts in getattr(model, "named_estimators_", {}).items():
         for index, expert in enumerate(experts if isinstance(experts, list) else [experts]):
             found[f"expert {name} {index}"] = expert.predict(query)
     return found
+
+
+def has_sets(model):
+    return bool(model._fitted.set_bounds)
 
 
 def explains(model):

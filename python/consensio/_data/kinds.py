@@ -100,15 +100,13 @@ def asked_kinds(asked: object, names: Sequence[Hashable]) -> dict[int, str]:
         raise ValueError(f"columns must be a dict such as {{'zip': 'category'}}, not {asked!r}.")
     kinds, positions = {}, {name: position for position, name in enumerate(names)}
     for key, kind in asked.items():
-        is_position = isinstance(key, numbers.Integral) and 0 <= int(key) < len(names)
-        if key not in positions and not is_position:
-            raise ValueError(f"columns names {key!r}, which X lacks. X has {list(names)[:30]}.")
+        position = positions[key] if key in positions else position_of(names, key, "columns")
         if not (isinstance(kind, str) and (kind in KINDS or kind in ASKED_MARKS or "%" in kind)):
             raise ValueError(
                 f"columns gives {key!r} the unknown kind {kind!r}. Use one of {list(KINDS)}, a "
                 f"date format such as '%d/%m/%Y', or a number format of {list(ASKED_MARKS)}."
             )
-        kinds[positions[key] if key in positions else int(key)] = kind
+        kinds[position] = kind
     return kinds
 
 

@@ -38,9 +38,9 @@ def explain(model: Model, table: PreparedTable) -> Bunch:
 
 def importances(model: Model, most_rows: int | None = None) -> np.ndarray:
     """Each input column's share of the mean absolute contribution, over the model's examples."""
-    if model in _IMPORTANCES:
-        return _IMPORTANCES[model].copy()
     sample = _examples(model).sample
+    if model in _IMPORTANCES and (most_rows or len(sample)) >= len(sample):
+        return _IMPORTANCES[model].copy()
     some = sample.take(_evenly_spaced(len(sample), most_rows or len(sample)))
     contributions = _split(replace(model, cases=()), _as_table(model, some.for_model()))[1]
     sizes = np.abs(contributions).mean(axis=(0, 2))

@@ -14,7 +14,7 @@ from consensio._data.kinds import DROP
 from consensio._fit.future import fit_future
 from consensio._fit.rows import Fitted, Judged, Rows
 from consensio._fit.search import Structure
-from consensio._learn.intervals import fit_quantiles
+from consensio._learn.intervals import MAX_ROWS, fit_quantiles
 from consensio._learn.learner import Learner
 from consensio._model.cases import (
     DUPLICATE,
@@ -95,10 +95,7 @@ def _fit_duplicates(fitted: Fitted, shuffled: Judged) -> tuple[Duplicates, Judge
         [hash_rows(values[some], steps, factors) for some in chunks(*values.shape)]
     )
     hashes, sets = np.unique(every, return_inverse=True)
-    counts, unit = (
-        np.bincount(sets, weights),
-        1 if objective.n_classes else power_of_two_near(dataset.y),
-    )
+    counts, unit = np.bincount(sets, weights), objective.unit_of(dataset.y)
     targets = objective.targets(dataset.y) / unit
     sums = np.column_stack([np.bincount(sets, weights * one) for one in targets.T])
 
@@ -134,7 +131,9 @@ def _fit_duplicates(fitted: Fitted, shuffled: Judged) -> tuple[Duplicates, Judge
     intervals = None
     if not objective.n_classes:
         left_out = Predicted(judged.predictions, None, values[rows])
-        intervals = fit_quantiles(left_out, judged.y, judged.weights, judged.blocks, None, 6144, 0)
+        intervals = fit_quantiles(
+            left_out, judged.y, judged.weights, judged.blocks, None, MAX_ROWS, 0
+        )
     kept = counts > 0
     means = sums[kept] / counts[kept, None] * unit
     prior_weight = float(_PRIOR_WEIGHTS[best])
@@ -183,7 +182,7 @@ def _ordinary_share(
     """
     both = reduce(np.intersect1d, [alone, shuffled.positions, by_subject.positions])
     first, second = (np.searchsorted(one.positions, both) for one in (shuffled, by_subject))
-    unit = 1 if objective.n_classes else power_of_two_near(shuffled.y)
+    unit = objective.unit_of(shuffled.y)
     y = shuffled.y[first] if unit == 1 else shuffled.y[first] / unit
     ordinary, own = shuffled.predictions[first] / unit, by_subject.predictions[second] / unit
     if len(both) < _MIN_MATCHED_ROWS or not np.isfinite(ordinary + own).all():

@@ -14,7 +14,7 @@ from scipy import special
 
 from consensio._core.checks import progress
 from consensio._core.folds import TooFewRowsError
-from consensio._core.numerics import power_of_two_near, subsample, typical_error
+from consensio._core.numerics import subsample, typical_error
 from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset
 from consensio._data.keys import Clock, fit_key_reader, likely_clocks, series_columns
@@ -301,13 +301,9 @@ def _block_losses(backtests: list[_Backtest], plan: _Plan) -> np.ndarray:
     """Each candidate's summed loss in each block of time, of shape (candidates, blocks)."""
     losses = np.zeros((plan.prior.size, 1 + max(one.blocks.max() for one in backtests)))
     latest = backtests[0].later.rows.dataset
-    objective, unit = (
-        latest.objective,
-        1 if latest.classes is not None else power_of_two_near(latest.y),
-    )
-    objective = (
-        objective if unit == 1 else objective.scaled_to((latest.y - backtests[0].ordinary) / unit)
-    )
+    objective, unit = latest.objective, latest.objective.unit_of(latest.y)
+    if latest.classes is None:
+        objective = objective.scaled_to((latest.y - backtests[0].ordinary) / unit)
     for backtest in backtests:
         dataset = backtest.later.rows.dataset
         y = dataset.y if unit == 1 else dataset.y / unit

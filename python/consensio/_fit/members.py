@@ -88,7 +88,7 @@ class _Reading(Member):
         unread: Any = dict.fromkeys(["positions", "unlabeled", "header", "prepared"])
         rows = learner.configure(replace(dataset, classes=self.classes, **unread))
         validation = Validation.of(rows, validation.given_groups, learner.random_state)
-        model = fit_model(learner, rows, validation, Budget.after(learner.time_limit))
+        model = fit_model(learner, rows, validation, min(budget, Budget.after(learner.time_limit)))
         return OwnTable(replace(model, profiles=None)), None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from consensio._core.checks import draw_seed
-from consensio._core.numerics import center_and_spread, power_of_two_near
+from consensio._core.numerics import center_and_spread
 from consensio._data.budget import Budget
 from consensio._data.dataset import Dataset, sample_rows
 from consensio._data.encoding import RawTable
@@ -55,7 +55,7 @@ class Judged:
         error = np.nan
         if len(others) > 1 and np.isfinite(others).all():
             error = center_and_spread(others, np.ones(len(others)))[1] * np.sqrt(len(others) - 1)
-        unit = 1 if objective.n_classes else power_of_two_near(self.y)
+        unit = objective.unit_of(self.y)
         best = objective.baseline(self.y if unit == 1 else self.y / unit, self.weights)
         constant = np.repeat(unit * objective.inverse_link(best[None]), len(self.y), axis=0)
         baseline = loss_where_answered(constant, self.y, self.weights, objective)

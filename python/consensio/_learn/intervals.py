@@ -25,6 +25,8 @@ from consensio._model.quantiles import (
 )
 from consensio._model.scaling import Scaling
 
+#: Intervals learn from at most this many rows.
+MAX_ROWS = 6144
 _FOLDS = 4
 # A tail's slope is taken over this many of the most extreme rows.
 _TAIL_ROWS = 8
@@ -64,7 +66,7 @@ def calibrate(combined: Combined, *, in_ensemble: bool) -> Quantiles | None:
         dataset.unit_weights,
         validation.groups,
         dataset.table.scaling(clip=True) if by_inputs else None,
-        most_rows=512 if in_ensemble else 6144,
+        most_rows=512 if in_ensemble else MAX_ROWS,
         seed=validation.seed(),
     )
 

@@ -17,7 +17,7 @@ from consensio._model.table import PreparedTable
 SHUFFLED, DUPLICATE, NEW_SUBJECT, FUTURE = "shuffled", "duplicate", "new_subject", "future"
 #: The horizons, in spans of the training dates, at which a forecast's paths are tabulated.
 HORIZONS = np.array([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.7, 1, 2])
-LARGEST_STEPS = 2.0**52
+LARGEST_STEPS, LONGEST_HORIZON, SERIES_BITS = 2.0**52, 1e6, 21
 LEAST_PROBABILITY = 1e-12
 # The standard error of the growth that a forecast adds, as a share of that growth.
 TREND_DOUBT = 0.75
@@ -253,7 +253,7 @@ class Future(Case):
         if self.subjects is not None:
             known &= self.subjects.transform(table.X, quiet=True)[:, 0] >= 0
         with np.errstate(over="ignore"):
-            horizon = np.minimum((times - self.end) / self.span, 1e6)
+            horizon = np.minimum((times - self.end) / self.span, LONGEST_HORIZON)
         return later, np.column_stack([horizon, np.where(known, places, len(self.series))])
 
     def predict(self, rest: Model, table: PreparedTable, keys: np.ndarray) -> np.ndarray:
@@ -296,7 +296,9 @@ class Future(Case):
 
 def hash_series(level_numbers: np.ndarray) -> np.ndarray:
     """One integer for each row of up to three level numbers."""
-    return (level_numbers.astype(np.int64) + 1) @ (1 << 21 * np.arange(level_numbers.shape[1]))
+    return (level_numbers.astype(np.int64) + 1) @ (
+        1 << SERIES_BITS * np.arange(level_numbers.shape[1])
+    )
 
 
 def _add_in_quadrature(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from consensio._model.table import PreparedTable
 from consensio._objective.losses import LogLoss
 from consensio._objective.objective import TargetScale
 
+LOG_SCORES = -100, 100
 _BLOCK_ROWS = 7680
 
 # Over a smaller step than this, the slope of a secant is mostly rounding error.
@@ -80,7 +81,7 @@ class Rounds(EncodedPredictor):
         return self.target.to_values(self._inverse_link(scores[:, 0]))
 
     def _inverse_link(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(scores.clip(-100, 100)) if self.log_link else scores
+        return np.exp(scores.clip(*LOG_SCORES)) if self.log_link else scores
 
     def predict_encoded(self, table: PreparedTable) -> np.ndarray:
         return self.from_scores(self.scores(table))

@@ -99,6 +99,10 @@ class Objective(ABC):
         counted = weights > 0
         return float((weights[counted] / weights.sum() * losses[counted]).sum())
 
+    def unit_of(self, y: NDArray) -> float:
+        """A power of two that brings values near 1, so that their losses stay finite."""
+        return 1 if self.n_classes else float(power_of_two_near(y))
+
     def targets(self, y: NDArray) -> NDArray:
         """What a least-squares learner regresses on, as (rows, outputs)."""
         return np.asarray(y, float)[:, None]

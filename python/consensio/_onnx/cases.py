@@ -12,6 +12,8 @@ from consensio._model.cases import (
     HORIZONS,
     LARGEST_STEPS,
     LEAST_PROBABILITY,
+    LONGEST_HORIZON,
+    SERIES_BITS,
     TREND_DOUBT,
     Duplicates,
     Future,
@@ -33,8 +35,8 @@ class Answer(NamedTuple):
     prediction: Value
     #: (rows, levels), if any were asked for.
     quantiles: Value | None
-    #: The encoded columns.
-    values: Value
+    #: The encoded columns. Only the ordinary answer has them, for the duplicates that follow it.
+    values: Value | None = None
 
     def joined(self) -> Value:
         return (
@@ -134,6 +136,7 @@ def _answer_case(case: Case, rest: Model, rows: Rows, levels: np.ndarray | None)
 @_answer_case.register
 def _(case: Duplicates, rest: Model, rows: Rows, levels: np.ndarray | None) -> Answer:
     usual = answer(rest, rows, levels)
+    assert usual.values is not None
     steps = (usual.values / case.steps).clip(-LARGEST_STEPS, LARGEST_STEPS).astype(np.float32)
     hashes = steps.op("Round").astype(np.int64) @ case.factors
     places = hashes.look_up(case.hashes, np.arange(len(case.hashes)), -1)
@@ -163,11 +166,11 @@ def _(case: NewSubjects, rest: Model, rows: Rows, levels: np.ndarray | None) -> 
     shift = (usual[0] - own[0]) * share
     prediction = new.where(own[0] + shift, usual[0])
     if levels is None:
-        return Answer(prediction, None, rows.matrix)
+        return Answer(prediction, None)
     intervals = case.model.intervals
     assert intervals is not None
     moved = (own[1] + shift).clip(*intervals.support.bounds * intervals.unit)
-    return Answer(prediction, new.where(moved, usual[1]), rows.matrix)
+    return Answer(prediction, new.where(moved, usual[1]))
 
 
 @_answer_case.register
@@ -186,7 +189,7 @@ def _(case: Future, rest: Model, rows: Rows, levels: np.ndarray | None) -> Answe
         )
     prediction = _forecast(case, both, series, horizon)
     if levels is None or usual.quantiles is None:
-        return Answer(later.where(prediction, usual.prediction), None, rows.matrix)
+        return Answer(later.where(prediction, usual.prediction), None)
 
     errors = case.errors
     assert errors is not None
@@ -199,9 +202,7 @@ def _(case: Future, rest: Model, rows: Rows, levels: np.ndarray | None) -> Answe
     own = own * _moves(case, 0, series, horizon) if case.forecast.multiplies else own
     unknown = series.equals(len(case.series)).expand_dims(1)
     found = (prediction + unknown.where(_add_in_quadrature(own, found), found)).clip(*errors.bounds)
-    return Answer(
-        later.where(prediction, usual.prediction), later.where(found, usual.quantiles), rows.matrix
-    )
+    return Answer(later.where(prediction, usual.prediction), later.where(found, usual.quantiles))
 
 
 def _find_later(case: Future, rows: Rows) -> tuple[Value, Value, Value]:
@@ -214,12 +215,16 @@ def _find_later(case: Future, rows: Rows) -> tuple[Value, Value, Value]:
     hashes, unknown = values.zeros(dtype=np.int64), len(case.series)
     if n_keys := len(case.reader.roles) - len(factors):
         hashes = (values.slice(len(factors), axis=1).astype(np.int64) + 1) @ (
-            1 << 21 * np.arange(n_keys)
+            1 << SERIES_BITS * np.arange(n_keys)
         )
     series = hashes.look_up(case.series, np.arange(unknown), unknown)
     if case.subjects is not None:
         series = (rows.encode(case.subjects).reshape(-1) < 0).where(unknown, series)
-    return times > case.end + case.margin, ((times - case.end) / case.span).clip(0, 1e6), series
+    return (
+        times > case.end + case.margin,
+        ((times - case.end) / case.span).clip(0, LONGEST_HORIZON),
+        series,
+    )
 
 
 def _moves(case: Future, which: int, series: Value, horizon: Value) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from consensio._model.experts import BASELINE_SHARE, BoostedTrees, Forest, Linear, Neighbors, Output
-from consensio._model.kfc_boost import Rounds, Stages
+from consensio._model.kfc_boost import LOG_SCORES, Rounds, Stages
 from consensio._model.kfc_kernel import SOFTNESS, Calibration, KernelModel, Metric, Processes
 from consensio._model.trees import MISSING_GO_RIGHT, Trees
 from consensio._objective.losses import LOG_RANGE
@@ -161,7 +161,7 @@ def _(part: Rounds, table: Table) -> Value:
         scores += in_chunks(sums, features.astype(np.float32), max(size, 32)).astype(float)
     if part.target is None:
         return _probabilities(scores, n_outputs)
-    return in_target_units(part.target, scores.clip(-100, 100).exp() if part.log_link else scores)
+    return in_target_units(part.target, scores.clip(*LOG_SCORES).exp() if part.log_link else scores)
 
 
 def _sum_of_rounds(stages: Stages, constant: int, rows: Value) -> Value:

@@ -84,7 +84,7 @@ def predict_file(
                 )
                 warnings.warn(note, stacklevel=1)
             columns = [(source.names[place], batch[place]) for place in kept]
-            with rows_counted_from(n_before):
+            with rows_counted_from(n_before + 1):
                 for one in getattr(model, "estimators_", [model]):
                     suffix = "" if one is model else f"_{one.target_names_[0]}"
                     found = _predictions(one, X, interval) + _reasons(one, X, given, reasons)

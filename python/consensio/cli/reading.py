@@ -1,6 +1,7 @@
 """From a file to its header, and to batches of its rows. Text stays text."""
 
 import bz2
+import codecs
 import contextlib
 import difflib
 import gzip
@@ -116,6 +117,10 @@ def opened(path: str, wanted: Sequence[str], reading: Reading) -> Iterator[Sourc
     kind, compression = suffixes(path)
     if reading.sheet is not None and kind not in WORKBOOKS:
         raise ValueError(f"--sheet is for workbooks, and {path!r} is none. Leave it out.")
+    try:
+        codecs.lookup(reading.encoding)
+    except LookupError:
+        raise ValueError(f"--encoding {reading.encoding!r} is unknown. Try cp1252.") from None
     if kind == ".zip":
         raise ValueError(f"{path!r} is an archive. Unpack it, or compress the table with gzip.")
     with contextlib.ExitStack() as stack:
@@ -159,8 +164,6 @@ def _faults_of(path: str) -> Iterator[None]:
             f"{path!r} is not {getattr(error, 'encoding', 'utf-8')} text. Save it as UTF-8, or "
             "give its --encoding: cp1252 from Excel in Western Europe and America, or utf-16."
         ) from error
-    except LookupError as error:
-        raise ValueError(f"Cannot read {path!r} ({error}). Check --encoding.") from error
     except (duckdb.Error, fastexcel.FastExcelError, pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise

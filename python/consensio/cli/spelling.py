@@ -90,6 +90,7 @@ class Respeller:
     #: The names of the columns that the model also reads as categories, which must stay text.
     spelled: set[str]
     _settled: dict[str, Any] = field(default_factory=dict)
+    _are_fractions: dict[str, bool] = field(default_factory=dict)
 
     def __call__(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
         texts = {name: one for name, one in columns.items() if is_text(one)}
@@ -112,7 +113,7 @@ class Respeller:
             return values
         some = np.array(values.drop_null()[:_SHOWN_VALUES])
         whole, fraction = (self._remoteness(name, list(some * unit)) for unit in (1, 100))
-        if not self._settled.setdefault(f"{name}%", fraction < whole):
+        if not self._are_fractions.setdefault(name, fraction < whole):
             return values
         return pc.round(pc.multiply(values, 100), 12)
 
@@ -157,7 +158,7 @@ class Respeller:
         shown = text.filter(pc.ends_with(text, "%"))[:_SHOWN_VALUES].to_pylist()
         numbers = np.array(list(map(form.parse, shown)))
         whole, fraction = (self._remoteness(name, list(numbers / unit)) for unit in (1, 100))
-        if not self._settled.setdefault(f"{name}%", fraction <= whole):
+        if not self._are_fractions.setdefault(name, fraction <= whole):
             return text
         return _rewritten(text, lambda one: re.sub(r"(?<=\d)\s*%$", "e-2", one))
 

@@ -65,7 +65,7 @@ class Divergence(BaseEstimator):
         if cells.shape not in (rows.shape, (len(rows),), (len(rows), 1)):
             raise ValueError(
                 f"For shape {rows.shape} the generator returned shape {cells.shape}. It must give "
-                "one value for each cell or for each row."
+                "one value for each entry or for each row."
             )
         return cells.reshape(len(rows), -1)
 

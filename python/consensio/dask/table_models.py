@@ -62,7 +62,7 @@ def _predict_quantiles(self: Any, X: Table, quantiles: ArrayLike = (0.05, 0.5, 0
     levels = [check_fraction("quantiles", level) for level in np.ravel(quantiles).tolist()]
     empty = np.empty((0, len(levels)) if np.ndim(quantiles) else 0)
     method = MethodType(TableRegressor.predict_quantiles, self)
-    return lazily(method, X, empty, {"quantiles": quantiles}, levels)
+    return lazily(method, fitted_columns(self, X), empty, {"quantiles": quantiles}, levels)
 
 
 @estimator("dask.KFCBoostRegressor")
@@ -128,7 +128,7 @@ class KFCBoostClassifier(BaseKFCBoost, TableClassifier):
         """The second class's log-odds, or with more classes, scores of shape (rows, classes)."""
         shape = (0, len(self.classes_)) if len(self.classes_) > 2 else (0,)
         method = MethodType(consensio.KFCBoostClassifier.decision_function, self)
-        return lazily(method, X, np.empty(shape))
+        return lazily(method, fitted_columns(self, X), np.empty(shape))
 
 
 @estimator("dask.KFCRegressor")

@@ -175,7 +175,7 @@ def read_entries(X: Table, confidence: Table) -> Entries | SparseEntries:
     if np.isinf(
         [np.fmin.reduce(stored, None, initial=0), np.fmax.reduce(stored, None, initial=0)]
     ).any():
-        raise ValueError("X contains infinity. Use NaN for a cell that is missing.")
+        raise ValueError("X contains infinity. Use NaN for a missing value.")
     confidence = _read_confidence(confidence, X.shape)
     if sparse.issparse(X):
         return _read_sparse(sparse.csr_array(X), confidence)
@@ -193,7 +193,7 @@ def _read_confidence(confidence: Table, shape: tuple[int, int]) -> Any:
     if confidence.shape not in (shape, (1, shape[1])):
         raise ValueError(
             f"confidence has shape {confidence.shape}. Give one value a column, {shape[1:]}, or "
-            f"one a cell, {shape}."
+            f"one an entry, {shape}."
         )
     return check_array(
         confidence, "csr", dtype=np.float64, ensure_all_finite=False, input_name="confidence"
@@ -207,8 +207,8 @@ def check_confidence(confidence: np.ndarray, values: np.ndarray) -> None:
     wrong = ~((confidence >= 0) & (confidence < np.inf)) & ~np.isnan(values)
     if wrong.any():
         raise ValueError(
-            "confidence must be finite and not negative, but an observed cell has "
-            f"{np.broadcast_to(confidence, wrong.shape)[wrong][0]}. Use 0 to ignore a cell."
+            "confidence must be finite and not negative, but an observed entry has "
+            f"{np.broadcast_to(confidence, wrong.shape)[wrong][0]}. Use 0 to ignore an entry."
         )
 
 

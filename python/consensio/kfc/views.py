@@ -136,7 +136,7 @@ class Clustering:
     def take(self, views: np.ndarray) -> Self:
         return replace(self, views=[self.views[view] for view in views])
 
-    def to_domain(self, X: np.ndarray, first_row: int = 0) -> np.ndarray:
+    def to_domain(self, X: np.ndarray) -> np.ndarray:
         """The rows as they are clustered. The first value outside a domain is refused."""
         domain, points = self.domain, X
         if isinstance(domain, str):
@@ -149,26 +149,24 @@ class Clustering:
                 )
         for divergence in self.divergences:
             if not (isinstance(domain, str) and isinstance(divergence, str)):
-                Points(points, divergence).survey(first_row)
+                Points(points, divergence).survey(0)
         return points
 
-    def nearest_clusters(self, X: np.ndarray, first_row: int = 0) -> np.ndarray:
+    def nearest_clusters(self, X: np.ndarray) -> np.ndarray:
         """Each row's cluster in each view, as (views, rows)."""
         points, labels = (
-            self.to_domain(X, first_row),
+            self.to_domain(X),
             np.empty((len(self.views), len(X)), np.uint32),
         )
         for index, view in enumerate(self.views):
             labels[index] = view.points(points).predict(view.origin, view.centers)
         return labels
 
-    def memberships(
-        self, X: np.ndarray, first_row: int = 0
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def memberships(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Each row's nearest clusters as (views, rows, depth), and any soft shares of them."""
         if not any(view.temperature for view in self.views):
-            return self.nearest_clusters(X, first_row)[:, :, None], None
-        points = self.to_domain(X, first_row)
+            return self.nearest_clusters(X)[:, :, None], None
+        points = self.to_domain(X)
         labels = np.zeros((len(self.views), len(X), NEAREST), np.uint32)
         shares = np.zeros(labels.shape)
         for index, view in enumerate(self.views):
