@@ -221,7 +221,9 @@ class CFEnsemble(FactorCombiner):
     def _gated(self, predictions: np.ndarray, inputs: Table) -> tuple[np.ndarray, np.ndarray]:
         """The gate's probabilities and inputs. An expert that never answered in `fit` is masked."""
         encoded = self._strategy["model"]._encode(inputs, len(predictions))
-        return np.where(self._seen[:, None], with_class_axis(predictions), np.nan), encoded
+        return np.where(
+            np.reshape(self._seen, (-1, 1)), with_class_axis(predictions), np.nan
+        ), encoded
 
     def _pose(
         self, sample: Sample, unlabeled: Unlabeled, seed: int
