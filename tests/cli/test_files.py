@@ -161,6 +161,20 @@ def test_a_blank_line_in_one_column_is_a_row_and_words_cost_numbers_no_digits(co
     assert [row.split(",")[0] for row in kept] == ["tax", "1.5e-10", "low", "007"]
 
 
+def test_a_target_that_is_no_number_is_left_out_and_named(fit):
+    found = fit(LISTINGS.assign(price=["ask", *LISTINGS.price[1:]]).to_csv(index=False))
+    assert "on 119 rows" in found.stdout and "'ask'" in found.stderr
+
+
+def test_check_draws_its_sample_from_the_whole_file(command, monkeypatch):
+    consensio.save(TYPED, "model")
+    monkeypatch.setattr(reading, "_BATCH_ROWS", 100)
+    monkeypatch.setattr("consensio.cli.predicting.MAX_SAMPLED_ROWS", 120)
+    late = pd.concat([LISTINGS, *[LISTINGS.assign(tax=None)] * 4]).to_csv(index=False)
+    found = command("check", "model", write("late.csv", late))
+    assert found.returncode == 3 and "120 of the 600 rows" in found.stderr
+
+
 def test_a_row_of_totals_is_pointed_out(predict):
     totals = LISTINGS[["size", "tax", "rate"]].sum().to_frame().T
     assert "Row 121 looks like" in predict(pd.concat([LISTINGS, totals]).to_csv()).stderr

@@ -94,3 +94,13 @@ def test_autograd_vanishes_at_the_als_solution(n_classes, focal_gamma):
     total = 0.6 * reconstruction + 0.4 * supervision
     assert total.item() == pytest.approx(case.objective(state, 0.6), rel=1e-12)
     assert max(slope.abs().max() for slope in torch.autograd.grad(total, parameters)) < 1e-4
+
+
+def test_momentum_gains_on_plain_sweeps():
+    probabilities, y = classifier_pool(2000, 6, 2, missing=0, seed=0)
+    cells = Entries(as_layers(probabilities[:, :, 1]), np.ones((1, 6)))
+    problem = Problem(cells, cells[0:0], Labels(y, np.ones(2000), layer_basis(2)), 0.01, ALPHA)
+    start, descent = problem.start(6, 0), BlockDescent(problem)
+    # A descent that starts afresh has no momentum.
+    plain = run_sweeps(lambda *at: BlockDescent(problem).sweep(*at), start, [0.5] * 30, 0)[1]
+    assert run_sweeps(descent.sweep, start, [0.5] * 20, 0)[1][-1] < plain[-1]

@@ -159,3 +159,11 @@ def test_the_higher_of_two_ordered_classes_is_positive():
     y = pd.Categorical.from_codes(1 * (RARE == "no"), ["low", "high"], ordered=True)
     for given in (y, pd.DataFrame({"level": y})):
         assert "“high” is predicted" in report(fitted(given, decision="f1")).html
+
+
+def test_a_cost_is_that_of_predicting_the_second_class_for_the_first():
+    model = fitted(FOUR, KFCBoostClassifier(max_iter=9), decision={(0, 1): 50})
+    costs = 1 - np.eye(4)
+    costs[0, 1] = 50
+    expected = (model.predict_proba(X[:500]) @ costs).argmin(axis=1)
+    np.testing.assert_array_equal(model.predict(X[:500]), expected)

@@ -136,3 +136,9 @@ def test_rows_of_a_group_are_no_independent_draws():
     X = visits(60, 0)
     model = KFCBoostRegressor(max_iter=3).fit(X, X.height + X.index % 2, groups="patient")
     assert not any(shifted(model, visits(10, seed)) for seed in range(1, 20))
+
+
+def test_a_column_that_is_gone_shows_in_a_single_subject():
+    X = pd.DataFrame({"shop": np.arange(600) // 50, "x": np.sin(np.arange(600))})
+    model = KFCBoostRegressor(subject="shop", max_iter=3).fit(X, X.x + X.shop % 3)
+    assert shifted(model, X[:50].assign(x=np.nan)) == ["x"]

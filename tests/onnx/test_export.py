@@ -4,6 +4,7 @@ import ast
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -177,6 +178,18 @@ def test_common_signs_in_levels_are_known_and_long_codes_are_refused():
     model = consensio.KFCBoostRegressor(subject="id", max_iter=3).fit(table, table.id % 5)
     with pytest.raises(ValueError, match="'id': 'category'"):
         consensio.to_onnx(model)
+
+
+def test_the_calendar_holds_at_the_ends_of_leap_cycles():
+    model = consensio.KFCBoostRegressor(max_iter=30, **SETTINGS).fit(X, X.seen.dt.day_of_year)
+    ends = [f"{year}-12-31" for year in (1600, 1900, 1969, 2000, 2024, 2100)]
+    assert_agrees(model, X[:6].assign(seen=np.array(ends, "datetime64[s]")))
+
+
+def test_the_ordinary_model_keeps_its_share_of_a_new_subject():
+    model = consensio.KFCBoostRegressor(max_iter=9, **SETTINGS | {"subject": "town"}).fit(X, Y)
+    shared = replace(model._fitted.case(NewSubjects), ordinary_share=0.4)
+    assert_agrees(model._holding(replace(model._fitted, cases=[shared])))
 
 
 def test_a_row_does_not_depend_on_its_chunk():

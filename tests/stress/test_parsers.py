@@ -1,4 +1,4 @@
-"""Garbled numbers, dates, durations and lists. `python -m tests.stress.test_parsers 5000` goes on."""
+"""Garbled numbers, dates and lists. `python -m tests.stress.test_parsers 5000` tries more."""
 
 import sys
 import warnings
@@ -12,7 +12,15 @@ from tests.stress.refusals import clear_refusal
 SPELLINGS = [
     *("#.### €", "R$ #.###,##", "(##)", "##%", "#.#k", "<##", "#e###", "## bhp", "#h ##m", "##:##"),
     *("##:##:##.#", "2#/0#/20##", "#.#.##", "0#Mar20##", "Sep-##", "19## Q#", "20##年0#月1#日"),
-    *("20##-0#-1#T1#:##:00+0#:00", "# März ####", "#:## PM", "(#, ##]", "##-##", "a#;b#", "[#, #.#]"),
+    *(
+        "20##-0#-1#T1#:##:00+0#:00",
+        "# März ####",
+        "#:## PM",
+        "(#, ##]",
+        "##-##",
+        "a#;b#",
+        "[#, #.#]",
+    ),
     *("20##0#1#", "P#DT#H", "####-W##", "1# Jan 20## 1#:## CET"),
 ]
 NOISE = [*" .,:;-+/%()[]<>eETZ0٣²½\\'\"\0\ud800", "9" * 40, "inf", "nan", "0000", "e999", "+99:99"]
