@@ -14,6 +14,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -28,7 +29,7 @@ from pyarrow import parquet
 from consensio._parsing.spelling import fold, tidy
 
 MAX_COLUMNS, MAX_LINE = 10_000, 2_000_000
-_HEADER_ROWS, _BATCH_ROWS, _BATCH_CELLS = 100, 2**16, 2**21
+_HEADER_ROWS, _BATCH_ROWS, _BATCH_CELLS, _BATCH_CHARACTERS = 100, 2**16, 2**21, 2**24
 #: Each suffix of a compressed file maps to the function that opens it.
 COMPRESSED: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -111,6 +112,13 @@ def connect(folder: Path, threads: int | None) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def _query(connection: duckdb.DuckDBPyConnection, query: str, values: dict[str, Any]) -> Any:
+    """A query with parameters would be run whole at once. One that reads variables streams."""
+    for name, value in values.items():
+        connection.execute(f'SET VARIABLE "{name}" = ?', [value])
+    return connection.sql(re.sub(r"\$([a-z]+)", r"getvariable('\1')", query))
+
+
 @contextlib.contextmanager
 def opened(path: str, wanted: Sequence[str], reading: Reading) -> Iterator[Source]:
     """The table whose header is the first row that holds the `wanted` names."""
@@ -140,7 +148,16 @@ def opened(path: str, wanted: Sequence[str], reading: Reading) -> Iterator[Sourc
                 else:
                     source = _read_csv(text, folder / "table", connection, wanted, reading)
         _check_width(len(source.names))
-        yield Source(list(map(tidy, source.names)), _checked(source.batches, path))
+        batches = _read_ahead(iter(source.batches), stack.enter_context(ThreadPoolExecutor(1)))
+        yield Source(list(map(tidy, source.names)), _checked(batches, path))
+
+
+def _read_ahead(batches: Iterator[list[pa.Array]], reader: Executor) -> Iterator[list[pa.Array]]:
+    """The next batch is read while this one is predicted."""
+    coming = reader.submit(next, batches, None)
+    while (batch := coming.result()) is not None:
+        coming = reader.submit(next, batches, None)
+        yield batch
 
 
 def _checked(batches: Iterable[list[pa.Array]], path: str) -> Iterator[list[pa.Array]]:
@@ -180,6 +197,8 @@ def _cause(message: str) -> str:
         if "Maximum line size" in message:
             return f"{where} is longer than the limit of {MAX_LINE:,} bytes. Shorten it."
         return f"{where} has a quote that does not close its cell. Double a quote within quotes."
+    if re.search("Out of Memory|allocation failed|alloc of size", message):
+        return "Memory ran out. Drop columns, or give the command more."
     if "Error when sniffing" in message:
         return "Its header does not split into cells. Close its quotes, or give --separator."
     cause = re.sub(r' in file ".*?"', "", message.partition("\n")[0]).rstrip(". ")
@@ -267,7 +286,10 @@ def _read_csv(
     # One more column takes the separator with which some programs end each row.
     columns = {f"c{place}": "VARCHAR" for place in range(n_cells + 1)}
     options = {"path": str(staged), "separator": separator, "columns": columns}
-    reader = connection.sql(_READ_CSV, params=options).to_arrow_reader(_batch_rows(n_cells))
+    # DuckDB would keep all that it has read, until this much memory is in use.
+    connection.execute("SET memory_limit = ?", [f"{200 + n_cells // 5} MB"])
+    size = min(_batch_rows(n_cells), _BATCH_CHARACTERS * start.count("\n") // len(start) + 2)
+    reader = _query(connection, _READ_CSV, options).to_arrow_reader(size)
     first = reader.read_next_batch()
     names = [column[0].as_py() or "" for column in first.columns[:-1]]
     last = max((place for place, name in enumerate(names) if name.strip()), default=0)
@@ -319,13 +341,13 @@ def _without_empty_rows(batches: Iterable[list[pa.Array]]) -> Iterator[list[pa.A
 
 def _read_json(text: IO[str], staged: Path, connection: duckdb.DuckDBPyConnection) -> Source:
     _stage(_start_of(text), text, staged)
-    rows = connection.sql(_READ_JSON, params={"path": str(staged)})
+    rows = _query(connection, _READ_JSON, {"path": str(staged)})
     _check_width(len(rows.columns))
     # A column of mixed types is JSON to DuckDB, and Arrow has no type for these others.
     as_text = {"JSON": " ->> '$'"} | dict.fromkeys(["TIME", "UUID", "HUGEINT"], "::VARCHAR")
     parts = [f"#{place}{as_text.get(str(kind), '')}" for place, kind in enumerate(rows.types, 1)]
     query = f"SELECT {', '.join(parts)} {_READ_JSON}"
-    reader = connection.sql(query, params={"path": str(staged)}).to_arrow_reader(
+    reader = _query(connection, query, {"path": str(staged)}).to_arrow_reader(
         _batch_rows(len(parts))
     )
     return Source(rows.columns, (batch.columns for batch in reader))
