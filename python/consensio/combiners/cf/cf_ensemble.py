@@ -141,7 +141,7 @@ class CFEnsemble(FactorCombiner):
         "gradient" needs PyTorch, and so does "hybrid", which starts it from the ALS solution.
     device : str, default="cpu"
         Where PyTorch computes.
-    max_iter : int, default=100
+    max_iter : int, default=40
         The most sweeps of each solver.
     tol : float, default=1e-4
         Stop when a sweep lowers the objective by less than this share of it. 0 runs every sweep.
@@ -185,7 +185,7 @@ class CFEnsemble(FactorCombiner):
     focal_gamma: float = 0.0
     solver: str = "als"
     device: str = "cpu"
-    max_iter: int = 100
+    max_iter: int = 40
     tol: float = 0.0001
     cv: object = 5
     random_state: Seed = None
