@@ -46,7 +46,8 @@ def check(seed):
             assert np.isfinite(values).all()
         with clear_refusal(["Column 'x'"], must_succeed=False):
             encoder = fit_encoder(RawTable.read(old))[0]
-            assert np.isfinite(whole := encoder.transform(new)).all()
+            whole = encoder.transform(new)
+            assert np.isfinite(whole).all()
             np.testing.assert_array_equal(whole[:3], encoder.transform(new[:3]))
 
 
