@@ -86,7 +86,7 @@ UNTIDY = pd.DataFrame(
     }
 )
 
-RELEASED = {"format-1-models.pickle.xz", "format-2-models.pickle.xz"}
+RELEASED = {f"format-{number}-models.pickle.xz" for number in (1, 2, 3)}
 METHODS = [
     "predict",
     "predict_proba",
