@@ -92,7 +92,7 @@ class TableModel(BaseEstimator, ABC):
     _takes_several_targets = False
     # With several targets, only the first model warns of drift, so that no warning is repeated.
     _warns_of_drift = True
-    # Groups meant for an outer split must hold in the inner ones too.
+    # Request `groups` by default, so that an outer cross-validation passes them to the inner folds.
     __metadata_request__fit: ClassVar = {"groups": True}
 
     @abstractmethod

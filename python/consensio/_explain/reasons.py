@@ -44,7 +44,7 @@ def importances(model: Model, most_rows: int | None = None) -> np.ndarray:
     some = sample.take(_evenly_spaced(len(sample), most_rows or len(sample)))
     contributions = _split(replace(model, cases=()), _as_table(model, some.for_model()))[1]
     sizes = np.abs(contributions).mean(axis=(0, 2))
-    # A constant model treats its columns alike.
+    # If every contribution is zero, the columns get equal importances.
     sizes = sizes if sizes.any() else np.ones(len(sizes))
     if len(some) == len(sample):
         _IMPORTANCES[model] = sizes / sizes.sum()
@@ -57,7 +57,7 @@ def _evenly_spaced(n_rows: int, most: int) -> np.ndarray:
 
 
 def partial_dependence(model: Model, column: int, donors: np.ndarray, most_rows: int) -> np.ndarray:
-    """The ordinary model's mean prediction on its examples, with the column set to each donor's."""
+    """The ordinary model's partial dependence, at the column's values in the examples `donors`."""
     sample: Any = _examples(model).sample
     others = _evenly_spaced(len(sample), most_rows)
     own = np.tile(np.arange(sample.n_columns) == column, (len(donors) * len(others), 1))
@@ -105,7 +105,7 @@ def _reasons_in(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The contributions of the case's models, and each column's share of the unexplained rest.
 
-    This default is for duplicates. All columns in use make a row one, so they get equal shares.
+    This default is for duplicates. A match depends on every column in use, so all get equal shares.
     """
     contributions, encoder = _split_by_case(rest, table)[1], cast(Encoder, rest.encoder)
     used = np.isin(np.arange(contributions.shape[1]), encoder.sources)
@@ -169,7 +169,7 @@ def _shapley_values(
 def _credit_unknown_levels(
     model: Model, table: PreparedTable, baseline: np.ndarray, contributions: np.ndarray
 ) -> None:
-    """A row's unknown levels share what averaging over the known ones adds to its score."""
+    """Credit the effect of averaging over known levels to the columns whose level is unknown."""
     encoder = model.encoder
     assert encoder is not None and encoder.unknown_levels is not None
     unknown = encoder.unknown_levels.find(table.values)

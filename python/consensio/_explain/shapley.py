@@ -66,7 +66,7 @@ class _Design:
 
 
 def _every_coalition(n: int, n_background: int) -> tuple[np.ndarray, ...]:
-    """All coalitions, for exact values. Joining s others has the weight s! (n - s - 1)! / n!."""
+    """List all coalitions. A column that joins s others has the weight s! (n - s - 1)! / n!."""
     members = np.tile(np.arange(2**n)[:, None] >> np.arange(n) & 1 > 0, (n_background, 1))
     before, columns = np.nonzero(~members)
     by_size = np.array([1 / (n * math.comb(n - 1, size)) for size in range(n)])
@@ -158,7 +158,7 @@ def _correction(
     inputs = (part.inputs(rows.for_model()), part.inputs(background.for_model()))
     exact = part.trees.shapley_values(*inputs, rows.encoder.sources[:, 0], rows.n_columns)
     scores, sums = as_scores(part.output(sums))[places], _centered(sums)[places]
-    # Each row's least-squares slope of the part's score on the sum.
+    # For each row, a least-squares slope converts the trees' raw sum to the units of the score.
     offsets = sums - sums.mean(axis=1, keepdims=True)
     moments = np.sum(offsets * (scores - scores[:, :1]), axis=1), np.sum(offsets**2, axis=1)
     slopes = np.divide(*moments, out=np.zeros_like(moments[0]), where=moments[1] > 1e-20)

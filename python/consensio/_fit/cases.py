@@ -53,7 +53,7 @@ def fit_cases(
     found: list[tuple[Case, Judged] | None] = []
     if learner.looks_up_duplicates and _may_recur(rows):
         found.append(_fit_duplicates(ordinary, shuffled))
-    # The user's splits were meant for the ordinary model, so these cases draw their own.
+    # The user's splits apply only to the ordinary model, so these cases use shuffled folds.
     learner = learner if is_fold_count(learner.cv) else replace(learner, cv=None)
     subjects = None
     if structure.subject is not None:
@@ -86,7 +86,8 @@ def _fit_duplicates(fitted: Fitted, shuffled: Judged) -> tuple[Duplicates, Judge
         return None
     table, weights = dataset.table, dataset.unit_weights
     assert table.encoder is not None
-    # The training rows' target statistics are cross-fitted, and differ from a new row's.
+    # Target encodings of the training rows are cross-fitted, so equal rows get unequal values.
+    # The rows are then encoded again as `predict` would, so that duplicates hash alike.
     cross_fitted = not np.isin(table.encoder.roles, ["number", "missing", "indicator"]).all()
     values = table.encoder.transform(table.X, quiet=True) if cross_fitted else table.values
     steps = _steps(values[table.sample])

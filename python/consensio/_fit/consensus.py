@@ -43,7 +43,8 @@ class _Job(NamedTuple):
     member: Member
     #: The rows to fit on, or None for all rows.
     train: np.ndarray | None = None
-    #: The rows to predict. With None, an expert that shares the table holds rows out itself.
+    #: The rows to predict. If None, an expert with `Member.shares_table` makes its own out-of-fold
+    #: predictions, and any other expert predicts nothing.
     test: np.ndarray | None = None
     keeps_model: bool = True
 
@@ -62,13 +63,13 @@ class ConsensusLearner(EnsembleLearner):
 
     @cached_property
     def _learners(self) -> list[Learner | None]:
-        """Each expert's learner, or None for an expert that does not share the prepared table."""
+        """Each expert's learner, or None if it cannot use the ensemble's encoded table."""
         learners = (learner_of(expert) for _, expert in self.experts)
         return [one if one is not None and one.can_share_table else None for one in learners]
 
     @property
     def can_share_table(self) -> bool:
-        # An ensemble's experts may need the raw X, and the folds of its own `cv`.
+        # A nested ensemble reads X itself, since its experts may need raw rows and its own folds.
         return False
 
     @property
@@ -97,7 +98,7 @@ class ConsensusLearner(EnsembleLearner):
 
     @property
     def paces(self) -> Paces:
-        # The user's own experts and splits are meant for all the rows, whatever the time limit.
+        # A time limit never subsamples the rows if the user gave their own experts or splits.
         if self.is_automatic:
             return Paces(Pace.TEXT_CHARACTERS, Pace.READ_ENTRIES, Pace.ENCODED_VALUES)
         return Paces()
@@ -151,21 +152,24 @@ class ConsensusLearner(EnsembleLearner):
             validation = replace(validation, fixed_splits=None)
         steps = _schedule(jobs, budget, bool(self.verbose))
         if effective_n_jobs(self.n_jobs) == 1:
-            # scikit-learn's Parallel swaps the process's warning filters, which all threads share.
+            # Avoid scikit-learn's Parallel: it swaps the warning filters, which all threads share.
             return [_run_job(job, dataset, validation, own) for job, own in steps]
-        # Pools of processes close with the main script, which another thread may outlive.
+        # Outside the main thread, use threads: a process pool closes when the main script ends.
         prefer = None if threading.current_thread() is threading.main_thread() else "threads"
         parallel = Parallel(self.n_jobs, prefer=prefer, pre_dispatch="n_jobs")
         return parallel(delayed(_run_job)(job, dataset, validation, own) for job, own in steps)
 
     def _jobs(self, member: Member, validation: Validation, budget: Budget) -> list[_Job]:
-        """An expert that shares the table is fitted once, unless `cv` or `refit` rules that out."""
+        """List an expert's fits: one for each split and, with `refit`, one on all rows.
+
+        An expert that makes its own out-of-fold predictions needs only the fit on all rows.
+        """
         if isinstance(member.estimator, FrozenEstimator):
             tests = np.unique(np.concatenate([test for _, test in validation.splits]))
             return [_Job(member, test=tests)]
         if member.shares_table and self.refit and is_fold_count(self.cv):
             return [_Job(member)]
-        # Under a time limit the final fit may never come, and the splits' models then replace it.
+        # A time limit may cancel the final fit, so keep the splits' models to replace it.
         keep = not self.refit or budget.remaining < math.inf
         on_splits = [_Job(member, train, test, keep) for train, test in validation.splits]
         return [*on_splits, _Job(member)] if self.refit else on_splits
@@ -183,7 +187,7 @@ def _experts_budget(dataset: Dataset, budget: Budget) -> Budget:
 
 
 def _schedule(jobs: list[_Job], budget: Budget, verbose: bool) -> Iterator[tuple[_Job, Budget]]:
-    """Yield each job with its share of the time. After that, only experts' first jobs run."""
+    """Yield each job with its budget. Once time is up, yield only each expert's first job."""
     started, costs = set(), np.array([job.member.cost for job in jobs])
     for index, job in enumerate(bar := progress(jobs, verbose=verbose, label="Fitting experts")):
         if not (budget.passed and job.member.name in started):
@@ -210,7 +214,7 @@ def _fitted(results: list[_Result], encoder: Encoder | None) -> Expert:
     final = [result for result in results if result.job.train is None]
     models: list[Any] = [result.model for result in final or results]
     if member.shares_table:
-        # Another process returns a copy of the encoder.
+        # A worker process returns a copy of the encoder, so restore the one that all experts use.
         models = [replace(model, encoder=encoder) for model in models]
     return Expert(member.name, models, member.estimator if learner_of(member.estimator) else None)
 
@@ -225,13 +229,13 @@ def _out_of_fold(results: list[_Result], n_rows: int) -> tuple[np.ndarray, np.nd
     if not parts:
         own = np.asarray(results[0].predictions)
         return ~np.isnan(own.reshape(n_rows, -1)[:, 0]), own
-    # Here NaN may also mean that the user's expert gave no answer.
+    # Find the held-out rows from the splits, since a user's expert may itself predict NaN.
     covered = np.bincount(np.concatenate([rows for rows, _ in parts]), minlength=n_rows) > 0
     return covered, average_held_out(n_rows, parts)
 
 
 def _constrained(experts: NamedExperts, signs: np.ndarray, names: list[Hashable]) -> NamedExperts:
-    """Clone the experts that can enforce the monotonic `signs`, and add those to their own."""
+    """Clone the experts that can be monotonic, with non-zero `signs` overriding their own."""
     kept, foreign = [], []
     for name, expert in experts:
         # A frozen estimator, which cannot be changed, lists only the estimator that it wraps.

@@ -129,7 +129,7 @@ def _as_they_come(judged: Judged, class_factors: np.ndarray | None) -> Judged:
 def _least_cost(costs: np.ndarray, class_factors: np.ndarray | None) -> Threshold | Costs:
     costs = costs / (np.abs(costs).max() or 1)
     if class_factors is not None:
-        # The probabilities are those of reweighted classes, and costs are meant for the real ones.
+        # The probabilities reflect the class weights, so dividing the costs by those undoes them.
         costs = costs / np.where(class_factors > 0, class_factors, 1)[:, None]
     if len(costs) > 2:
         return Costs(costs)
@@ -179,7 +179,7 @@ def _fit_set_bounds(rows: Judged) -> SetBounds:
         unit_weights(rows.weights, len(rows.y)),
     )
     order = np.argsort(chances)
-    # The new row counts as one more, which may fall below the bound too.
+    # The finite-sample conformal correction counts the new row as one more possible miss.
     misses = np.cumsum(np.append(weights[wrong[order]], 1)) / (len(weights) + 1)
     kept = np.unique(np.linspace(0, len(wrong), _MAX_SET_BOUNDS).astype(np.intp))
     return SetBounds(np.append(0, misses[kept]), np.r_[0, np.append(chances[order], 1)[kept]])

@@ -103,7 +103,7 @@ def _unread_columns(model: Model, X: Table) -> list[int]:
         return []
     if not (unused := [one for one in range(len(encoder.names)) if one not in encoder.needed]):
         return []
-    # Evenly spaced rows may miss the few values of a sparse column.
+    # Evenly spaced rows may miss a sparse column's few values, so add rows that have them.
     probe = RawRows.of(take_rows(X, np.union1d(rows, rows_of_values(X, unused, _PROBED_VALUES))))
 
     def answers(blanked: list[int]) -> np.ndarray | None:
@@ -122,7 +122,7 @@ def _unread_columns(model: Model, X: Table) -> list[int]:
 
     def ignored(blanked: list[int]) -> bool:
         found = answers(blanked)
-        # Threads may add an estimator's terms in any order.
+        # Allow for rounding error, since threads may sum an estimator's terms in any order.
         return found is not None and np.allclose(found, expected, 1e-12, 0, equal_nan=True)
 
     if ignored(unused):

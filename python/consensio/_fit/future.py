@@ -2,7 +2,7 @@
 
 A candidate adds a trend either to the ordinary model, or to each series' last level and the
 *shape*: a KFCBoost model of the target once each series' slowly moving level is removed. Time is
-measured in spans of the training dates, and ends at 0.
+rescaled so that the training dates run from -1 to 0.
 """
 
 import contextlib
@@ -32,8 +32,8 @@ from consensio._model.encoder import Encoder
 from consensio._model.quantiles import LEVELS
 
 _SHAPE = KFCBoostLearner(learning_rate=0.12, max_iter=600, n_iter_no_change=30)
-# Each backtest's origin is one window earlier than the last, and it forecasts two windows ahead.
-# The latest `_CLAIMED_ORIGINS` backtests give the reported loss.
+# A window is this share of the distinct dates. Each backtest's origin is one window earlier than
+# the last, and it forecasts two windows. The latest `_CLAIMED_ORIGINS` give the reported loss.
 _WINDOW, _ORIGINS, _CLAIMED_ORIGINS = 0.1, 4, 3
 _MAX_BACKTEST_ROWS, _MIN_PAST_ROWS = 12_000, 4
 # The ordinary model and the shape need this many years of data to tell a season from a trend.
@@ -54,14 +54,17 @@ class _Timeline:
     """The training rows that have a time and positive weight, with the series of each."""
 
     rows: Rows
-    #: Each row's time, in spans of the training dates. The last is 0.
+    #: Each row's time, rescaled so that the training dates run from -1 to 0.
     times: np.ndarray
     series: np.ndarray
     n_series: int
     clock: Clock
 
     def held_day(self, until: float) -> tuple[int, float] | None:
-        """The time column and its `Future.held_day`, for a model of the rows up to `until`."""
+        """The time column and the day of the year at `until`, at which forecasts hold that feature.
+
+        None if the column is no date, or if the history is long enough to tell season from trend.
+        """
         first, last = self.clock.distinct[[0, -1]]
         end = last + until * (last - first)
         short = self.clock.is_date and end - first < _ORDINARY_SEASON * self.clock.year
@@ -102,7 +105,7 @@ class _Candidates(NamedTuple):
     multiplies: bool
 
     def forecast(self, weights: np.ndarray) -> Forecast:
-        """Mix the candidates under these `weights`. Their paths are averaged on the link scale."""
+        """Average the candidates' levels and trends under these `weights`, on the link scale."""
         used, share = np.flatnonzero(weights.any(axis=1)), weights[:, 1:].sum()
         paths = np.zeros((2, len(self.seen) + 1, *self.growth.shape[2:]))
         for path, own in zip(paths, (weights[:, 0], weights[:, 1:].sum(axis=1)), strict=True):
@@ -208,7 +211,7 @@ def _plan(timeline: _Timeline, span: float, *, constrained: bool) -> _Plan:
     ]
     widths = np.geomspace(max(0.005, step / 2), max(0.2, 2 * step), 4)
     by_trend = np.r_[_FLAT_ODDS, np.full(len(trends), 1 / len(trends))]
-    # The shape cannot enforce a monotonic constraint.
+    # The shape cannot enforce a monotonic constraint, so under one its prior weight is zero.
     by_level = np.r_[1, np.full(len(widths), (not constrained) / len(widths))]
     past_width = max(0.06, 1.5 * step, 0.45 * year)
     return _Plan(multiplies, past_width, widths, trends, timeless, np.outer(by_trend, by_level))
@@ -366,7 +369,7 @@ def _fit_tempering(
         return counts / counts.sum()
 
     def loss(sharpness: float) -> float:
-        # The penalty is worth about twenty rows, and keeps a few from deciding.
+        # The penalty, worth about twenty rows, shrinks toward no tempering when rows are few.
         total = 2 * (sharpness - 1) ** 2
         for backtest, predicted, known in zip(backtests, predictions, known_then, strict=True):
             later = backtest.later.rows.dataset
@@ -398,8 +401,8 @@ def _fit_errors(
         for power in ((0.0, 0.25, 0.5, 0.75, 1.0) if multiplies else (0.0,))
         for diffusion, drift in ((2, 0), (6, 0), (15, 5), (40, 15), (100, 50))
     ]
-    # Errors usually grow with the level, which few rows cannot show, so the penalty favours power
-    # 1.
+    # Errors usually grow with the prediction. A small sample cannot show that, so the penalty
+    # favours a power of 1.
     model = min(scales, key=lambda one: deviance(one) + 4 * (1 - one.power) ** 2 / len(y))
     scores = errors / model.scale(predicted, horizon)
     # The next window's bias may have either sign, so each backtest's bias is also mirrored.

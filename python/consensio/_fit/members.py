@@ -28,10 +28,11 @@ class Member(ABC):
     estimator: BaseEstimator
     #: The class labels that the expert is trained on; None for regression.
     classes: np.ndarray | None
-    #: The ensemble's `effort`, which applies only to an expert that shares its table.
+    #: The ensemble's `effort`, which applies only if `shares_table` is true.
     effort: int
 
-    #: Whether it reads the ensemble's prepared table, and can hold rows out in its own way.
+    #: Whether the expert uses the ensemble's encoded table and makes its own out-of-fold
+    #: predictions. Any other expert reads the raw X, and is validated on the ensemble's splits.
     shares_table: ClassVar[bool] = False
 
     @classmethod
@@ -49,7 +50,7 @@ class Member(ABC):
     def fit(
         self, dataset: Dataset, validation: Validation, budget: Budget
     ) -> tuple[Predictor, np.ndarray | None]:
-        """The fitted expert and, if it shares the table, its out-of-fold predictions."""
+        """Return the fitted expert, and its out-of-fold predictions if `shares_table` is true."""
 
 
 def learner_of(estimator: BaseEstimator) -> Learner | None:
@@ -77,7 +78,7 @@ class _Sharing(Member):
 
 
 class _Reading(Member):
-    """A built-in model with `columns` or `cv` of its own. It still follows the ensemble's loss."""
+    """A built-in model that encodes X itself. By default it still uses the ensemble's loss."""
 
     def fit(
         self, dataset: Dataset, validation: Validation, budget: Budget

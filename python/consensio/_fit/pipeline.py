@@ -38,7 +38,7 @@ def fit_targets(
     models, raw = [], None
     for done, (dataset, validation) in enumerate(targets):
         own = budget.share(1 / (len(targets) - done))
-        # Dask brings a sample of its table, which it has read and split already.
+        # A Dask fit passes a sample that is already encoded and split, so it skips the reading.
         rows = Rows(None, dataset, validation)
         if dataset.prepared is None:
             rows = _read(learner, dataset, validation, own, raw)
@@ -64,7 +64,7 @@ def _fit_rows(learner: Learner, rows: Rows, budget: Budget) -> Model:
     found = fit_cases(learner, rows, structure, fitted, judged[0], budget)
     judged += [own for _, own in found]
 
-    # A column that the user named says which rows the model is for.
+    # If the user named `time` or `subject`, that case gives the held-out loss and decision rule.
     named = [_NAMED_CASES[name] for name in learner.named_keys]
     main = next((one for one in reversed(judged) if one.case in named), judged[0])
     objective = fitted.combined.dataset.objective

@@ -156,7 +156,7 @@ def _needs_encoder(learner: Learner, dataset: Dataset) -> bool:
 
 
 def target_for(raw: RawTable, dataset: Dataset, validation: Validation) -> Target | None:
-    """The target for the encoder to learn from, or None if it is lenient and so ignores it."""
+    """The target for target encoding, or None if only the user's experts learn from X."""
     if raw.lenient:
         return None
     rows, n_classes = validation.weighted_rows, dataset.objective.n_classes

@@ -123,7 +123,7 @@ class Rows:
         return model.predict(table if held_day is None else table.on_day_of_year(*held_day))
 
     def aside(self) -> Self:
-        """The rows of positive weight, for extra fits with no warnings and their own generator."""
+        """Copy the rows of positive weight for extra fits, with no warnings and a separate RNG."""
         random = np.random.RandomState(draw_seed(copy.deepcopy(self.validation.random)))
         dataset = replace(self.dataset, positions=self.dataset.numbers, unlabeled=None)
         validation = replace(self.validation, random=random)

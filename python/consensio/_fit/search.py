@@ -38,7 +38,7 @@ class Structure:
     subject: int | None = None
     #: Whether the subject's column helps to predict new subjects too, as through its spelling.
     subject_is_feature: bool = False
-    #: The columns that may decide a row's case: all but those under `monotonic_cst`.
+    #: The columns that may be the time, the subject or a series key: those with no monotonic sign.
     free: Collection[int] = ()
 
     @property
@@ -191,7 +191,7 @@ def _subject_gain(rows: Rows, position: int, budget: Budget) -> float:
 
 
 def _shared_share(residuals: np.ndarray, codes: np.ndarray) -> float:
-    """The share of squared residuals that a level's other rows explain; 0 if not significant."""
+    """The R² of predicting each residual from the others with its code; 0 if not significant."""
 
     def of_others(values: np.ndarray) -> np.ndarray:
         return np.column_stack([np.bincount(codes, one)[codes] - one for one in values.T])

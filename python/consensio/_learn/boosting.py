@@ -80,7 +80,7 @@ class Schedule:
     patience: int
 
     def stage(self, done: int, affordable: float, loss: Objective) -> _Stage:
-        """The rounds that follow `done` others, in a fit that has time for `affordable` in all."""
+        """Plan the next stage, after `done` rounds of the `affordable` total that time allows."""
         # The first stage is short, and tells how many rounds there is time for.
         wanted = _STAGE_ROUNDS if done else 2
         n_rounds = int(min(wanted, self.most_rounds - done, affordable - done))
@@ -120,15 +120,18 @@ class _Fold:
     def _derivatives(
         self, stage: _Stage, scores: np.ndarray, _: object
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A leaf is -Σ gradient / (Σ Hessian + λ), so the gradient can carry the learning rate."""
+        """Return the weighted gradient and Hessian, with the learning rate in the gradient.
+
+        A leaf's value is -Σ gradient / (Σ Hessian + λ), so this scales every leaf by the rate.
+        """
         scores = scores.reshape(len(self.y), -1) + self.baseline
         gradient, hessian = stage.loss.derivatives(self.y, scores)
         weights = self.weights
         if stage.loss.has_corner:
-            # Rows at the loss's kink have so much curvature that no leaf would move.
+            # Cap the Hessian, since rows at the loss's kink would shrink every leaf to nearly 0.
             hessian = np.minimum(hessian, np.median(hessian))
         if not stage.loss.n_classes:
-            # λ then counts rows, whatever the loss.
+            # Scale the Hessians to average 1, so that the L2 penalty weighs as λ rows in any loss.
             weights = weights / np.mean(weights * hessian)
         return (gradient * (stage.rate * weights)).ravel("F"), (hessian * weights).ravel("F")
 
@@ -167,7 +170,7 @@ def _boost_trees(
 
     options, splits = options | _FIXED_OPTIONS, task.splits
     seeds = [task.validation.seed() for _ in splits]
-    # LightGBM keeps a verbosity for each thread, which any call with options sets.
+    # LightGBM's verbosity is per thread, so each worker silences it by building a tiny dataset.
     with workers(
         lambda: lightgbm.Dataset(np.eye(2), params=_FIXED_OPTIONS).construct()
     ) as executor:
@@ -311,7 +314,7 @@ class BoostingLearner(Learner):
             "min_data_in_leaf": max(leaf_rows, min(firmness * leaf_rows, len(task.y) // 25)),
             "feature_fraction_bynode": share,
             "lambda_l2": firmness * check_number("l2_regularization", self.l2_regularization),
-            # Under the log link, one huge target would otherwise overflow its leaf.
+            # Cap the leaf values under the log link, where one huge target could cause overflow.
             "max_delta_step": 1.0 if task.objective.log_link else 0.0,
             "monotone_constraints": None if signs is None else signs.tolist(),
         }

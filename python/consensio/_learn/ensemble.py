@@ -27,7 +27,7 @@ from consensio.combiners.base import CLASSIFICATION, REGRESSION, Combiner
 from consensio.combiners.names import BY_NAME
 from consensio.combiners.stacks import LossStack
 
-# Cross-fitting only estimates a loss, so it may cost about as much as one more fit.
+# Cross-fitting the combiner only measures its errors, so these limits keep it cheap.
 _ROWS_FOR_TWO_FOLDS = 2000
 _MAX_FOLD_ROWS = 5000
 _PART_FOLDS = 3
@@ -99,7 +99,8 @@ class EnsembleLearner(Learner):
         if len(experts.rows) < n_rows:
             dataset = replace(dataset, positions=dataset.numbers)
             dataset, validation = dataset.take(experts.rows), validation.take(experts.rows)
-        # If the user chose every expert and the combiner, weights count rows as in scikit-learn.
+        # Rescale the weights to average 1, unless the user chose every expert and the combiner.
+        # In that case they stay frequency weights, as in scikit-learn.
         as_chosen = isinstance(experts.combiner, type(self.combiner))
         if dataset.weights is not None and (experts.share_table.any() or not as_chosen):
             dataset = replace(dataset, weights=dataset.unit_weights)
@@ -225,7 +226,7 @@ def without_idle_experts(combiner: BaseEstimator) -> tuple[np.ndarray | None, Ba
 
 
 def assemble(experts: Panel, names: list[str], combiner: BaseEstimator, built_in: bool) -> Ensemble:
-    """The ensemble of a fitted combiner. Only `built_in` experts' answers may skip its checks."""
+    """Build the `Ensemble`. A built-in combiner may skip input checks for `built_in` experts."""
     active, kept = without_idle_experts(combiner)
     combination: Combination = AdaptedCombiner(kept, _trait(kept, "_allows_missing", True))
     if built_in and is_built_in(kept):
@@ -266,7 +267,8 @@ def _unlabeled(experts: Experts, dataset: Dataset) -> dict[str, object]:
 
 
 def _for_combiner(combiner: BaseEstimator, dataset: Dataset, validation: Validation) -> Validation:
-    # A splitter of the combiner's own must get the groups that it was chosen for.
+    # A combiner that tunes itself holds out rows with equal inputs together. If its `cv` is a
+    # splitter, the groups stay as they are, since the user chose it for those.
     joins = _trait(combiner, "_holds_groups_out") and is_fold_count(getattr(combiner, "cv", None))
     return validation.with_equal_inputs_joined(dataset.table.values) if joins else validation
 
@@ -287,7 +289,7 @@ def _shuffled_rows(experts: Experts, dataset: Dataset, validation: Validation) -
 
 
 def _recalibrate(combined: np.ndarray, dataset: Dataset) -> Stack:
-    """Fit the stack of one combined prediction, and apply it to `combined` in place."""
+    """Fit a one-input stack that recalibrates `combined` to the loss, and apply it in place."""
     known = np.isfinite(combined)
     arguments = combined[known, None], dataset.y[known]
     stack = LossStack(dataset.objective).fit(*arguments, sample_weight=dataset.unit_weights[known])

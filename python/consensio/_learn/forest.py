@@ -112,7 +112,7 @@ def from_sklearn(model: BaseDecisionTree, n_outputs: int) -> Trees:
     n_splits = int(is_split.sum())
     values = np.zeros((tree.node_count - n_splits, n_outputs), np.float32)
     values[:, getattr(model, "classes_", [0])] = tree.value[~is_split, 0]
-    # Most leaves of a classification tree are pure, so few are distinct.
+    # Most leaves of a classification tree are pure, so store each distinct leaf value only once.
     as_bytes = values.view(f"V{values.strides[0]}").ravel()
     _, distinct, leaves = np.unique(as_bytes, return_index=True, return_inverse=True)
     numbers = np.cumsum(is_split) - 1

@@ -44,11 +44,12 @@ _STEPS = 7
 _WINSOR = 3.0
 
 _KNOTS = np.linspace(0, 1, 21)
-# Every knot also sees the whole sample, with the weight of this many rows.
+# A knot's local quantiles are shrunk toward the overall ones, with the weight of this many rows.
 _PRIOR_ROWS = 3.0
-#: The levels on which the mixtures for the lower and the upper half are judged.
+#: The quantile levels at which the mixtures are scored, for the lower and for the upper half.
 _JUDGED = [np.flatnonzero(np.isin(LEVELS.round(3), half)) for half in ([0.05, 0.2], [0.8, 0.95])]
-#: Every mixture of the four estimates with weights in thirds. The first uses only estimate 0.
+#: Every mixture of the four `Shapes.estimates`, with weights in thirds. The first mixture uses only
+#: the overall quantiles of the scaled errors.
 _MIXTURES = np.array(
     [np.bincount(c, minlength=4) / 3 for c in itertools.combinations_with_replacement(range(4), 3)]
 )
@@ -226,7 +227,7 @@ def _fit_scale(
         np.repeat(penalties[:, 1:] / strengths, 4, axis=1),
     ]
     ridge, weighted = np.hstack(by_term), design * weights[:, None]
-    # Fisher scoring: the information of a gamma regression does not depend on its fit.
+    # A gamma regression's Fisher information is constant, so one inverse serves every scoring step.
     inverses = np.linalg.inv(weighted.T @ design + ridge[:, None] * np.eye(ridge.shape[1]))
     coefficients = np.zeros_like(ridge)
     coefficients[:, 0] = np.log(mean)
@@ -266,7 +267,7 @@ def _local_quantiles(values: np.ndarray, ranks: np.ndarray, weights: np.ndarray)
     bandwidth = 2 * n_rows ** (-1 / 3)
     kernel = np.maximum(1 - np.abs(ranks[order] - _KNOTS[:, None]) / bandwidth, 0)
     cumulative = np.cumsum((kernel + _PRIOR_ROWS / n_rows) * weights[order], axis=1)
-    # A knot's own extremes are too noisy to use. Calibration moves these levels outward.
+    # Extreme local quantiles are too noisy, so clip the levels. Conformal shifts widen them later.
     least = min(2 / (n_rows * bandwidth), 0.5)
     levels = LEVELS.clip(least, 1 - least)
     return values[order[[np.searchsorted(row, levels * row[-1]) for row in cumulative]]]

@@ -115,7 +115,7 @@ class KFCBoostLearner(Learner):
         objective, scaling = dataset.objective, dataset.table.scaling(self.clip)
         target = None if objective.n_classes else _target_scale(dataset, self.clip)
         if whole is not None and target is not None and self.clip:
-            # The sample may lack the least and the greatest target.
+            # Clip to the whole Dask table's range of y, since the sample may lack the extremes.
             target = replace(target, bounds=whole.bounds)
         y = dataset.y if target is None else target.to_scores(dataset.y)
         with whole.boosting(scaling, target) if whole else contextlib.nullcontext() as remote:
@@ -168,7 +168,7 @@ class _Boosting:
     def run(
         self, plan: BoostPlan, budget: Budget, verbose: bool
     ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
-        """The scores at the start, the native core's arrays, and the out-of-fold scores."""
+        """Return the initial scores, the native fit's arrays, and the out-of-fold scores."""
         objective, table, masks = self.dataset.objective, self.dataset.table, self.masks
         sample = BoostRows(
             table=feature_table(table.values, self.scaling),
@@ -205,12 +205,13 @@ class _Boosting:
             self.masks[:, :, 0].T,
         )
         if self.remote is not None and (objective.log_link or objective.n_classes):
-            # The sample may lack the rare events, and rounds move a logarithm only slowly.
+            # Start from the whole table's mean. The sample may lack rare events, and boosting
+            # corrects a poor start on the log scale only slowly.
             return np.tile(
                 objective.baseline(*self.remote.mean_target(objective.n_classes)), (len(folds), 1)
             )
         starts = np.array([objective.baseline(self.y[rows], weights[rows]) for rows in folds])
-        # A fold may hold only zeros, whose logarithm no number of rounds would recover from.
+        # Floor the initial log mean, since boosting could not recover from a fold of only zeros.
         return np.maximum(starts, -np.log(len(self.y))) if objective.log_link else starts
 
     def _fit(

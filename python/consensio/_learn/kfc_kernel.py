@@ -33,8 +33,8 @@ _CELL_SIZE, _LEAST_CELL_SIZE = 1200, 200
 
 # Under a log link no prediction is below this share of the mean.
 _LEAST_SHARE_OF_MEAN = 0.02
-# A ridge toward probabilities proportional to the predicted indicators (softly clipped at 0), which
-# matters only with few rows.
+# The calibration's ridge penalty and prior slopes. Under the prior, probabilities are proportional
+# to the predicted class indicators, softly clipped at 0. It matters only with few rows.
 _PENALTY = 0.1
 _PRIOR_SLOPES = (0.0, 1.0)
 
@@ -101,7 +101,7 @@ class KFCKernelLearner(Learner):
                 f"{objective.n_classes} classes",
                 "Merge rare ones.",
             )
-            # A class may have no rows here, if these are one fold's.
+            # Floor the counts, since a class may be absent from one fold's rows.
             counts = np.maximum(np.bincount(y, weights, objective.n_classes), 1e-3)
             frequencies = counts / counts.sum()
             targets = objective.targets(y) - frequencies[-objective.n_outputs :]
@@ -114,7 +114,7 @@ class KFCKernelLearner(Learner):
             bounds = _target_bounds(y, weights, objective)
             y = y if objective.log_link else y.clip(*bounds)
             output = TargetScale.fit(y, weights, bounds, clip=True)
-            # A row of negligible weight can lie any number of standard deviations away.
+            # Clip the z-scores, since a row of negligible weight can have an arbitrarily large one.
             targets = output.to_scores(y).clip(-1e6, 1e6)[:, None]
             metrics, processes, scores = self._solve(dataset, validation, budget, targets, None)
         model = KernelModel(metrics, processes, output)
@@ -213,8 +213,8 @@ def _fit_calibration(
     """Minimise the log loss of the out-of-fold `scores`."""
     indicators = Calibration(frequencies, np.empty(0), np.empty(0)).indicators(scores)
     terms = calibration_terms(indicators).swapaxes(0, 1)
-    # With no signal, a leave-one-out prediction falls as the row's own target rises. The pool's
-    # slopes are never negative, so they cannot exploit that.
+    # With no signal, a leave-one-out prediction falls as the row's own target rises. `fit_log_pool`
+    # keeps the slopes non-negative, so the calibration cannot exploit that leak.
     fitted = fit_log_pool(terms, y, weights, penalty=_PENALTY, prior=np.array(_PRIOR_SLOPES))
     return Calibration(frequencies, *fitted)
 
@@ -234,7 +234,7 @@ def _learn_metrics(
     every_input, all_inputs, problems = _fit_inputs(dataset), [], []
     for split in splits:
         fitting, judging = (_side(sample, rows) for rows in split)
-        # Relevance on all rows would make the out-of-fold predictions optimistic.
+        # Select columns on the training side only, or the out-of-fold loss would be optimistic.
         points = every_input.transform(fitting.points)
         shares = relevance(points, fitting.targets.astype(float), fitting.weights.astype(float))
         kept = np.sort(np.argsort(-shares, kind="stable")[:_MAX_COLUMNS])
@@ -290,7 +290,7 @@ def _side(sample: KernelRows, rows: np.ndarray) -> KernelRows:
 def _initial_scales(inputs: MetricInputs, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Scales under which an input's variance grows with its share of the relevance."""
     variances = _EVEN_SHARE / len(shares) + (1 - _EVEN_SHARE) * shares / shares.sum()
-    # At unit variance a rare value would lie far from all others.
+    # Floor the spreads, since scaling to unit variance would put a rare value far from all others.
     binary = ((inputs.levels == 0) | (inputs.levels == 1)).all(axis=1)
     spreads = np.where(binary, 0.5, np.maximum(points.std(axis=0), 1 / 8))
     return _FIRST_RADIUS * np.sqrt(variances) / spreads
@@ -302,7 +302,7 @@ def _narrowed(metric: Metric, inputs: np.ndarray) -> Metric:
     points = native.embed(inputs, metric.warps, metric.map, thread_count()).astype(float)
     points -= points.mean(axis=0)
     variances, axes = np.linalg.eigh(points.T @ points / len(points))
-    # The kernel sees short distances only, so one long axis must not make the rest negligible.
+    # Cap the total variance, or one long axis would hide short ones that matter to the kernel.
     negligible = _NEGLIGIBLE_VARIANCE * min(variances.sum(), 0.25)
     n_dropped = (np.cumsum(variances)[:-1] <= negligible).sum()
     return replace(metric, map=as_native(metric.map @ axes[:, n_dropped:], np.float32))

@@ -44,7 +44,7 @@ class Learned:
 
 @dataclass(frozen=True)
 class Combined(Learned):
-    """A whole predictor, and the errors from which its intervals are learned."""
+    """The final predictor, after any combiner, with the held-out predictions for its intervals."""
 
     #: The rows that have a prediction in `judged`.
     dataset: Dataset
@@ -84,7 +84,7 @@ class Learner(ABC):
     monotonic_cst: Constraints = None
     random_state: Seed = None
     verbose: bool = False
-    #: Whether it is one expert of an ensemble, which makes its own intervals of little use.
+    #: Whether it is one expert of an ensemble. Its own intervals then matter little.
     in_ensemble: bool = False
     #: How many times a learner that depends on chance repeats its fit. It merges the results.
     effort: int = 1
@@ -110,7 +110,10 @@ class Learner(ABC):
         return Combined(learned.predictor, learned.out_of_fold, dataset, validation, judged)
 
     def configure(self, dataset: Dataset) -> Dataset:
-        """Apply `class_weight` or `loss`. Under their defaults, an expert follows its ensemble."""
+        """Apply `class_weight` or `loss` to the dataset.
+
+        The defaults change nothing, so an expert keeps its ensemble's class weights and loss.
+        """
         if self.class_weight is not None:
             return dataset.with_class_weight(self.class_weight)
         if isinstance(self.loss, str) and self.loss == "squared_error":
@@ -147,12 +150,12 @@ class Learner(ABC):
 
     @property
     def resembles_kfc_boost(self) -> bool:
-        """Whether backtests may use a quick KFCBoost, which extrapolates flat, in its place."""
+        """Whether a quick KFCBoost may replace it in backtests, since both extrapolate flat."""
         return False
 
     @property
     def takes_curves(self) -> bool:
-        """Whether the encoder may add features for a number's fine, non-monotone detail."""
+        """Whether the encoder may add a fitted, non-monotone curve of y on a numeric column."""
         return False
 
     @property
@@ -167,7 +170,7 @@ class Learner(ABC):
 
     @property
     def paces(self) -> Paces:
-        """The speeds that size a time-limited sample. The user's own splits forbid sampling."""
+        """The throughputs that size the sample under a time limit. With a splitter, none apply."""
         return Paces(Pace.TEXT_CHARACTERS) if is_fold_count(self.cv) else Paces()
 
     @property

@@ -21,7 +21,7 @@ from consensio._objective.objective import Objective
 _PENALTIES = np.logspace(-3, 5, 17)
 _MAX_FEATURES = 400
 _MAX_ROWS, _MAX_VALUES = 200_000, 4e6
-# Hundreds of classes get fewer steps of descent, which bounds the scores computed in all.
+# L-BFGS takes `_MAX_SCORES` / (rows * outputs) steps, clipped to `_STEPS`, to bound its time.
 _STEPS, _MAX_SCORES = (8, 60), 2e7
 # Extrapolation stops at this share of the training range beyond each end. That is far enough to
 # follow a trend, and bounds the harm of one outlier.
@@ -43,11 +43,11 @@ class LinearLearner(Learner):
         if dataset.classes is None:
             extremes = np.array([values.min(axis=0), values.max(axis=0)])
             scaling = replace(scaling, bounds=widened(extremes, _MARGIN))
-        # The rank of a two-valued column repeats its value.
+        # A binary column's rank is collinear with its value, so the rank is left out.
         useful = np.flatnonzero(np.append(~scaling.binary, np.ones(values.shape[1], bool)))
         X = scaling.standardize(values)[:, useful]
         signs = None if signs is None else np.tile(signs, 2)[useful]
-        # The gradient at the baseline: the centred target, for least squares.
+        # The response is the negative gradient at the baseline, or for least squares the centred y.
         response = -task.objective.derivatives(task.y, np.tile(task.output.baseline, (len(X), 1)))[
             0
         ]

@@ -36,7 +36,7 @@ class NeighborsLearner(Learner):
         in_time = budget.affords(Pace.NEIGHBOR_PAIRS) / len(ranks)
         most = max(min(_MAX_ROWS, _MAX_VALUES / task.objective.n_outputs, in_time), _MIN_ROWS)
         kept, units = subsample(len(ranks), int(most), random), as_native(among.units)
-        # Relevance depends on the target, so each half uses the other half's metric.
+        # The metric is learned from the target, so each half is predicted with the other's metric.
         halves = replace(among, stratified=False).folds(2)
         references = [self._reference_for(task, ranks, kept, train) for train, _ in halves]
 
@@ -70,7 +70,7 @@ class NeighborsLearner(Learner):
             : check_count("max_features", self.max_features)
         ]
         scales = shares[features] ** 0.25
-        # Two independent ranks lie a third apart, on average.
+        # Independent uniform ranks differ by 1/3 on average, so this makes the mean distance 1.
         scales *= 3 / scales.sum()
         payload = np.column_stack([np.ones(len(kept)), task.objective.targets(task.y[kept])])
         return ReferenceRows(

@@ -1,4 +1,4 @@
-"""What an expert is asked to learn: some of the training rows, with a target of unit size."""
+"""An expert's training data: a subset of the rows, with a rescaled target."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -82,7 +82,7 @@ class Task:
 
 
 def _rounded(weights: np.ndarray) -> np.ndarray:
-    """Round to 24 bits, since the last bits depend on the unit and would decide ties in a tree."""
+    """Round to 24 bits, so that rounding error from the weights' scale breaks no ties in a tree."""
     fractions, exponents = np.frexp(weights)
     return np.ldexp(fractions.astype(np.float32).astype(float), exponents)
 
@@ -97,6 +97,6 @@ def widened(bounds: np.ndarray, margin: float) -> np.ndarray:
 
 def round_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
     """The float32 thresholds that split float32 values exactly as the given ones do."""
-    # LightGBM sets missing values apart by a threshold of 1e300.
+    # Clip first, since LightGBM splits off missing values at 1e300, which overflows float32.
     nearest = thresholds.clip(max=np.finfo(np.float32).max).astype(np.float32)
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)

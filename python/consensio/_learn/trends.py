@@ -1,4 +1,4 @@
-"""The levels and trends of series. Time is in spans of the training dates, and ends at 0."""
+"""The levels and trends of time series. Time is rescaled so that training runs from -1 to 0."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -8,7 +8,7 @@ import numpy as np
 from consensio._model.cases import HORIZONS
 
 _MAX_BINS, _MAX_ENTRIES = 256, 1_000_000
-# A trend fades over this many spans, so that a distant forecast stays bounded.
+# A trend is damped on this time scale (1 is the training period), so forecasts stay bounded.
 _DAMPING = 1.0
 # The greatest slope of a logarithm, and the least level as a share of its series' mean.
 _MAX_SLOPE, _LEAST_LEVEL = 8.0, 0.02
@@ -31,10 +31,10 @@ class Trend(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
-    """The target's sums by series and by bins of time, beside those that a model expects.
+    """The observed and the model's expected sums of the target, by series and time bin.
 
-    A level is their ratio if it `multiplies`, and is then kept as a logarithm. Otherwise it is
-    their difference over the weight.
+    A series' level is log(observed / expected) if `multiplies` is true, and otherwise
+    (observed - expected) / weight.
     """
 
     multiplies: bool

@@ -43,7 +43,7 @@ class TargetScale:
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """A loss, with all that a learner needs to minimise it. Ask for a property, never the class.
+    """A loss, with all that a learner needs to minimise it. Test its flags, not its class.
 
     `y` holds numbers or class indices, of shape (rows,). *Predictions* are values of shape (rows,)
     or probabilities of shape (rows, classes). *Scores* are predictions on the scale of the link,
@@ -56,7 +56,8 @@ class Objective(ABC):
     is_standard: ClassVar[bool] = False
     #: Whether least squares minimises it.
     is_quadratic: ClassVar[bool] = False
-    #: Whether it grows linearly with a large error. It then has either a corner or a threshold.
+    #: Whether it grows linearly with a large error. It then has a kink at zero (`has_corner`), as
+    #: the pinball loss does, or a threshold, as Huber's does.
     is_robust: ClassVar[bool] = False
     has_corner: ClassVar[bool] = False
 
