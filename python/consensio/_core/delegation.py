@@ -18,7 +18,7 @@ from consensio._core.inputs import Table
 
 
 def seeded_clone(estimator: BaseEstimator, random: np.random.RandomState) -> BaseEstimator:
-    """A clone in which everything random that had no seed has one."""
+    """Clone the estimator, and seed each unset `random_state` and unseeded splitter inside it."""
     estimator = clone(estimator, safe=False)
     if isinstance(estimator, FrozenEstimator) or not hasattr(estimator, "get_params"):
         return estimator
@@ -57,7 +57,8 @@ def fit_arguments(
         routing = get_routing_for_object(estimator)
         if not isinstance(routing, MetadataRequest):
             wanted = routing.consumes("fit", arguments)
-            # Weights that nothing asks for are an error, unless something has declined them.
+            # Unless a step declines the weights, pass them on, so that scikit-learn raises an error
+            # if no step requests them.
             wanted |= set() if _declines_weights(routing) else {"sample_weight"}
             return {name: value for name, value in arguments.items() if name in wanted}
         declined = {name for name, request in routing.fit.requests.items() if request is False}
@@ -71,7 +72,7 @@ def fit_arguments(
         }
         by_step[estimator.steps[-1][0]] = fit_arguments(last, weights, groups)
         return {f"{name}__{k}": v for name, own in by_step.items() for k, v in own.items()}
-    # A search takes groups among its keywords, and hands them to its splitter.
+    # A hyperparameter search accepts `groups` through `**params`, which `has_fit_parameter` misses.
     searches = hasattr(estimator, "error_score") or isinstance(estimator, RFECV)
     if not (has_fit_parameter(estimator, "groups") or searches):
         arguments.pop("groups", None)

@@ -36,7 +36,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         old = None
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    # Permissions are checked only on opening, so the draft is private until it gets the old ones.
+    # The temporary file stays private until it gets the old file's permissions, because anyone who
+    # opened it earlier would keep their access.
     opener = partial(os.open, mode=0o600 if old else 0o666)
     try:
         with open(draft, "xb", opener=opener) as file:
@@ -63,7 +64,7 @@ def _copy_access(source: Path, status: os.stat_result, draft: int) -> None:
         try:
             os.fchown(draft, -1, status.st_gid)
         except OSError as error:
-            # A group with the same rights as everyone else can change without effect.
+            # Losing the group is harmless only if it has the same rights as everyone else.
             if _ACL in attributes or (status.st_mode >> 3) & 0o7 != status.st_mode & 0o7:
                 raise PermissionError(
                     errno.EPERM,
@@ -71,7 +72,7 @@ def _copy_access(source: Path, status: os.stat_result, draft: int) -> None:
                     "may use it. Save as a member of that group, or remove the file first",
                 ) from error
     for name in attributes:
-        # Other attributes, such as a signature, may describe the old content.
+        # Only these are copied, since others, such as a signature, may describe the old content.
         if name.startswith(("user.", "security.selinux")):
             with contextlib.suppress(OSError):
                 os.setxattr(draft, name, os.getxattr(source, name))

@@ -117,13 +117,13 @@ def make_folds(
 def _deal(
     units: np.ndarray, classes: np.ndarray | None, n_folds: int, random: np.random.RandomState
 ) -> np.ndarray:
-    """Each row's fold. Units (rows or groups) are dealt in turn, by class and then by size."""
+    """Assign folds in rotation to the units (rows or groups), sorted by class and then size."""
     sizes = np.bincount(units)
     keys = [np.random.default_rng(draw_seed(random)).permutation(len(sizes))]
     # Sizes are rounded to powers of two, so that units of similar size stay shuffled.
     keys.append(-np.frexp(sizes)[1])
     if classes is not None:
-        # A unit counts as its rarest class, which is the one that a fold could lack.
+        # A group is stratified by its rarest class, since a fold is most likely to lack that one.
         rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
         keys.append(np.full(len(sizes), len(rarity)))
         np.minimum.at(keys[-1], units, rarity[classes])

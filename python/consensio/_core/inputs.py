@@ -94,7 +94,7 @@ def check_columns(estimator: BaseEstimator, X: Table, *, reset: bool) -> None:
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     if named and reset:
         estimator.feature_names_in_ = np.array(names, dtype=object)
-    # scikit-learn ignores labels that are not strings, and would read moved columns by position.
+    # scikit-learn ignores column labels that are not strings, so their order is checked here.
     if reset:
         estimator._other_labels = [] if named else list(map(str, names))
     elif names and sorted(map(str, names)) == sorted(getattr(estimator, "_other_labels", ())):
@@ -222,6 +222,6 @@ def _check_cells(cells: np.ndarray) -> None:
         try:
             column.astype(np.float64)
         except (TypeError, ValueError) as error:
-            # scikit-learn's checks expect a ValueError for complex numbers.
+            # Complex numbers keep the caller's ValueError, which scikit-learn's checks expect.
             if "complex" not in str(error):
                 raise type(error)(f"Column {position} is not numeric ({error}). {_CURE}") from None

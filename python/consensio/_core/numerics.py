@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 
 def as_native(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
-    """`values` as the native core takes them, copied only if they must be."""
+    """`values` as an aligned, C-ordered array for the Rust core, copied only if necessary."""
     array = np.asarray(values, dtype, order="C")
     return array if array.flags.aligned else array.copy()
 
@@ -33,7 +33,7 @@ def center_and_spread(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarr
 
 
 def power_of_two_near(values: np.ndarray) -> np.ndarray:
-    """A unit for each column: dividing by it is exact, and keeps squares finite."""
+    """A power of two near each column's largest magnitude, to rescale it without rounding."""
     return np.ldexp(1.0, np.frexp(np.maximum(values.max(axis=0), -values.min(axis=0)))[1] - 1)
 
 

@@ -63,7 +63,7 @@ class _Controller(threadpoolctl.LibController):
 
     def set_num_threads(self, num_threads: int) -> None:
         global _limit
-        # threadpoolctl lifts a limit by setting the old value, which must not become a limit.
+        # threadpoolctl ends a limit by restoring the old count, so the default means no limit.
         _limit = None if num_threads == _default_count() else max(int(num_threads), 1)
 
     def get_version(self) -> str:
@@ -109,6 +109,7 @@ class _SerialBlas(contextlib.ContextDecorator):
 
         def set_all(counts: list[int]) -> None:
             # threadpoolctl lets only one thread set OpenBLAS until one of its `with` blocks ends.
+            # So the counts are set inside such a block, which itself limits no library.
             with self._libraries.select(user_api=[]).limit():
                 for library, count in zip(chosen, counts, strict=True):
                     library.set_num_threads(count)
@@ -195,7 +196,7 @@ class _Threads(Executor):
 
 @contextlib.contextmanager
 def workers(initializer: Callable[[], object] | None = None) -> Iterator[Executor]:
-    """As many threads as the native core may use. A task must itself stay on one thread.
+    """Yield a pool of `thread_count()` threads. Each task must itself be single-threaded.
 
     The caller only waits, even for a single worker, and so answers Ctrl-C at once. Tasks that are
     running then finish by themselves, and the others never start.

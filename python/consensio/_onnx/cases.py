@@ -1,4 +1,7 @@
-"""A model's answer, with the routing of duplicates, new subjects and later dates."""
+"""Builds the ONNX graph of a model's predictions and quantiles.
+
+The graph routes duplicates, new subjects and later dates to their own cases, as `Model` does.
+"""
 
 from collections.abc import Callable
 from functools import singledispatch
@@ -35,7 +38,7 @@ class Answer(NamedTuple):
     prediction: Value
     #: (rows, levels), if any were asked for.
     quantiles: Value | None
-    #: The encoded columns. Only the ordinary answer has them, for the duplicates that follow it.
+    #: The encoded columns, which the `Duplicates` case hashes. The other cases leave this None.
     values: Value | None = None
 
     def joined(self) -> Value:
@@ -49,7 +52,10 @@ def width_of(model: Model) -> int:
 
 
 def answer(model: Model, rows: Rows, levels: np.ndarray | None) -> Answer:
-    """The model's answer. A case modifies that of the rest, so each part is in the graph once."""
+    """Add the nodes that compute the model's prediction, and its quantiles at any `levels`.
+
+    Each case adjusts the output of the model without that case, so no part is in the graph twice.
+    """
     if model.cases:
         return _answer_case(model.cases[-1], model.rest, rows, levels)
     assert model.encoder is not None
@@ -86,7 +92,7 @@ def _ask(ensemble: Ensemble, table: Table, width: int) -> Value:
 
 def _ask_one(expert: Any, table: Table, width: int) -> Value:
     if isinstance(expert, OwnTable):
-        # It reads X again, and so sees each date as it is.
+        # This expert encodes X itself, so it gets the true day of the year, not `Rows.held`.
         return answer(expert.model, Rows(table.rows.inputs, table.rows.matrix), None).prediction
     if isinstance(expert.predictor, Ensemble):
         return answer(expert, table.rows, None).prediction
@@ -206,7 +212,7 @@ def _(case: Future, rest: Model, rows: Rows, levels: np.ndarray | None) -> Answe
 
 
 def _find_later(case: Future, rows: Rows) -> tuple[Value, Value, Value]:
-    """Which rows are later and their horizons, as (rows, 1), and each row's series."""
+    """Whether each row is after the training period, its forecast horizon, and its series."""
     values, factors = rows.encode(case.reader), case.scale.factors
     times = values.slice(0, len(factors), 1) @ factors[:, None]
     if case.scale.packed:

@@ -15,7 +15,7 @@ from consensio._onnx.table import Table, interpolate
 
 @singledispatch
 def combine(part: Any, predictions: Value, table: Table) -> Value:
-    """(rows, 1) values, or (rows, classes)."""
+    """Combine the experts' predictions into (rows, 1) values or (rows, classes) probabilities."""
     raise NoConverterError(
         f"ONNX has no converter for the combiner {type(part.combiner).__name__}. Fit again with "
         "the default combiner."
@@ -62,7 +62,7 @@ def _place(axes: Axes, values: Value) -> Value:
 
 
 def _kernel_sums(part: CorrectedStack, points: Value, kernels: np.ndarray) -> Value:
-    """(rows, those kernels, payload)."""
+    """Kernel-weighted sums of the reference points' `payload`, as (rows, kernels, columns)."""
     graph = points.graph
     known, payload = graph.constant(part.points), graph.constant(part.payload, np.float32)
     rates = -part.bandwidths[kernels]
@@ -81,10 +81,10 @@ def _kernel_sums(part: CorrectedStack, points: Value, kernels: np.ndarray) -> Va
 
 
 def _local_ridge(sums: Value, features: Value, size: int, penalties: np.ndarray) -> Value:
-    """features · (Gram + penalty)⁻¹ target, as (rows, penalties).
+    """Local ridge predictions, features · (Gram + penalty)⁻¹ target, as (rows, penalties).
 
-    It is what remains of the bordered matrix [[Gram, target], [features, 0]] when all other
-    unknowns are eliminated, with its sign changed.
+    ONNX has no linear solver, so Gaussian elimination reduces the bordered matrix
+    [[Gram + penalty, target], [features, 0]] to its last entry, which is minus the prediction.
     """
     rows, columns = np.indices((size, size))
     low, high = np.minimum(rows, columns), np.maximum(rows, columns)

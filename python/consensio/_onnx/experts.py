@@ -72,7 +72,8 @@ def _(part: Neighbors, table: Table) -> Value:
     payload = graph.constant(reference.payload, np.float32)
 
     def sums(queries: Value) -> Value:
-        # |a - b| is 2 max(a, b) - a - b, and the query's own term cancels in the shift.
+        # The L1 distance is computed from |a - b| = 2 max(a, b) - a - b. The query's own term is
+        # left out, since it cancels when the row's maximum is subtracted.
         larger = np.full((1, len(reference.features)), -2) @ queries.expand_dims(2).at_least(points)
         nearness = larger.op("Flatten") + points.sum(0)
         return weights_of(nearness - nearness.max(1, keep=True)) @ payload
@@ -89,8 +90,8 @@ def _(part: Neighbors, table: Table) -> Value:
 def _sum_of_trees(trees: Trees, inputs: Value) -> Value:
     """The sum of the trees.
 
-    An ONNX leaf holds one value, so a leaf of several outputs holds its own number, by which its
-    values are then looked up.
+    An ONNX leaf holds only one value. So a leaf with several outputs stores its index, and its
+    values are then looked up in a table.
     """
     n_splits, n_leaves, outputs = trees.layout.astype(np.int64).T
     splits, leaves = np.cumsum(n_splits) - n_splits, np.cumsum(n_leaves) - n_leaves
@@ -272,7 +273,7 @@ def _(part: KernelModel, table: Table) -> Value:
     if not isinstance(output := part.output, Calibration):
         return in_target_units(output, scores)
     shares = output.frequencies + (scores * [-1, 1] if len(output.frequencies) == 2 else scores)
-    # ONNX has no arcsinh of doubles.
+    # ONNX has no arcsinh of doubles, so it is computed as sign(x) log(|x| + √(x² + 1)).
     size = abs(shares) / np.sqrt(SOFTNESS)
     ramp = (size + (size * size + 1).sqrt()).log() * shares.op("Sign")
     return (shares * output.slopes[0] + ramp * output.slopes[1] + output.intercepts).softmax()
@@ -288,7 +289,10 @@ _GENERATORS: dict[str, Any] = {
 
 
 def _discriminants(view: View, n_clusters: int, n_columns: int) -> np.ndarray:
-    """(clusters, columns + 1), padded. The nearest centre has the highest affine score."""
+    """Each cluster's slopes and intercept, padded to the shape (clusters, columns + 1).
+
+    The centre that is nearest in the Bregman divergence has the highest linear score.
+    """
     heights, slopes = _GENERATORS[str(view.divergence)](view.centers)
     table = np.zeros((n_clusters, n_columns + 1))
     table[: len(slopes), : slopes.shape[1]] = slopes

@@ -72,7 +72,8 @@ class Graph:
         self.scopes.append([])
         outputs, made = [], set()
         for one in body(*inputs):
-            # A subgraph must itself make each of its outputs.
+            # ONNX needs each output to be distinct and produced inside the subgraph, so any other
+            # is copied through an Identity node.
             if one.name in made or not any(one.name in node.output for node in self.scopes[-1]):
                 one = Value(self, one.name, one.dtype, False).op("Identity")
             outputs.append(one)
@@ -99,7 +100,7 @@ def _operator(kind: str, *, reflected: bool = False) -> Callable[["Value", Any],
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor in a graph. An array or a number beside it becomes a constant of its type."""
+    """A tensor in a graph. An array or scalar operand becomes a constant of its dtype."""
 
     graph: Graph
     name: str
@@ -266,7 +267,10 @@ def choose(
 
 
 def loop(count: Value, body: Callable[..., Value], start: Value | None = None) -> Value:
-    """Run `body(step, value)` from `start`. Without a start, stack every `body(step)`."""
+    """Iterate `value = body(step, value)` `count` times, with `start` as the initial value.
+
+    If `start` is None, stack the results of `body(step)` instead.
+    """
     graph, carried = count.graph, [] if start is None else [start]
     inputs = [graph.value(dtype) for dtype in (np.int64, bool, *(one.dtype for one in carried))]
     steps, dtypes = graph.subgraph(lambda step, going, *own: [going, body(step, *own)], *inputs)

@@ -59,7 +59,7 @@ class Input:
 
 
 class Inputs:
-    """The inputs, and a `matrix` with a column for each number, `Levels` and `Order`."""
+    """The graph's inputs, and a `matrix` of their numbers, level numbers and ordinal ranks."""
 
     def __init__(self, graph: Graph, encoders: Sequence[Encoder]) -> None:
         _refuse_words(encoders)
@@ -123,7 +123,7 @@ class Inputs:
                 self._columns.append(self._read_levels(reader, encoder, position))
 
     def _read_levels(self, reader: Levels | Order, encoder: Encoder, position: int) -> Value:
-        """Each row's level number or rank, looked up in a table that the model itself fills."""
+        """Each row's level number or rank, from a lookup table built by encoding each spelling."""
         given, levels = self.given[position].value, encoder.levels.get(position)
         known = reader.numbers if isinstance(reader, Levels) else reader.ranks
         spelled = [] if reader.hashed else [*known, *(() if levels is None else levels.numbers)]
@@ -167,8 +167,8 @@ class Inputs:
     def _hash(self, names: Value, position: int) -> list[Value]:
         """`hash_name` of each name, and of its case-folded spelling. It is 0 if none is known.
 
-        No operator reads a string's characters. So a name is shifted by prefixes of every length,
-        and a pattern for each bit tells which of the alphabet's characters is at one fixed place.
+        No ONNX operator reads a string's characters. So each character in turn is padded into one
+        fixed position, where regular expressions find its index in the alphabet, one bit each.
         """
         every = [one.levels[position] for one in self.encoders if position in one.levels]
         alphabet = sorted({letter for one in every for letter in one.alphabet})
@@ -235,7 +235,8 @@ def _refuse_words(encoders: Sequence[Encoder]) -> None:
                 faults[encoder.names[source]] = _fault(block, encoder.kinds[source])
     if faults:
         causes = "; ".join(f"{name!r} {cause}" for name, (cause, _) in faults.items())
-        # Once those columns are gone, a new fit could start to score another by its spelling.
+        # Without those columns, a refit could score another category by its spelling, which ONNX
+        # cannot do either. So the suggested `columns` also fixes those with many levels.
         own = encoders[0]
         many = [one for one, levels in own.levels.items() if len(levels) >= MIN_SPELLINGS]
         kinds = {own.names[one]: CATEGORY for one in many if format_of(own, one) is None}

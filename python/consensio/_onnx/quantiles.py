@@ -11,7 +11,7 @@ from consensio._onnx.table import interpolate
 def quantiles(
     part: object, levels: np.ndarray, prediction: Value, experts: Value | None, inputs: Value
 ) -> Value:
-    """`Quantiles.at`, of shape (rows, levels)."""
+    """Add the nodes that compute the quantiles as `Quantiles.at` does, as (rows, levels)."""
     if not isinstance(part, Quantiles):
         raise NoConverterError("These intervals are of an earlier release. Fit the model again.")
     terms, shapes, prediction = part.prediction_terms, part.shapes, prediction / part.unit

@@ -1,4 +1,4 @@
-"""The encoded columns, and the ranks and features that experts share."""
+"""Builds the ONNX nodes that encode the columns, and compute the experts' ranks and features."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +31,8 @@ class Rows:
 
     def __init__(self, inputs: Inputs, matrix: Value, held: tuple[int, float, Value] | None = None):
         self.inputs, self.matrix = inputs, matrix
-        #: This holds a date column, a day of the year, and a mask of the rows that get that day.
+        #: (date column, day of the year, row mask). The masked rows, which are after the training
+        #: period, are encoded with this day of the year in place of their own.
         self.held = held
 
     def columns(self, readers: list[Any]) -> Value:
@@ -142,7 +143,7 @@ _ENCODE: dict[type, Callable[[Rows, Encoder, _Blocks], _Parts]] = {
 
 
 def interpolate(values: Value, knots: Any, heights: Any) -> Value:
-    """`to_ranks`, for (rows, columns) and each column's knots and heights."""
+    """Interpolate each column linearly between its own knots and heights, as `to_ranks` does."""
     tables = [np.column_stack(pair) for pair in zip(knots, heights, strict=True)]
     tables = [one[np.append(True, np.diff(one, axis=0).any(axis=1))] for one in tables]
     parts = []
@@ -210,7 +211,7 @@ class Table:
         return self._features[scaling]
 
     def average(self, predict: Callable[["Table"], Value], width: int) -> Value:
-        """`predict(self)`, of that width, as `PreparedTable.average` gives it."""
+        """`predict(self)` as (rows, width), averaged over the known levels where one is unseen."""
         if self._scenarios is None:
             return predict(self)
         table, owners, weights = self._scenarios
@@ -236,7 +237,7 @@ class Table:
 
 
 def _draw(levels: UnknownLevels, values: Value, unknown: Value, width: int) -> list[Value]:
-    """The imputed rows, as `UnknownLevels.scenarios` and `drawn` compute them."""
+    """Impute unseen levels as `UnknownLevels` does. Return the rows, their indices and weights."""
     graph, edges = values.graph, np.unique(np.concatenate([[0, 1], *levels.cuts]))
     cuts = graph.constant([np.isin(edges, one) for one in levels.cuts]).astype(float)
     active = (unknown.astype(float) @ cuts + np.isin(edges, [0, 1])) > 0

@@ -1,4 +1,4 @@
-"""What the page says of the input columns: their readings, their effects and their weak spots."""
+"""The report on the input columns: typical values, importances, effects and high-loss segments."""
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator
@@ -21,7 +21,8 @@ _MAX_BARS, _MAX_EFFECTS, _MAX_SEGMENTS = 15, 6, 6
 # Explaining a row takes time in proportion to its columns, so wide tables use fewer rows.
 _EXPLAINED_ENTRIES, _MIN_EXPLAINED_ROWS = 2000, 12
 _GRID, _AVERAGED_ROWS = np.linspace(0.03, 0.97, 13), 60
-# No value is shown unless this many rows have it, or lie on each side of it.
+# So that the page reveals no training row, a value is shown only if `_MIN_SHOWN_ROWS` rows have it
+# or lie on each side of it. A segment needs `_MIN_SEGMENT_ROWS` test rows.
 _MIN_SHOWN_ROWS, _MIN_SEGMENT_ROWS = 3, 20
 # A segment's mean loss must be this many standard errors above the overall mean.
 _SIGNIFICANT = 3.0
@@ -128,7 +129,7 @@ def _sample_values(sample: EncodedRows | RawRows, encoder: Encoder, position: in
 
 
 def _donors(values: np.ndarray, are_levels: bool) -> np.ndarray:
-    """Rows whose values span the column."""
+    """The indices of the rows whose values form the column's partial dependence grid."""
     rows = np.flatnonzero(~np.isnan(values))
     _, firsts, counts = np.unique(values[rows], return_index=True, return_counts=True)
     if are_levels or len(firsts) <= len(_GRID):

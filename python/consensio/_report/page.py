@@ -93,7 +93,7 @@ def report(model: TableModel, X: Table = None, y: ArrayLike | None = None) -> Re
     shells = [model._holding(one) for one in model._models]
     check_same_order(X, y=y)
     targets = [None] * len(shells) if y is None else model._targets_like(y)
-    # The page itself says what the warnings would.
+    # Table warnings are silenced, since the page reports the same problems.
     with warnings.catch_warnings(action="ignore", category=TableWarning):
         parts = [_describe(shell, X, target) for shell, target in zip(shells, targets, strict=True)]
     title = "A model of " + ", ".join(str(part["target"]) for part in parts)

@@ -138,7 +138,7 @@ def _read_columns(source: Source, request: Request) -> dict[str, pa.Array]:
 def _settled_formats(
     columns: dict[str, pa.Array], reading: Reading, kinds: dict[str, str]
 ) -> dict[str, str]:
-    """`kinds`, and a format for each column that the model's reader would have to guess at."""
+    """Return `kinds`, plus the date format or decimal mark of each column that needs one stated."""
     formats: dict[str, Format | None] = {}
     for name, text in columns.items():
         if is_text(text) and kinds.get(name, "date") in ("date", "number"):

@@ -76,7 +76,7 @@ def predict_file(
         kept = dict.fromkeys(map(source.place, keep))
         for batch in source.batches:
             given = {name: batch[place] for name, place in places.items()}
-            # A model that reads no column still needs to know how many rows there are.
+            # A model that reads no column gets a dummy one, from which it counts the rows.
             X = pa.table(respell(given) or {"": batch[0]})
             if not n_before and (totals := find_totals(X, np.arange(len(X)))) is not None:
                 note = (

@@ -1,4 +1,4 @@
-"""From a file to its header, and to batches of its rows. Text stays text."""
+"""Reads a file's header and batches of its rows. Text is left for the model to parse."""
 
 import bz2
 import codecs
@@ -113,7 +113,7 @@ def connect(folder: Path, threads: int | None) -> duckdb.DuckDBPyConnection:
 
 
 def _query(connection: duckdb.DuckDBPyConnection, query: str, values: dict[str, Any]) -> Any:
-    """A query with parameters would be run whole at once. One that reads variables streams."""
+    """Run the query with `values` as SQL variables. With parameters, DuckDB would not stream it."""
     for name, value in values.items():
         connection.execute(f'SET VARIABLE "{name}" = ?', [value])
     return connection.sql(re.sub(r"\$([a-z]+)", r"getvariable('\1')", query))
@@ -283,10 +283,10 @@ def _read_csv(
         # In a single column, a blank line is a missing value, which DuckDB would skip.
         start = re.sub(r"(?m)^\n", '""\n', start + text.read())
     _stage(start, text, staged)
-    # One more column takes the separator with which some programs end each row.
+    # Some programs end each row with a separator, so one spare column is read.
     columns = {f"c{place}": "VARCHAR" for place in range(n_cells + 1)}
     options = {"path": str(staged), "separator": separator, "columns": columns}
-    # DuckDB would keep all that it has read, until this much memory is in use.
+    # DuckDB caches what it has read up to its memory limit, so the limit is set low.
     connection.execute("SET memory_limit = ?", [f"{200 + n_cells // 5} MB"])
     size = min(_batch_rows(n_cells), _BATCH_CHARACTERS * start.count("\n") // len(start) + 2)
     reader = _query(connection, _READ_CSV, options).to_arrow_reader(size)
@@ -343,7 +343,7 @@ def _read_json(text: IO[str], staged: Path, connection: duckdb.DuckDBPyConnectio
     _stage(_start_of(text), text, staged)
     rows = _query(connection, _READ_JSON, {"path": str(staged)})
     _check_width(len(rows.columns))
-    # A column of mixed types is JSON to DuckDB, and Arrow has no type for these others.
+    # These types are read as text: DuckDB's JSON, which holds mixed types, and those Arrow lacks.
     as_text = {"JSON": " ->> '$'"} | dict.fromkeys(["TIME", "UUID", "HUGEINT"], "::VARCHAR")
     parts = [f"#{place}{as_text.get(str(kind), '')}" for place, kind in enumerate(rows.types, 1)]
     query = f"SELECT {', '.join(parts)} {_READ_JSON}"

@@ -22,7 +22,8 @@ from consensio._parsing.spelling import find_unparsable
 from consensio.cli.reading import Reading, is_text
 
 _SHOWN_VALUES = 1000
-# The two readings of "1.234" differ by a factor of 1,000, so one within √1000 is the nearer.
+# "1.234" may mean 1.234 or 1234, which differ by a factor of 1,000. A reading within a factor of
+# √1000 of the training values is therefore the likelier one.
 _NEAR = math.log(1000) / 2
 
 
@@ -81,7 +82,7 @@ def _rewritten(text: pa.Array, rewrite: Callable[[str], str]) -> pa.Array:
 
 @dataclass
 class Respeller:
-    """Rewrites a file's batches in the model's formats. A format, once found, holds for all."""
+    """Rewrites batches in the model's formats. A detected format is reused for later batches."""
 
     reading: Reading
     #: These hold, by column name, the formats that `fit` found and some training values.
@@ -129,7 +130,7 @@ class Respeller:
         return self._settled.setdefault(name, mark)
 
     def _remoteness(self, name: str, numbers: list[float]) -> float:
-        """The log of the factor by which the numbers' size is outside that of the training ones."""
+        """The log distance of the median magnitude from the middle 80% of training magnitudes."""
         sizes = [abs(one) for one in numbers if one and one == one]
         if name not in self.seen or not sizes or not self.seen[name].any():
             return 0.0

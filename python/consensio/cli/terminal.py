@@ -17,7 +17,7 @@ _LONGEST_LINE, _MAX_NOTES = 1000, 30
 
 def run(command: click.Command) -> int:
     """Run the command and return its exit status. Warnings are shown only if it succeeds."""
-    # A job that is told to stop removes its drafts, as after Ctrl-C.
+    # SIGTERM is handled like Ctrl-C, so that temporary files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings(record=True) as caught:
@@ -43,7 +43,7 @@ def run(command: click.Command) -> int:
         if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
             return _fail("Interrupted. Nothing was written.", INTERRUPTED)
         return _fail(str(error) or type(error).__name__, FAILED)
-    # Each batch of a long file repeats a warning, with counts and examples of its own.
+    # Each batch of a long file repeats a warning with its own counts, so only the first is kept.
     notes = {re.split(r", \d", text := str(one.message))[0]: text for one in reversed(caught)}
     for note in list(reversed(notes.values()))[:_MAX_NOTES]:
         say(f"note: {_in_options(note)}")

@@ -87,7 +87,7 @@ def _as_table(columns: list[tuple[str, Any]]) -> pa.Table:
 def _write_text(
     tables: Iterable[pa.Table], file: IO[bytes], first: str, later: str, threads: int | None
 ) -> None:
-    """DuckDB writes each batch to a file of its own, with the `first` options or the `later`."""
+    """Append each table to `file`, with DuckDB's COPY options `first` and then `later`."""
     with (
         tempfile.TemporaryDirectory(prefix="consensio") as folder,
         connect(Path(folder), threads) as connection,

@@ -88,12 +88,12 @@ def by_rows(X: Table) -> Collection | Part:
 def blocks_of(values: Collection | Part) -> list[Delayed]:
     """One delayed object for each block of `values`, which must come from `by_rows`."""
     if isinstance(values, da.Array):
-        # Optimising an array's graph drops its futures, and with them the persisted blocks.
+        # The graph is not optimised, since that would drop its futures and so the persisted blocks.
         return list(flatten(values.to_delayed(optimize_graph=False).tolist()))
     if isinstance(values, dd.DataFrame | dd.Series):
-        # The later stages of `optimize` fuse files, in a way that depends on the columns read.
+        # Only `simplify` is run, since `optimize` fuses partitions depending on the columns read.
         return values.simplify().to_delayed(optimize_graph=False)
-    # `from_pandas` would turn dates and other objects into strings.
+    # The frame is sliced here, since `from_pandas` would turn dates and other objects into strings.
     return [
         dask.delayed(_slice(values, start, start + _BLOCK_ROWS), traverse=False)
         for start in range(0, len(values) or 1, _BLOCK_ROWS)
@@ -137,7 +137,7 @@ def stack(*parts: Part) -> Part:
 
 
 def run_on_block(work: Callable[[], Result], first_row: int | None) -> Result:
-    """Run on one thread, since Dask shares out the work. Errors number rows as all of X does."""
+    """Run `work` on one thread, as Dask supplies the parallelism. Errors give row numbers in X."""
     with one_thread(), serial_blas, rows_counted_from(first_row):
         return work()
 

@@ -73,7 +73,7 @@ class Visit(NamedTuple):
 
 
 class BoostedRows:
-    """The rows of one partition that have weight."""
+    """The features, targets and running scores of one partition's rows of non-zero weight."""
 
     def __init__(
         self, block: RowBlock, reader: RowReader, scaling: Scaling, target: TargetScale | None
@@ -100,7 +100,7 @@ class BoostedRows:
         self._run, self._n_steps = -1, 0
 
     def visit(self, visit: Visit) -> np.ndarray | None:
-        """Apply the steps that these scores lack, and sum the next round's equations."""
+        """Apply any new boosting steps to the scores, and sum the next round's normal equations."""
         if visit.run != self._run:
             self._scores.open()[:, :, : len(visit.start)] = visit.start.T
             self._run, self._n_steps = visit.run, 0

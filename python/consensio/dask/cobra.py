@@ -108,7 +108,7 @@ class Cobra(combiners.Cobra):
             )
 
     def _check_partitions(self, partitions: Partitions, classes: ArrayLike | None) -> None:
-        """Find the classes and the first bad row, before a sample hides either."""
+        """Collect the classes and validate all rows, since a sample could miss a class or error."""
         first = partitions.take([0])
         self.task_ = self._choose_task(read_array(first.X), first.row_arrays["y"])
         if self.task_ == CLASSIFICATION:
@@ -117,8 +117,8 @@ class Cobra(combiners.Cobra):
             if len(unknown := np.setdiff1d(seen, self.classes_)):
                 raise ValueError(f"y has {unknown.tolist()}, which `classes` lacks. Add them.")
         partitions.reduce(_check, self._light_copy())
-        # One row cannot show whether y is two-valued, which "auto" refuses, so the sample decides
-        # again.
+        # The task was chosen from one row, which cannot show that y is two-valued and so ambiguous
+        # for task="auto". It is cleared here, and chosen again from the sample.
         del self.task_
 
     def _light_copy(self) -> Self:

@@ -1,4 +1,4 @@
-"""Weighted ALS and FactorPool on partitions. Only the columns' sums travel."""
+"""Weighted ALS and FactorPool on partitions. Each pass sends only sums to the driver."""
 
 import contextlib
 import copy

@@ -25,7 +25,7 @@ from consensio.dask.scheduler import keep_alive
 # Seeding sees this many rows, or this many for each cluster if that is more.
 _SAMPLE_ROWS = 50_000
 _SAMPLE_ROWS_PER_CLUSTER = 10
-# The native core looks at this many rows to place the origin.
+# The Rust core chooses the origin, on which the points are centred, from at most this many rows.
 _ORIGIN_ROWS = 63
 
 

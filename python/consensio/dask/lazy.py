@@ -142,7 +142,8 @@ def _on_block(block: dict[str, Part], call: _Method, first_row: int | None) -> P
 def _empty_result(method: MethodType, X: Collection) -> tuple[np.ndarray, list[object] | None]:
     """The method's result for no rows, and the names of its columns.
 
-    Both are derived, since probing with a row of zeros would break the positive divergences.
+    Both come from the model's attributes, since a trial row of zeros is outside the domain of
+    some divergences.
     """
     model: BaseEstimator = method.__self__
     tags = get_tags(model)

@@ -161,7 +161,8 @@ def _pair_by_position(X: Collection | Part, row_arrays: Mapping[str, PerRow]) ->
             check_length(name, sum(counts[name]), sum(lengths))
             if counts[name] != lengths:
                 blocks[name] = cut_again(blocks[name], counts[name], lengths)
-    # Dask optimises a block that is passed in a list or by keyword, which drops its futures.
+    # Blocks are passed positionally. In a list or by keyword, Dask would optimise their graphs and
+    # drop their futures.
     join = dask.delayed(_checked)
     joined = [join(tuple(blocks), *parts) for parts in zip(*blocks.values(), strict=True)]
     return Paired(joined, lengths, bool(_shuffles(blocks["X"])))

@@ -38,7 +38,7 @@ Attempt: TypeAlias = Result | Exception | None
 _FAN_IN = 8
 # Rows that take less than this share of the memory are kept there between passes.
 _KEPT_SHARE = 0.25
-# Dask warns of a graph over 10 MB.
+# Large arguments are sent in pieces of this size, since Dask warns of a graph over 10 MB.
 _PIECE_BYTES = 2**22
 
 
@@ -79,7 +79,8 @@ class Partitions:
         self.client, blocks = current_client(), paired.blocks
         self.n_columns = int(np.prod(X.shape[1:]))
         lengths = paired.lengths
-        #: Whether the rows stay in memory. Shuffling in every pass costs more than spilling does.
+        #: Whether the blocks are persisted between passes. On a cluster, shuffled ones always are,
+        #: since shuffling in every pass costs more than spilling to disk.
         self.kept = bool(self.client and paired.shuffled)
         if not self.kept:
             lengths, n_bytes = _measure(blocks, lengths)
@@ -111,7 +112,7 @@ class Partitions:
         return dask.delayed(partial(wrap, reading.attempt), pure=False)(self._blocks[index], work)
 
     def share(self, work: Callable[..., object], *arguments: object) -> Delayed | Callable:
-        """`work(block, *arguments)` for `task`. Large arguments go to each worker only once."""
+        """Bind `arguments` to `work` for `task`, so that large ones go to each worker only once."""
         bound = partial(_call, work, arguments)
         if self.client is None or len(payload := cloudpickle.dumps(bound)) < _PIECE_BYTES / 16:
             return bound
@@ -154,7 +155,7 @@ class Partitions:
         return self._gather(positions, self._n_weighted_in, partial(_pick_weighted, prepare))
 
     def sample(self, size: int, seed: int) -> RowBlock:
-        """At most `size` rows of positive weight, drawn alike however X is cut."""
+        """Sample at most `size` rows of positive weight. The partitioning does not affect which."""
         return self.take_weighted(self.draw(size, seed))
 
     def _gather(self, positions: np.ndarray, counts: np.ndarray, pick: Callable) -> RowBlock:
@@ -182,7 +183,7 @@ def with_target(
 
 
 def _total_memory(client: distributed.Client | None) -> int:
-    # Workers with no limit report none.
+    # Without a client, or if the workers have no memory limit, this machine's memory is used.
     return (client and client.scheduler_info()["total_memory"]) or distributed.system.MEMORY_LIMIT
 
 

@@ -1,6 +1,6 @@
 """Levels and target statistics from all the rows of a table that is spread over a cluster.
 
-The encoder is fitted to a sample, and asks the `Population` for what a sample estimates badly.
+The encoder is fitted to a sample, but gets level counts and target sums from the `Population`.
 A row's fold is fixed by a hash, so its statistics exclude its own target wherever it is encoded.
 """
 
@@ -69,7 +69,7 @@ def hash_rows(columns: Iterable[Column]) -> np.ndarray:
 
 
 def _value_bits(values: np.ndarray) -> np.ndarray:
-    """Each value's bits. 7 and 7.0 agree, since a missing value turns a partition into floats."""
+    """64 bits to hash for each value. 7 and 7.0 agree, since NaN turns integers into floats."""
     if values.dtype == object:
         return np.array([_object_bits(value) for value in values], np.uint64)
     if values.dtype.kind in "mM":

@@ -47,7 +47,7 @@ class RowReader:
 
     kinds: Kinds | None
     classes: np.ndarray | None
-    #: The factor on each class's weights, under which the positive weights average 1.
+    #: Each class's weight multiplier, scaled so that the positive row weights average 1.
     factors: np.ndarray
     n_folds: int
     #: Which of a row's `_hashes` decides its fold.

@@ -39,7 +39,7 @@ _HOLDERS: "weakref.WeakValueDictionary[tuple[str, int, int], _Holder]" = (
 
 class _Holder:
     def __init__(self, state: object, first_row: int) -> None:
-        # A pass that is tried again may overlap the first try.
+        # The lock is needed because a retried pass may start while the first attempt still runs.
         self._state, self._first_row, self._lock = state, first_row, threading.Lock()
 
     def visit(self, work: Callable[..., Result], arguments: tuple[object, ...]) -> Attempt[Result]:
@@ -113,7 +113,10 @@ class Resident:
         self._actors, self._local = {}, []
 
     def _build(self, indices: np.ndarray, busy: set[str]) -> None:
-        """Build these partitions' states, on idle workers if some are not `busy` with others."""
+        """Create an actor for each of these partitions, and wait for them.
+
+        With `spread`, they go to the workers that hold no actor yet (not in `busy`), if any.
+        """
         assert self._client is not None
         while not (threads := self._client.nthreads()):
             # An adaptive cluster starts a worker only for a task.
@@ -154,7 +157,8 @@ class Resident:
             results = {span: one for own in by_worker.values() for span, one in own.items()}
             _merge_span(results, whole, merge)
             if whole in results:
-                # The passes of `restore` count against the pass that called it.
+                # Restore the count rather than zero it, so that a successful pass inside `restore`
+                # does not reset the retry limit of the outer pass.
                 self._n_rebuilds = earlier_rebuilds
                 return outcome(results[whole])
             if self._n_rebuilds == _MAX_REBUILDS:
@@ -177,7 +181,7 @@ class Resident:
         job = work, arguments, merge
         replies = self._client.run(_visit_worker, self._name, self._size, job, on_error="return")
         for reply in replies.values():
-            # A broken connection is an OSError.
+            # An OSError is taken for a lost worker, whose states `reduce` then rebuilds.
             if isinstance(reply, Exception) and not isinstance(reply, OSError):
                 raise reply
         return {worker: aligned(own) for worker, own in replies.items() if isinstance(own, dict)}

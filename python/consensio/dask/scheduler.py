@@ -11,7 +11,7 @@ import dask
 import dask.threaded
 import distributed
 
-# The scheduler looks for activity four times a second, so no idle timeout can act sooner.
+# This matches the interval at which Dask's scheduler checks whether it is idle.
 _HEARTBEAT_SECONDS = 0.25
 
 
@@ -22,7 +22,7 @@ def current_client() -> distributed.Client | None:
 
 
 def compute(*collections: object) -> tuple[Any, ...]:
-    """As `dask.compute`, which cannot use its own threads once the main thread has ended."""
+    """Like `dask.compute`, but it also works after the main thread has ended."""
     threaded = dask.base.get_scheduler() in (None, dask.threaded.get)
     return dask.compute(*collections, scheduler=on_threads if threaded else None)
 

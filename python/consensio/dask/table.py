@@ -58,7 +58,7 @@ class _Survey:
 
 
 def _survey(block: RowBlock, kinds: Kinds | None, classify: bool) -> _Survey:
-    """Summarise a block's target, and refuse bad values before a sample hides or renumbers them."""
+    """Summarise a block's target and validate its rows, since a sample could miss bad values."""
     n_rows, y = len(block.rows), block.row_arrays["y"]
     raw = RawTable.read(block.X, kinds)
     for position, column in raw.columns.items():
@@ -127,7 +127,7 @@ def _add_up_block(
     (batch, y), parts = reader.read(block), []
     found: dict[str, str] = {}
     assert batch.weights is not None
-    # A row with no weight may lie anywhere, and zero times an overflow is NaN.
+    # Targets of zero weight are replaced, since an extreme one could overflow, and 0 * inf is NaN.
     y = np.where(batch.weights > 0, y, some_target)
     for rows, values in reader.encode(batch, partial(note_warning, found)):
         with rows_counted_from(rows.start):
@@ -167,7 +167,7 @@ def read_partitions(
     raw = RawTable.read(sample.X, kinds)
     duplicated = equal_rows_are_duplicates(raw.columns.values(), sample.row_arrays["y"], n_rows)
     unit = BY_GROUP if "groups" in sample.row_arrays else BY_CONTENT if duplicated else BY_ROW
-    # KFC's clusterings then draw the same numbers as on one machine.
+    # The generator is copied, so that KFC's clusterings draw the same numbers as on one machine.
     seed = draw_seed(copy.deepcopy(random))
     sampled = np.unique(rehash(sample.row_arrays["hashes"][kept, unit], seed))
     if len(sampled) < 2:
@@ -206,7 +206,10 @@ def read_partitions(
 
 
 def _outline(learner: Learner, survey: _Survey, classify: bool) -> Dataset:
-    """A row for each class or bound, to which the learner applies its `loss` or `class_weight`."""
+    """A stand-in dataset, on which the learner checks its `loss` or applies its `class_weight`.
+
+    It has one row for each class or, for regression, the least and the greatest target.
+    """
     weights = survey.totals[0]
     if not classify:
         outline = Dataset(None, survey.values, None, SquaredError(), weights)

@@ -41,7 +41,8 @@ _PANDAS_LABELS: dict[str, Callable[[Any], list[object]]] = {
 _PLAIN = (type(None), bool, int, str)
 # Arrays of text and of dates, which safetensors has no type for.
 _STORED_AS_BYTES = re.compile(r"<U\d+|\|S\d+|<[mM]8(\[\w+\])?")
-# A file whose objects each refer twice to the previous one would take exponential time to predict.
+# Shared references may multiply a model's size by at most this factor. Otherwise a file whose
+# objects each refer twice to the previous one would take exponential time to predict.
 _MAX_SHARING = 1000
 
 
@@ -126,7 +127,7 @@ class Writer:
             del state[FORMAT_KEY]
             # This is scikit-learn's record of `set_fit_request` and the like, which is not saved.
             state.pop("_metadata_request", None)
-            # The user's metadata stands beside the model in a file.
+            # The user's metadata is saved under its own key, outside the model.
             state.pop("metadata_", None)
         else:
             fields = (field for field in dataclasses.fields(value) if field.compare)
@@ -137,7 +138,7 @@ class Writer:
 
 
 def _label(item: object, index: int) -> str:
-    """An expert's name, which says more than its position."""
+    """How an error message refers to a list item: by an expert's name, or else by its index."""
     name = item[0] if type(item) is tuple and len(item) == 2 else getattr(item, "name", None)
     return repr(name) if isinstance(name, str) else str(index)
 
@@ -235,7 +236,7 @@ def _view(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def _random_state(state: tuple[str, np.ndarray, int, int, float]) -> np.random.RandomState:
     key, position = state[1:3]
-    # NumPy would read past the key.
+    # NumPy does not check the position, and would read past the end of the state array.
     if not 0 <= position <= len(key) == 624:
         raise ValueError("it has a malformed random state")
     random = np.random.RandomState(0)

@@ -142,7 +142,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     path = os.fspath(path)
     regular_file_status(path)
-    # A path that cannot be opened is an OSError, as everywhere.
+    # Open the file first, so that a failure is an OSError and is not reported as a damaged file.
     open(path, "rb").close()
     with _faults_of(path), safe_open(path, "numpy") as file:
         if _KEY not in (metadata := file.metadata() or {}):
@@ -166,7 +166,7 @@ def _read_model(document: dict[str, Any], file: Any) -> BaseEstimator:
     model = Reader(arrays, document["format"], find_class).read(document["model"])
     if not isinstance(model, BaseEstimator):
         raise ValueError("it holds no estimator")
-    # scikit-learn takes any attribute that ends in an underscore for a sign of a fit.
+    # An unfitted model gets no empty `metadata_`, since scikit-learn would then take it as fitted.
     if "metadata" in document or any(
         name.endswith("_") or name == "_model" for name in vars(model)
     ):

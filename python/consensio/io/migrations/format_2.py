@@ -135,13 +135,13 @@ def _part(old: Any) -> object:
 
 
 def _encoder(state: State) -> Encoder:
-    """Columns are read as they were then: by the listed formats, and with no level respelled."""
+    """Build an encoder that parses columns as the old release did, and merges no spellings."""
     if "encoder" in state:
         inner = state["encoder"]
         return Encoded(*(vars(inner)[field.name] for field in dataclasses.fields(inner)))
     names = list(state.get("feature_names_in_", range(state["n_features_in_"])))
     names = state.get("_names", names)
-    # An array's positions were not told from labels that count from 0.
+    # Earlier formats saved an array's columns as 0, 1, 2, ..., so those names count as unlabelled.
     labelled = names != list(range(len(names)))
     if "_plans" in state:
         words = {"numbers": "number", "dates": "date", "text": "category", "empty": "drop"}

@@ -43,7 +43,10 @@ class _Axes:
 
 @part("format_1.intervals")
 class SymmetricIntervals:
-    """Intervals of an error quantile times a kernel mean of error sizes, used like `Quantiles`."""
+    """Symmetric prediction intervals, with the interface of `Quantiles`.
+
+    The half-width is a quantile of the scaled errors times a kernel estimate of the error size.
+    """
 
     unit: float
     uses_experts: bool
@@ -135,7 +138,7 @@ class PoolClassifier(ClassifierMixin, _PoolExpert):
 
 @estimator("format_2.TableEncoder")
 class EncoderStep(BaseEstimator):
-    """An encoder was once an estimator. It still is one as a step of an old pipeline."""
+    """Wraps an `Encoder` as an estimator, for the pipelines in models of earlier formats."""
 
     def fit(self, X: Table, y: object = None) -> Self:
         self.encoder_ = strict_encoder(X)
