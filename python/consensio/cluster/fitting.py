@@ -1,4 +1,4 @@
-"""Fitting k-means: the starts, and Lloyd's iterations from each."""
+"""Fitting k-means: choosing the initial centres, and running Lloyd's algorithm from them."""
 
 import math
 from typing import Literal, Protocol
@@ -15,16 +15,17 @@ from consensio.cluster.points import Mixture, Points, Solution, Survey
 
 #: A way to draw the first centres, or the centres themselves.
 Start = Literal["k-means++", "merged", "random"] | np.ndarray
-# Old and new centres, their scores and their sums are alive together in an iteration.
+# For the memory check: an iteration holds about this many arrays of the centres' size.
 _COPIES_OF_CENTERS = 14
 
 # How far a seed is kept from a column's extreme, as a share of the way to the next value.
 _MARGIN = 0.3
 _MARGIN_ROWS = 1024
 _EM_STEPS = 3
-# At 0, merging would lower the inertia alone, and at 1 raise the classification likelihood.
+# The weight of the cluster sizes' entropy in the cost of a merge. At 0 the cost is the rise in
+# inertia, and at 1 it is the fall in classification log-likelihood.
 _ENTROPY_SHARE = 0.5
-# Merging compares every pair of clusters in every column.
+# Merging compares every pair of clusters in every column, so these limits bound its cost.
 _MAX_MERGED = 512
 _MAX_MERGED_TERMS = 2**26
 _CORESET_ROWS = 10_000
@@ -81,7 +82,10 @@ def fit_kmeans(
 
 
 def check_fittable(points: Clusterable, survey: Survey, name: str, n_clusters: int) -> None:
-    """Refuse too many clusters, or values too close to square. Errors call the count `name`."""
+    """Refuse too many clusters, or data whose squared differences would underflow.
+
+    `name` is the parameter that error messages give for the number of clusters.
+    """
     if points.count_weighted() < n_clusters:
         raise ValueError(
             f"n_samples={points.count_weighted()} should be >= {name}={n_clusters}, not "
@@ -140,7 +144,7 @@ def merged_seeds(
     points = _coreset(points, survey, max(_CORESET_ROWS, _CORESET_ROWS_PER_SEED * most), random)
     centers = points.plus_plus((origin, survey.mean, *bounds), most, seed)
     labels = points.predict(origin, centers)
-    # An entry's expected divergence from its mean is about φ / 2 in every family.
+    # Estimate the dispersion φ from the inertia: an entry's expected divergence is about φ / 2.
     inertia = max(points.inertia(centers, labels), 1e-20 * points.scatter(survey.mean)) or 1.0
     dispersion = max(2 * inertia / (points.total_weight() * points.shape[1]), 1e-300)
 
@@ -158,7 +162,7 @@ def merged_seeds(
 
 
 def means_of(sums: np.ndarray, survey: Survey, origin: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """The means that `Points.sums` describes. A cluster with no weight keeps its `old` one."""
+    """Turn `Points.sums` into cluster means. A cluster with no weight keeps its `old` mean."""
     sizes = sums[:, -1:]
     offsets = np.divide(sums[:, :-1], sizes, out=old - origin, where=sizes > 0)
     return (origin + offsets).clip(survey.low, survey.high)

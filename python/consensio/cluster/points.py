@@ -35,7 +35,8 @@ class Survey(NamedTuple):
 
 
 class Solution(NamedTuple):
-    #: The point that rows were measured from. `Points.predict` needs it to give the same labels.
+    #: The point subtracted from the rows for precision. `Points.predict` needs the same one to give
+    #: the same labels.
     origin: np.ndarray
     centers: np.ndarray
     #: Each row's cluster. It is empty when the rows are on a Dask cluster.
@@ -120,7 +121,7 @@ class Points:
         return native.origin(self._problem, survey.low)
 
     def seeding_rows(self, n_clusters: int, random: np.random.RandomState) -> "Points":
-        """In memory, seeding can look at every row."""
+        """Return the rows from which to draw initial centres. In memory, that is all of them."""
         return self
 
     def plus_plus(self, frame: Sequence[np.ndarray], count: int, seed: int) -> np.ndarray:
@@ -200,7 +201,7 @@ def points_for(
 
 def _count_used(labels: np.ndarray, n_clusters: int) -> int:
     used = np.zeros(n_clusters, bool)
-    # A few rows nearly always show every cluster in use.
+    # Check a subsample first, since it nearly always contains every cluster.
     used[labels[:: 1 + len(labels) // (64 * n_clusters)]] = True
     if not used.all():
         used[labels] = True

@@ -64,7 +64,7 @@ class Sample:
         return np.bincount(self.y, shares, self.n_classes) if self.n_classes else shares @ self.y
 
     def with_unit_weights(self) -> Self:
-        """Rescale the positive weights to average 1, since penalties are measured in rows."""
+        """Rescale the positive weights to average 1, since the penalties assume unit weights."""
         return replace(self, weights=unit_weights(self.weights, len(self.y)))
 
 
@@ -76,16 +76,16 @@ class Combiner(BaseEstimator, ABC):
 
     _tasks: ClassVar[tuple[str, ...]] = (REGRESSION, CLASSIFICATION)
     _allows_missing: ClassVar[bool] = False
-    #: Whether two classes arrive as (rows, experts), the second class's probabilities alone, which
-    #: saves memory.
+    #: Whether binary predictions reach `_fit` and `_predict` as (rows, experts), holding only the
+    #: second class's probability, which saves memory.
     _binary_as_matrix: ClassVar[bool] = False
     #: Whether a slight difference between two rows' predictions can move their answers far apart.
     _amplifies_differences: ClassVar[bool] = False
-    #: Whether it leaves rows out by their groups, to tune itself.
+    #: Whether the combiner tunes itself by cross-validation that holds out whole groups.
     _holds_groups_out: ClassVar[bool] = False
     #: Whether it minimises an ensemble's own loss, and so needs no recalibration.
     _follows_objective: ClassVar[bool] = False
-    #: Whether it corrects expert 0 by the others.
+    #: Whether the combiner treats expert 0 as a baseline, which the other experts correct.
     _is_anchored: ClassVar[bool] = False
     #: Whether it is a mean of the experts, under non-negative `weights_`.
     _is_weighted_mean: ClassVar[bool] = False
@@ -105,7 +105,7 @@ class Combiner(BaseEstimator, ABC):
         return self._combination().combine(predictions, None)
 
     def _combination(self) -> Combination:
-        """The fitted combiner as a part of a model."""
+        """Return the fitted combiner in the form that a model stores and predicts with."""
         return AdaptedCombiner(self, self._allows_missing)
 
     @atomic_fit

@@ -17,7 +17,7 @@ from consensio._model.stacks import Stack
 from consensio.combiners.base import Sample, WeightedCombiner
 from consensio.combiners.linear import least_squares
 
-# The search scores this many rows in all, but always tries at least `_MIN_TRIALS` blends.
+# The search's budget is trials times rows, but it always allows at least `_MIN_TRIALS` trials.
 _SEARCHED_ROWS, _MIN_TRIALS = 6 * 10**7, 400
 _FOLDS, _MAX_CROSS_FITTED_ROWS = 3, 10_000
 _STEPS = np.repeat(0.5 ** np.arange(1, 8), 3)
@@ -223,7 +223,8 @@ class _MeanSquare(_Metric):
         return -float(self._shares @ blend**2)
 
     def solve(self) -> np.ndarray:
-        # The v ≥ 0 of least ‖Ev‖² + (1 - Σv)² is a multiple of the best convex weights.
+        # Non-negative least squares can impose the sum of 1: with E the errors, the v ≥ 0 that
+        # minimises ‖Ev‖² + (1 - Σv)² is proportional to the best convex weights.
         design = np.vstack([self.experts[self._usable].T, np.ones(self._usable.sum())])
         target, weights = np.append(np.zeros_like(self._shares), 1), np.zeros(len(self.experts))
         weights[self._usable] = least_squares(
@@ -237,7 +238,7 @@ class _MeanAbsolute(_MeanSquare):
         return -float(self._shares @ np.abs(blend))
 
     def solve(self) -> np.ndarray:
-        """Minimises √(error² + δ²), which rounds the corner at a twentieth of the mean error."""
+        """Minimise √(error² + δ²), a smooth |error|, with δ a twentieth of the mean |error|."""
         weights = super().solve()
         if typical := -self.score(weights @ self.experts):
 

@@ -11,22 +11,26 @@ from consensio.combiners.base import CLASSIFICATION, REGRESSION, Sample, Weighte
 # The floor keeps one overconfident expert from vetoing a class.
 _POOL_FLOOR = 0.005
 
-# How strongly the corrections are drawn toward their plain mean.
+# The ridge penalties that pull AnchoredStack's correction weights toward equal shares.
 _REGRESSION_PENALTY = 30.0
 _CLASSIFICATION_PENALTY = 15.0
-# This floor is low, because the corrections are differences that a floor would erase.
+# AnchoredStack's floor is low, since a higher one would erase differences between small
+# probabilities, and those differences are its corrections.
 _LEAST_PROBABILITY = 1e-8
 
 
 def least_squares(
     design: np.ndarray, target: np.ndarray, weights: np.ndarray, *, positive: bool
 ) -> np.ndarray:
-    """Weighted least squares with no intercept; ties go to the least norm, or a sparse fit."""
+    """Weighted least squares with no intercept.
+
+    If the solution is not unique, return the one of least norm, or a sparse one if `positive`.
+    """
     system = np.empty((len(target), design.shape[1] + 1), order="F")
     system[:, :-1], system[:, -1] = design, target
     system /= max(system.max(), -system.min()) or 1.0
     system *= np.sqrt(weights / weights.max())[:, None]
-    # The QR factor R poses the same problem in as many rows as there are columns.
+    # The QR factor R has the same least-squares solution as the data, in far fewer rows.
     _, triangle = linalg.qr(system, mode="raw", overwrite_a=True)
     if positive:
         return optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * system.shape[1])[0]
@@ -111,7 +115,7 @@ class WeightedMean(WeightedCombiner):
         design, target = sample.predictions, sample.y
         means, mean_target = np.zeros(design.shape[1]), 0.0
         if check_flag("fit_intercept", self.fit_intercept):
-            # Measured from a row, a constant column centres to exactly zero.
+            # Subtract one row before averaging, so that a constant column centres to exactly 0.
             anchor = design[sample.weights.argmax()]
             means = anchor + sample.weights / sample.weights.sum() @ (design - anchor)
             mean_target = float(sample.mean_target)

@@ -24,11 +24,11 @@ from consensio.combiners.linear import LogPool
 from consensio.combiners.stacks import SAME, LossStack, fit_linear_stack, fit_log_stack
 
 _MAX_INPUTS = 24
-# Scales and relevance settle long before this many rows.
+# The kernel's scales and the inputs' relevance are estimated from at most this many rows.
 _SCALE_ROWS = 10_000
 _N_WEIGHTINGS = 100
 
-# The local regression's cost grows as the square of this.
+# The correction uses at most this many experts, since its cost is quadratic in their number.
 _MAX_EXPERTS = 8
 
 
@@ -193,7 +193,7 @@ class LocalStack(KernelCombiner):
         )
 
     def _tune(self, tuning: Tuning) -> None:
-        """Each correction's share is how often it wins under a Bayesian bootstrap."""
+        """Weight each candidate correction by how often it wins under a Bayesian bootstrap."""
         sample, random = tuning.sample, tuning.random
         stack = self._kind(self._base, sample.predictions)
         trials = tuning.trials(self._terms, self._kernel)
@@ -216,7 +216,7 @@ class LocalStack(KernelCombiner):
         weighted = excess_losses @ random.exponential(size=(excess_losses.shape[1], _N_WEIGHTINGS))
         winners = (weighted + standard_errors[:, None]).argmin(axis=0)
         votes = np.bincount(winners, minlength=len(losses))[1:].reshape(-1, len(penalties))
-        # With no correction, the best of the kernels still says which rows are near.
+        # If no correction wins, keep the best kernel anyway, since `neighbors` needs one.
         support = votes.sum(axis=1)
         if not support.any():
             support[excess_losses[1:].sum(axis=1).argmin() // len(penalties)] = 1
@@ -246,7 +246,8 @@ class LocalStack(KernelCombiner):
         return self._combination().combine(predictions, table)
 
     def _suited_to(self, objective: Objective, monotonic: bool) -> Combiner:
-        # The local correction aims at the conditional mean, and is not monotone.
+        # The correction estimates a conditional mean and is not monotonic, so another loss or a
+        # monotonic constraint gets a plain stack instead.
         if objective.is_standard and not monotonic:
             return self
         return LogPool() if objective.n_classes else LossStack(objective)

@@ -7,9 +7,9 @@ from scipy import sparse
 from consensio._core.inputs import Table, find_missing
 from consensio._core.numerics import as_native
 
-# Probabilities may lie this far outside [0, 1] by rounding in float32,
+# Rounding in float32 can put a probability this far outside [0, 1].
 _RANGE_SLACK = 1e-6
-# and their sum this far from 1 by having been written to two decimals.
+# Probabilities that were rounded to two decimals may miss a sum of 1 by this much.
 _SUM_SLACK = 0.05
 
 
@@ -185,7 +185,7 @@ def of_class(probabilities: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def brier_scores(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Half the squared distance to the truth, which for two classes is the usual score."""
+    """Half the squared distance to the one-hot label: for two classes, the usual Brier score."""
     return (np.einsum("nuk,nuk->nu", probabilities, probabilities) + 1) / 2 - of_class(
         probabilities, y
     )

@@ -127,7 +127,8 @@ class Ewa(Combiner):
     def _fit(self, sample: Sample) -> None:
         live = np.flatnonzero(sample.weights)
         shares, y = sample.weights[live] / sample.weights.sum(), sample.y[live]
-        # Both losses are functions of something linear in the experts' predictions.
+        # Keep only what the loss needs: the true class's probability, or the error. Both are linear
+        # in the predictions, so a weighted mean of them scores that mean of the experts.
         if sample.n_classes:
             outcomes, unit = sample.predictions[live, :, y], 1.0
         else:
@@ -213,7 +214,8 @@ class Stacking(Combiner):
             final = DummyClassifier()
         weights = None if (sample.weights == 1).all() else sample.weights
         arguments = fit_arguments(final, weights, sample.groups)
-        # LinearRegression squares residuals that it never uses; `predict` checks its own result.
+        # LinearRegression can overflow when it squares residuals that it never uses. The warning is
+        # silenced, since `predict` checks its own result.
         with np.errstate(over="ignore", invalid="ignore"):
             final = clone(final).fit(_flat(sample.predictions), sample.y, **arguments)
         self.final_estimator_ = final

@@ -25,10 +25,10 @@ from consensio.combiners.base import REGRESSION, Sample, WeightedCombiner
 from consensio.combiners.linear import fit_log_pool, least_squares
 from consensio.factorization.logistic import Labels, expand_mixing, fit_mixing
 
-#: An expert this close to the stack, in the target's standard deviations, differs only by rounding.
+#: A difference below this many standard deviations of the target counts as rounding error.
 SAME = 1e-7
-# An expert must add 1 to the log-likelihood, as by Akaike's criterion, or this much for each row
-# if that is less: on few rows, an average of experts is safer than a choice among them.
+# An expert is kept if it adds min(1, this * rows) to the log-likelihood. The 1 is Akaike's
+# criterion. The bar is lower on few rows, where averaging experts is safer than selecting.
 _PRICE_A_ROW = 3e-4
 # An intercept is kept if its F statistic exceeds this. A needless intercept costs half a percent of
 # the error at a hundred rows.
@@ -51,7 +51,7 @@ def fit_linear_stack(
     # The columns are scaled alike, so that one huge expert cannot swamp the others in rounding.
     sizes = np.maximum(design.max(axis=0), -design.min(axis=0))
     unit = float(unit or sizes.max() or 1.0)
-    # An expert this small would need a weight that overflows.
+    # A column this small would need a weight that overflows, so an infinite scale zeroes it.
     sizes[sizes <= 1e-200 * unit] = np.inf
     design /= sizes
     target, shares = (y - center) / unit, weights / weights.sum()
@@ -94,8 +94,8 @@ def fit_log_stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -
 def _trust(chi_square: float, n_experts: int) -> float:
     """The factor that shrinks a stack toward the constant, from their likelihood-ratio statistic.
 
-    The best of several experts beats a constant by chance. The factor stays positive, so that the
-    predictions still rank the rows.
+    Several fitted experts beat a constant a little by chance alone, so a small statistic means
+    strong shrinkage. The factor stays positive, so that the predictions still rank the rows.
     """
     by_chance = 2 + n_experts
     if chi_square > 10 * by_chance:
@@ -124,7 +124,7 @@ def _contributors(information: np.ndarray, weights: np.ndarray, n_rows: float) -
 
 
 def _information(logs: np.ndarray, pooled: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The Fisher information of the log pool's weights, beyond what each class's shift explains."""
+    """The Fisher information of the log pool's weights, with the intercepts profiled out."""
     mass = weights[:, None] * pooled
     terms = logs - np.einsum("nk,nmk->mk", mass, logs) / (mass.sum(axis=0) + 1e-300)
     terms -= np.einsum("nk,nmk->nm", pooled, terms)[:, :, None]
@@ -147,7 +147,7 @@ def _non_negative_fit(
 
 
 def _gain(before: np.ndarray, after: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    """The rise in log-likelihood from one set of logits to another, in effective rows."""
+    """The log-likelihood gain from `before` to `after`, scaled to the effective sample size."""
     rises = special.log_softmax(after, axis=1) - special.log_softmax(before, axis=1)
     return weights @ rises[np.arange(len(y)), y] * weights.sum() / (weights @ weights)
 
@@ -216,7 +216,7 @@ class LossStack(WeightedCombiner):
             unit = float(center_and_spread(y, weights)[1]) or 1.0
         design, y, least = (predictions - center) / unit, (y - center) / unit, self._least / unit
         loss, n_experts = self.loss.scaled_to_best(design, y, weights), design.shape[1]
-        # Without this, one wild expert's gradient would swamp the others'.
+        # Scale large columns down, so that one wild expert's gradient cannot swamp the others'.
         sizes = np.maximum(np.hypot(*center_and_spread(design, weights)) / 4, 1)
         design = np.asfortranarray(design / sizes)
 

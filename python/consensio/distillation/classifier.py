@@ -26,8 +26,8 @@ from consensio._model.encoder import Encoder
 from consensio._parsing.containers import is_records
 from consensio.distillation.softmax import DistillationLoss, SoftmaxStudent
 
-# The student gets a duplicate of each row for each class, unless its share of the row's weight is
-# below this.
+# A user's student is fitted on one weighted duplicate of each row per class. Duplicates with less
+# than this share of the row's weight are dropped.
 _NEGLIGIBLE = 1e-10
 
 
@@ -125,7 +125,8 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator):
         loss = DistillationLoss.of(probabilities, codes, weights, temperature, alpha)
         if len(counted := np.flatnonzero(loss.weights)) < len(weights):
             every_row, loss = take_rows(every_row, counted), loss[counted]
-        # The encoder would fill in values that the teacher could not have answered.
+        # If the teacher cannot take missing values, refuse them in `predict` too. Otherwise the
+        # student's encoder would silently impute them.
         self._refuses_missing = not get_tags(self).input_tags.allow_nan and _is_clean(every_row)
         self._encoder: Encoder | None = None
         self._student_classes: np.ndarray | None = None
@@ -184,7 +185,8 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator):
                 student, replace(copies, X=take_rows(copies.X, rows)), groups, classes
             )
         except (TypeError, ValueError):
-            # No tag says whether an estimator, perhaps a pipeline, reads text, dates and NaN.
+            # No tag says whether an estimator accepts text, dates and NaN, so the raw table is
+            # tried first and the encoded one second.
             self._encoder = encoder_if_table(copies.X)
             if self._encoder is None:
                 raise
@@ -192,7 +194,8 @@ class DistilledClassifier(ClassifierMixin, BaseEstimator):
             self.student_ = fit_expert(student, replace(copies, X=encoded), groups, classes)
 
     def _check_columns(self, X: Table, *, reset: bool) -> None:
-        # A 1-D X is a column of documents, or a mistake that the models explain better.
+        # A 1-D X is not checked: it is either documents, or a mistake for which the teacher or
+        # student gives a clearer error.
         if getattr(X, "ndim", 2) != 1 and not is_records(X):
             check_columns(self, X, reset=reset)
 

@@ -26,7 +26,7 @@ _MAX_TARGET_STEPS = 2000
 _SETTLED = 1e-9
 _TINY = np.finfo(float).tiny
 _MAX_STEPS = 200
-# A row far beyond the training range must still get finite logits.
+# Standardised inputs are clipped to this size, so that an extreme row still gets finite logits.
 _FARTHEST = 1e100
 
 
@@ -164,7 +164,7 @@ def _minimize(features: Table, loss: DistillationLoss, ridge: float) -> np.ndarr
         return (by_parameters.ravel() + penalty * flat) / total
 
     def expand(flat: np.ndarray) -> tuple:
-        # Many Hessian products are taken at each point.
+        # Cache the latest point's result, since the solver takes many Hessian products there.
         if (key := flat.tobytes()) not in latest:
             latest.clear()
             latest[key] = loss.expand(logits(flat))

@@ -45,7 +45,8 @@ class Entries:
 
     def with_column(self, values: np.ndarray, confidence: np.ndarray) -> "Entries":
         """Append a column, given its `values` as (rows, layers) and each row's confidence."""
-        # Equal values keep confidence shared, and with it one factorisation per pattern.
+        # If all rows have the same confidence, store it once. Rows with the same missing entries
+        # can then share one matrix factorisation.
         confidence = confidence[:1] if np.ptp(confidence) == 0 else confidence
         joined = np.empty((max(len(confidence), len(self.confidence)), self.values.shape[2] + 1))
         joined[:, :-1], joined[:, -1] = self.confidence, confidence
@@ -146,7 +147,10 @@ class SparseEntries:
         return als.fold_in_sparse(cells, as_native(loadings), ridge, self._side, thread_count())
 
     def equations(self, loadings: np.ndarray, ridge: float) -> Equations:
-        """The equations of one block. With all rows in memory, fold in the transpose instead."""
+        """The normal equations of one block of rows.
+
+        If all rows are in memory, `transposed().fold_in` solves for the loadings without them.
+        """
         factors, loss = self.fold_in(loadings, ridge)
         confidence = self._like(self._confidence).T
         grams = np.stack([confidence @ (factors * one[:, None]) for one in factors.T], axis=1)

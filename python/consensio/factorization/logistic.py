@@ -14,16 +14,16 @@ from consensio._core.memory import add_up, chunks
 from consensio._core.numerics import rebuild
 
 _RIDGE_TOWARD_IDENTITY = 5.0
-# A Newton step's cost grows with the fifth power of the layers.
+# Matrix scaling is skipped above this many layers, since a Newton step costs their fifth power.
 _MAX_LAYERS = 12
 
 _MAX_HALVINGS = 40
-# Rounding hides any smaller gain, as a share of the loss.
+# Newton's method stops when the predicted gain is below this share of the loss: rounding error.
 _SETTLED = 1e-13
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    """Overwrites `logits`, which are (classes, rows) since NumPy is slow along a short axis."""
+    """Log-softmax in place. `logits` is (classes, rows) for speed; the result is transposed."""
     logits -= logits.max(axis=0)
     logits -= np.log(sum(np.exp(logits)))
     return logits.T
@@ -107,7 +107,10 @@ class Labels:
         return np.arange(len(self.codes)), self.codes
 
     def _along_log_probability(self, log_true: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The loss, minus its slope, and its curvature where that is positive."""
+        """Each row's loss, with its negated first and its second derivative by `log_true`.
+
+        The second derivative is clipped at 0, which keeps the Hessian positive semi-definite.
+        """
         if not (gamma := self.focal_gamma):
             return -log_true, np.ones_like(log_true), np.zeros_like(log_true)
         true, miss = np.exp(log_true), np.maximum(-np.expm1(log_true), 1e-100)
@@ -134,7 +137,7 @@ def _hessian(
     both = basis @ pulled.sum(axis=0) - expected.T @ np.einsum("nkf->nf", pulled)
     cross = basis @ shares.T @ expected
     squares = (basis * shares.sum(axis=0)) @ basis.T + (expected.T * shares.sum(axis=1)) @ expected
-    # Cancellation can leave the Hessian slightly indefinite.
+    # Cancellation can leave the Hessian slightly indefinite, so a tiny ridge is added.
     intercepts = squares - cross - cross.T + np.diag(1e-13 * squares.diagonal())
     return np.block([[weights, both.T], [both, intercepts]])
 
@@ -159,7 +162,8 @@ class Penalty:
         offset = at.parameters - self.centre
         pull = self.matrix @ offset
         hessian = at.hessian + 2 * self.matrix
-        # Intercepts for every class, or for a class with no label, leave a flat direction.
+        # The Hessian can be singular, if every class has an intercept or a class has no rows, so a
+        # tiny ridge is added.
         hessian += np.diag(1e-10 * hessian.diagonal() + 1e-150)
         return Expansion(at.parameters, at.loss + offset @ pull, at.gradient + 2 * pull, hessian)
 
@@ -172,7 +176,8 @@ def newton(
 ) -> Expansion:
     """Newton steps, halved whenever the penalised loss would rise.
 
-    SciPy's minimisers cannot resume from a known expansion, and each costs a pass over the rows.
+    SciPy's minimisers are not used because they cannot start from a known loss, gradient and
+    Hessian, and computing those again costs a pass over the rows.
     """
     at = start if isinstance(start, Expansion) else Expansion(start, *expand(start))
     for _ in range(most_steps):
@@ -192,12 +197,12 @@ def newton(
 
 
 def contrasts(scores: np.ndarray) -> np.ndarray:
-    """Several classes' scores, less their common level, which means nothing."""
+    """Centre each row's class scores, since softmax ignores a shift. A lone score is kept."""
     return scores - scores.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
 
 
 def expand_mixing(scores: np.ndarray, labels: Labels, parameters: np.ndarray) -> tuple:
-    """As `Labels.expand`, by the entries of the matrix and then the shifts."""
+    """As `Labels.expand`, for the parameters of matrix scaling: the matrix, then the shifts."""
     n_rows, n_layers = scores.shape
     return add_up(
         labels[rows].expand(np.kron(np.eye(n_layers), scores[rows, None]), parameters)

@@ -1,4 +1,4 @@
-"""Loadings from a singular value decomposition, by way of moments that add up over blocks."""
+"""Initial loadings from an SVD, computed from sums that can be added over blocks of rows."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from consensio.factorization.entries import Entries, SparseEntries
 
 _DEFAULT_RANK = 20
 _HIGHEST_RANK = 512
-# A wider table's scatter matrix costs more than a few products with it.
+# Above this many columns a randomised SVD is used, which is cheaper than the full scatter matrix.
 _WIDEST_EXACT = 256
 _SPARE_DIRECTIONS = 10
 _POWER_STEPS = 3
@@ -75,7 +75,7 @@ def singular_loadings(total: Total, rank: int, seed: int) -> np.ndarray:
         squares, rotation = linalg.eigh(basis.T @ image)
         vectors = basis @ rotation
     squares, vectors = squares[: -rank - 1 : -1], vectors[:, : -rank - 1 : -1]
-    # A direction made of rounding error would differ from one machine to the next.
+    # Drop directions that are only rounding error, since they would differ between machines.
     squares = np.where(squares > 1e-14 * squares[0], squares, 0.0)
     return with_fixed_signs(vectors) * squares**0.25
 

@@ -13,7 +13,7 @@ from consensio.factorization.logistic import Labels, Penalty, newton
 from consensio.factorization.start import balanced, check_finite, singular_loadings
 
 _MAX_DOUBLINGS = 12
-# This many entries are copied at a time to append the labels, which keeps many threads busy.
+# Appending the labels copies this many entries at a time, which is enough to occupy many threads.
 _COPIED_CELLS = 1 << 21
 
 
@@ -37,7 +37,7 @@ class FactorSolution(NamedTuple):
         return rho * self.reconstruction + (1 - rho) * self.supervision
 
     def scores(self) -> np.ndarray:
-        # One long product is many times as quick as one for each row.
+        # One product over the flattened rows is many times faster than a product for each row.
         flat = self.factors.reshape(-1, self.factors.shape[2]) @ (self.weights @ self.loadings)
         return flat.reshape(self.factors.shape[:2]) + self.intercept
 
@@ -111,7 +111,8 @@ class BlockDescent:
                 return trial
             if not self.problem.labels.focal_gamma:
                 break
-            # The bound holds for the log loss only. Doubling it halves the labels' step.
+            # The quadratic bound can fail under the focal loss. Retry with twice the curvature,
+            # which halves the step that the labels cause.
             self.curvature *= 2
         return solution
 
@@ -160,7 +161,7 @@ class BlockDescent:
         ridge, weights, rank = self.problem.ridge, solution.weights, solution.loadings.shape[1]
         loss, grams, targets, _ = equations
         grams, targets, label_gram = grams[:-1], targets[:-1], grams[-1]
-        # The responses follow the new factors, so the pass's own sum for them is out of date.
+        # The working responses depend on the factors, which have just changed, so recompute them.
         responses = self._responses(solution, solution.scores())
         responses *= strength * self.problem.labels.weights[:, None]
         label_target = np.tensordot(responses, solution.factors, axes=2)

@@ -52,7 +52,7 @@ class KFCLearner(EnsembleLearner):
 
     @property
     def looks_up_duplicates(self) -> bool:
-        # The published procedure has no such step.
+        # The published KFC procedure does not look up duplicates of training rows.
         return False
 
     @property
@@ -60,7 +60,7 @@ class KFCLearner(EnsembleLearner):
         return self.clip and self.local_model is None
 
     def validate(self, dataset: Dataset, validation: Validation) -> Validation:
-        # Leave-one-out needs no folds, and other steps draw theirs on demand.
+        # By default KFC uses leave-one-out, so no folds are drawn until a later step needs them.
         return validation if self.cv is None else super().validate(dataset, validation)
 
     def fit(self, dataset: Dataset, validation: Validation, budget: Budget) -> Experts:
@@ -128,7 +128,10 @@ class KFCLearner(EnsembleLearner):
     def _fit_on_splits(
         self, dataset: Dataset, validation: Validation, every: np.ndarray, start_on: _Start
     ) -> tuple[LocalModels, np.ndarray, np.ndarray]:
-        """The splits share one set of clusterings, which keeps a view the same expert in all."""
+        """Cross-validate the local models.
+
+        All splits use the same clusterings, so that a view is the same expert in each of them.
+        """
         splits = [(_with_weight(dataset, train), test) for train, test in validation.splits]
         learned = every if self.refit else np.unique(np.concatenate([train for train, _ in splits]))
         unfitted = start_on(learned)
@@ -197,7 +200,7 @@ class KFCLearner(EnsembleLearner):
         divergences = list(dict.fromkeys(divergence for divergence, _ in wanted))
         clustering = Clustering(sample.table.scaling(self.clip), relevance, domain, divergences, [])
         if not isinstance(domain, str):
-            # All the rows are checked, so that a refusal names the row as the user counts it.
+            # Check every row, not only the sample, so that an error gives the user's row number.
             every = EncodedBlock(dataset.X, dataset.y, dataset.unit_weights)
             (dataset.whole.total if dataset.whole else total_over(every))(_check_domain, clustering)
         points, views, most = clustering.to_domain(sample.X), [], self.max_features
@@ -209,7 +212,7 @@ class KFCLearner(EnsembleLearner):
         return replace(clustering, views=views), orders
 
     def combine(self, learned: Learned, dataset: Dataset, validation: Validation) -> Combined:
-        """An anchored stack gives many views no weight, and those are dropped."""
+        """Fit the combiner. If it is an anchored stack, drop the views that have zero weight."""
         combined = super().combine(learned, dataset, validation)
         ensemble, summary = combined.predictor, combined.summary
         assert isinstance(ensemble, Ensemble) and summary is not None
@@ -232,7 +235,7 @@ class KFCLearner(EnsembleLearner):
         )
         default_form = self.local_model is None and self.cv is None
         if few and default_form and dataset.classes is None and not self.in_ensemble:
-            # A part of the rows may be too few for the combiner.
+            # If a fold has too few rows for the combiner, fall back to the usual cross-fit.
             with contextlib.suppress(TooFewRowsError):
                 refit = partial(self._refit, experts, dataset, validation)
                 parts = [
@@ -252,8 +255,8 @@ class KFCLearner(EnsembleLearner):
         """The predictions for the `test` rows by a model of the rows in `train`."""
         learner, table = replace(self, verbose=False), dataset.table.take(test)
         if hasattr(self.domain, "transform"):
-            # Refitted on a fold, the transformer could map the other rows outside the divergences'
-            # domains.
+            # Freeze the fitted transformer: refitted on a fold, it could map the test rows outside
+            # the divergences' domains.
             assert isinstance(experts.predictor, LocalModels)
             learner = replace(learner, domain=FrozenEstimator(experts.predictor.clustering.domain))
         dataset, validation = dataset.take(train), validation.take(train)

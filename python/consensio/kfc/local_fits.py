@@ -53,7 +53,7 @@ class DesignRows:
 
 @dataclass(frozen=True)
 class _Models:
-    """One output's local models or, with no `base` to correct, its global model."""
+    """The local models for one output or, if `base` is None, the global model for it."""
 
     output: int
     logistic: bool
@@ -156,7 +156,10 @@ def _left_out_scores(model: _Models, shifts: np.ndarray, block: DesignRows) -> n
 def _fit_global(
     output: int, logistic: bool, sample: DesignRows, total: Total
 ) -> tuple[_Models, np.ndarray]:
-    """Fit the global model at the penalty of least leave-one-out loss; add the sample's shifts."""
+    """Fit the global model with the penalty of least leave-one-out loss on the `sample`.
+
+    Also return how the coefficients change when each of the sample's rows is left out.
+    """
     n_columns, targets = sample.layout["design"].shape[1], sample.targets[:, output]
     model = _Models(output, logistic, None, np.zeros((1, n_columns)))
     best: tuple[float, np.ndarray, _Models] | None = None
@@ -180,7 +183,7 @@ def _fit_global(
 def _fit_output(
     output: int, sample: DesignRows, total: Total, *, logistic: bool, leave_one_out: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The global coefficients, the local corrections, and the `sample`'s left-out scores.
+    """The global coefficients, the local corrections, and the `sample`'s leave-one-out scores.
 
     The sample is some or all of the rows behind `total`. Its scores are (rows, 1 + views).
     """
@@ -205,13 +208,13 @@ def choose_inputs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `features` that make the design, and which of them are each view's `inputs`.
 
-    A view reads the first columns of its draw in `orders`, as ranks or as values.
+    Each view takes the first columns of its random order in `orders`, as ranks or as values.
     """
     scaling, n_columns = clustering.scaling, len(clustering.relevance)
     best_first = np.argsort(-clustering.relevance, kind="stable")
     n_valued = max(int(_GLOBAL_VALUES / sample.objective.n_outputs**0.5), _MIN_GLOBAL_VALUES)
     valued = best_first[:n_valued]
-    # Without clipping, trends must go on beyond the data, and ranks are flat there.
+    # With clip=False no ranks are used, since they are flat beyond the data and cannot extrapolate.
     ranked = valued[_unevenly_spread(sample.X, scaling)[valued]][: _GLOBAL_RANKS * scaling.clip]
     # `places` has each column's position in the design: first as a value, then as a rank if it has
     # one. The intercept is at 0.
@@ -224,7 +227,7 @@ def choose_inputs(
 
 
 def _unevenly_spread(X: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """Which columns' ranks say more than their values.
+    """Flag the columns whose ranks are not nearly linear in their values.
 
     An evenly spread column's ranks differ from its values only by sampling noise, which the global
     model would fit.
@@ -291,10 +294,10 @@ def fit_own_models(
             fitted = fit_expert(
                 estimator, members, None if groups is None else groups[rows], models.classes
             )
-            # Nearest neighbours, for one, object to too few rows only when asked to predict.
+            # Predict one row, since nearest neighbours reject too few rows only in `predict`.
             answer = predict_expert(fitted, members.X[:1], models.classes)
         except ValueError:
-            # An error that the cluster did not cause is raised again in the global fit.
+            # Use the global model here. If the error has another cause, the global fit raises it.
             return None
         return fitted if np.isfinite(answer).all() else None
 

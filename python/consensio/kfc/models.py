@@ -73,7 +73,7 @@ class LinearModels(LocalModels):
     features: np.ndarray
     #: (views, terms): the design's columns that each view's models read.
     inputs: np.ndarray
-    #: The mean weight of a training row. The penalties count rows of this weight.
+    #: The mean training weight. Weights are divided by it, since the penalties assume unit weights.
     usual_weight: float
     #: The coefficients: (outputs, design columns), and (clusters of all views, outputs, terms).
     base: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -120,7 +120,10 @@ class LinearModels(LocalModels):
         return replace(self, clustering=clustering, inputs=self.inputs[views], local=local)
 
     def _as_pooled(self, scores: np.ndarray) -> np.ndarray:
-        """A score as a linear combiner pools it, up to a term that all classes share."""
+        """Put scores on the scale on which a linear combiner adds them.
+
+        That is clipped values, or log-probabilities up to a term that all classes share.
+        """
         if self.target is not None:
             return scores.clip(*self.target.to_scores(self.target.bounds))
         logits = scores.clip(-LARGEST_LOGIT, LARGEST_LOGIT)
@@ -129,9 +132,10 @@ class LinearModels(LocalModels):
     def _split_scores(
         self, X: np.ndarray, weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's clusters, the experts' baseline, and what columns add to their weighted sum.
+        """Return each row's clusters, the experts' baseline, and each column's contribution.
 
-        The last is (columns, rows, outputs). Scores are in the form that a linear combiner pools.
+        Contributions are to the experts' weighted sum, on the scale of `_as_pooled`, and have shape
+        (columns, rows, outputs).
         """
         layout, relevance = self.layout(X), self.clustering.relevance
         design, labels = layout["design"], layout["labels"]

@@ -68,7 +68,7 @@ class View:
     divergence: str | Divergence
     columns: np.ndarray
     centers: np.ndarray
-    #: The point that k-means measures from, for precision.
+    #: The point that k-means subtracts from the rows, to limit rounding error.
     origin: np.ndarray
     #: The temperature of the softmax that shares a row among clusters; zero for hard assignment.
     temperature: float
@@ -99,7 +99,8 @@ def cluster_view(
     # Columns with few values leave some clusters empty.
     centers = found.centers[np.bincount(found.labels).nonzero()]
     if not careful:
-        # Discrete rows often tie between two centres, so a jitter decides rather than rounding.
+        # Discrete rows are often equally far from two centres. Jitter the centres, so that rounding
+        # error does not break those ties.
         centers = centers * (1 - 1e-9 * np.random.default_rng(seed).random(centers.shape))
     temperature = 0.0
     if softness and len(centers) > 1:

@@ -36,7 +36,7 @@ from consensio.neural import network as _network
 
 _WIDEST = 4096
 _VALIDATION_FOLDS = 5
-# With fewer labels than this, a validation fifth is too small for early stopping.
+# With fewer labelled rows than this, none are held out and there is no early stopping.
 _MIN_TO_VALIDATE = 10
 # The last fit of the aggregator pulls its weights toward equal ones, and its intercepts toward 0.
 _PULL = 10.0

@@ -1,7 +1,7 @@
 """The encoder and the decoder, written once for NumPy arrays and PyTorch tensors.
 
-Each is a linear map plus a hidden layer. All layers of a row (one for two classes, otherwise one
-a class) go through the same weights.
+Each is a linear map plus a hidden layer. A row has one vector of expert scores for two classes, and
+otherwise one per class (the "layers" axis). All of them go through the same weights.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Network = dict[str, Array]
 #: A function that applies a matrix to the last axis.
 Product = Callable[[Array, Array], Array]
 
-# Log-odds are a few units large, and hidden units learn fastest on inputs near 1.
+# Scores are divided by this typical log-odds, since hidden units learn fastest on inputs near 1.
 _TYPICAL_SCORE = 3.0
 
 

@@ -19,8 +19,8 @@ from consensio.neural.network import Network, decode, encode
 with needs_extra("neural"):
     import torch
 
-# An epoch is a pass over the rows, within these numbers of batches: early stopping must neither
-# judge a single step nor wait for a million rows.
+# An epoch is one pass over the rows, clipped to this range of batches, so that early stopping is
+# checked neither too often on small data nor too seldom on large data.
 _EPOCH_STEPS = (10, 100)
 _MAX_VALIDATION_ROWS = 10_000
 
@@ -78,7 +78,7 @@ class Trainer:
             for _ in range(n_steps):
                 optimizer.zero_grad()
                 loss = self._batch_loss(seen, labeled, random)
-                # Adam ignores the loss's scale, but only well above its own epsilon.
+                # Scale the loss to 1, so that its gradients stay well above Adam's epsilon.
                 (loss / loss.detach().clamp(min=1e-300)).backward()
                 optimizer.step()
                 total += loss.item() / n_steps
@@ -103,7 +103,7 @@ class Trainer:
     def _batch_loss(
         self, seen: np.ndarray, labeled: np.ndarray, random: np.random.RandomState
     ) -> "torch.Tensor":
-        """An unbiased estimate of the objective. Labels get their own batch, however few."""
+        """Estimate the objective without bias. Labelled rows, maybe rare, get their own batch."""
         plan, network = self.plan, self.network
         some, known = (
             rows if len(rows) <= plan.batch_size else random.choice(rows, plan.batch_size)

@@ -39,7 +39,7 @@ class ClusterDisplay(Display):
     X: np.ndarray
     labels: np.ndarray
     centers: np.ndarray
-    #: The cluster at each point of a grid over the rows' range, the second column first.
+    #: The cluster at each point of a grid over the data, indexed by [second column, first column].
     regions: np.ndarray
     columns: list[str]
     title: str

@@ -255,7 +255,7 @@ class EffectDisplay(Display):
 
 
 def _values(model: Model, position: int, native: Table) -> np.ndarray:
-    """A column's numbers or dates as the model reads them, however they are written."""
+    """A column's values, with numbers and dates parsed as the model parses them."""
     column, encoder = read_column(position, native), model.encoder
     is_category = column.categorical if encoder is None else position in encoder.levels
     if (form := format_of(encoder, position)) is not None and not is_category:

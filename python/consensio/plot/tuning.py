@@ -56,9 +56,9 @@ class BandwidthDisplay(Display):
         ax.set(xscale="log", xlabel="Bandwidth (larger is narrower)", ylabel="Cross-validated loss")
 
     def _draw_surface(self, ax: Axes) -> None:
-        # Grids may be uneven and may hold 0, so the axes count their steps.
+        # A grid may be uneven or contain 0, so points are placed by grid index, not by value.
         finite = np.ma.masked_invalid(self.losses.T)
-        # The worst corner would otherwise leave the valley one colour.
+        # Cap the colours at the upper quartile, so that the small losses can be told apart.
         ceiling = np.quantile(finite.compressed(), 0.75)
         image = ax.imshow(finite, "viridis_r", origin="lower", aspect="auto", vmax=ceiling)
         add_color_bar(ax, image, "Cross-validated loss", extend="max")

@@ -167,7 +167,7 @@ def _class_weights(sample: Sample, classes: np.ndarray, class_weight: object) ->
 def label_folds(
     cv: object, sample: Sample, random: np.random.RandomState
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Training and test rows, none of weight 0. A number of folds shrinks to fit the rows."""
+    """Split the rows of positive weight. An integer `cv` is capped at the row or group count."""
     labeled = sample.weights > 0
     if isinstance(cv, numbers.Integral):
         rows = np.flatnonzero(labeled)

@@ -38,8 +38,8 @@ from consensio.factorization.logistic import contrasts, expand_mixing, fit_mixin
 from consensio.factorization.start import choose_rank
 from consensio.factorization.supervised import BlockDescent, FactorSolution, Problem, run_sweeps
 
-# Beyond this relative weight, a label swamps its row's entries in the rounding of the normal
-# equations.
+# A label may outweigh its row's entries by at most this factor. Beyond it, the entries would be
+# lost to rounding in the normal equations.
 _STRONGEST_LABEL = 1e8
 #: A value, or a schedule over the sweeps.
 Rho = float | Callable[[int], float]
@@ -88,7 +88,7 @@ class Solver:
         sweeps = progress(range(self.max_iter), verbose=self.verbose, label="CF-Ensemble")
         heaviest = problem.labels.weights.max()
         rhos = (_check_rho(rho(index) if callable(rho) else rho, heaviest) for index in sweeps)
-        # A schedule may rest on a value and move on later, so it always runs to the end.
+        # A schedule may hold rho constant and change it later, so early stopping is turned off.
         return run_sweeps(sweep, start, rhos, 0 if callable(rho) else self.tol)
 
 
@@ -228,7 +228,11 @@ class CFEnsemble(FactorCombiner):
     def _pose(
         self, sample: Sample, unlabeled: Unlabeled, seed: int
     ) -> tuple[Problem, Entries, FactorSolution]:
-        """The problem, the labelled rows as prediction would see them, and the start."""
+        """Set up the factorisation.
+
+        Return the factorisation problem, the labelled rows' entries with confidences that ignore
+        the labels, and the initial factors.
+        """
         rank = choose_rank(self.n_components, self.n_features_in_)
         labels = weighted_labels(sample, self.classes_, self.class_weight, self.focal_gamma)
         alpha = check_number("alpha", self.alpha, high=1e100)
@@ -292,7 +296,7 @@ class CFEnsemble(FactorCombiner):
         return Entries(as_layers(predictions), confidence)
 
     def _blank(self, cells: Entries) -> np.ndarray:
-        """Which rows have no usable entry. Their zero factors would read as a confident answer."""
+        """Flag the rows with no usable entry, whose zero factors could give a confident answer."""
         return ~(cells.observed() & self._seen).any(axis=1)
 
     def _direction(self) -> np.ndarray:

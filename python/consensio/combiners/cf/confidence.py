@@ -1,6 +1,6 @@
 """How much each entry counts in CF-Ensemble's reconstruction.
 
-Confidence is (rows, experts), or (1, experts) if rows share it.
+Confidence has shape (rows, experts), or (1, experts) if it is the same for every row.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _LEAST_CALIBRATION = 0.1
 
 
 class Strategy(TypedDict, total=False):
-    """A fitted way to give confidence: its `name`, and whatever that one needs."""
+    """A fitted confidence strategy: its `name`, and the fields which that strategy uses."""
 
     name: Required[str]
     model: LearnedConfidence
@@ -106,7 +106,7 @@ def apply_strategy(strategy: Strategy, predictions: np.ndarray, inputs: Table) -
 
 
 def with_labels(strategy: Strategy, sample: Sample, label_free: np.ndarray) -> np.ndarray:
-    """The labelled rows' confidence while the loadings are learned."""
+    """The labelled rows' confidence in training. Only "label_aware" makes use of the labels."""
     if strategy["name"] != "label_aware":
         return label_free
     informed = _by_chunks(of_class, sample.predictions, sample.y)

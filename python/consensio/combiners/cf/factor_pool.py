@@ -39,8 +39,8 @@ _LEAST_NOISE = 1e-12
 _RIDGE = 1e-9
 # This is added to each probability, so that an expert's exact 0 has a moderate logarithm.
 SMOOTHING = 0.01
-# The priors: weights near each other, their sum near 1, a small intercept, and the residuals'
-# weights near 0 under one of several strengths.
+# The precisions of the log pool's Gaussian priors, halved. They pull the weights toward each other,
+# their sum toward 1, and the intercepts and the residuals' weights toward 0.
 _EQUALITY, _UNIT_SUM, _INTERCEPT = 10.0, 2.0, 4.0
 _RESIDUAL_PENALTIES = (256.0, 64.0, 16.0, 4.0)
 
@@ -96,7 +96,7 @@ def analyse_factors(total: Total, rank: int, sweeps: Iterable) -> tuple[FactorMo
         model = FactorModel(loadings, offsets, (counts > 0) / noise)
         loss, grams, targets, _, totals = total(_expect, model)
         losses.append((loss + n_values @ np.log(2 * np.pi * noise)) / 2)
-        # The sums came weighted by confidence, which the M step has no use for.
+        # The E step weights its sums by 1 / noise. Undo that: the M step needs plain sums.
         grams, totals = grams * noise[:, None, None], totals * noise[:, None, None]
         targets = targets * noise[:, None]
         loadings = best_loadings(grams, targets, _RIDGE)
@@ -108,7 +108,7 @@ def analyse_factors(total: Total, rank: int, sweeps: Iterable) -> tuple[FactorMo
 
 
 def score_entries(predictions: np.ndarray) -> Entries:
-    """Log-probabilities in the Helmert basis, without BLAS, whose rounding follows the batch."""
+    """Log-probabilities in the Helmert basis. BLAS is avoided: its rounding varies by batch."""
     n_rows, n_experts = predictions.shape[:2]
     n_layers = 1 if predictions.ndim == 2 else predictions.shape[2] - 1
     scores = np.empty((n_rows, n_layers, n_experts))
@@ -150,7 +150,7 @@ class LabeledEntries:
 
 
 def _in_unit_weights(labeled: Total) -> Total:
-    """Rescale the positive weights to average 1 over all blocks, since the priors count rows."""
+    """Rescale the positive weights to average 1 over all blocks, as the priors assume."""
     total, count = labeled(_weight_totals)
     return lambda statistics, *arguments: labeled(_in_unit, total / count, statistics, *arguments)
 
@@ -182,7 +182,10 @@ def _pooled_scores(model: FactorModel, pool: np.ndarray, cells: Entries) -> np.n
 
 
 def _fit_pool(labeled: Total, model: FactorModel, verbose: bool) -> np.ndarray:
-    """Coefficients for `_design` and intercepts, averaged over priors by Laplace's evidence."""
+    """Fit the log pool under each prior, and average the fits by Laplace-approximated evidence.
+
+    Return the coefficients of `_design`'s columns, followed by the intercepts.
+    """
     n_layers, n_experts = model.offsets.shape
     centre = np.repeat([1 / n_experts, 0], [n_experts, n_experts + n_layers])
     on_weights = _EQUALITY * (np.eye(n_experts) - 1 / n_experts) + _UNIT_SUM

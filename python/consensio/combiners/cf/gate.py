@@ -23,7 +23,7 @@ from consensio.combiners.predictions import answered, of_class, over_experts
 #: A mixture's weights are the softmax of the competences times one of these.
 _SHARPNESS = np.array([1.0, 4.0, 16.0])
 _N_TREES, _MIN_LEAF_ROWS, _MAX_ROWS = 24, 4, 20_000
-# These floors keep one confident mistake from deciding a competence, or a prediction.
+# Probabilities are floored before taking logs, so that one confident mistake cannot dominate.
 _SCORE_FLOOR, _MIXTURE_FLOOR, _LEAST_PROBABILITY = 0.02, 1e-3, 1e-12
 
 

@@ -30,7 +30,7 @@ from consensio.combiners.predictions import (
     with_class_axis,
 )
 
-# No entry is ever ignored altogether.
+# Predicted reliability is clipped to this floor, so that every entry keeps some weight.
 _LEAST_RELIABILITY = 0.1
 
 
@@ -94,7 +94,7 @@ class LearnedConfidence(BaseEstimator):
             unseen = np.setdiff1d(np.arange(len(sample.y)), train)
             totals[unseen] += _predict(fold, sample.predictions[unseen], inputs[unseen])
             counts[unseen] += 1
-        # A splitter may train on a row in every fold.
+        # A row in every training set has no out-of-fold value, so it gets each expert's mean.
         return np.where(counts > 0, totals / np.maximum(counts, 1), totals.sum(0) / counts.sum())
 
     def _fit_fold(
@@ -112,7 +112,7 @@ class LearnedConfidence(BaseEstimator):
             )
         regressor = self.regressor
         if regressor is None:
-            # A row's entries share its label, so a leaf must hold many rows' worth of them.
+            # A row's entries all have the same label, so a leaf needs 20 rows' worth of them.
             leaf = 20 * max(int(cells.sum()) // len(rows), 1)
             regressor = HistGradientBoostingRegressor(
                 learning_rate=0.2, max_iter=30, max_depth=3, min_samples_leaf=leaf, max_bins=32
@@ -168,7 +168,7 @@ def _predict(fold: _Fold, predictions: np.ndarray, inputs: np.ndarray) -> np.nda
         probabilities = with_class_axis(predictions[rows])
         if (cells := answered(probabilities)).any():
             features = _features(probabilities, fold["records"], inputs[rows])
-            # More OpenMP threads would hang in a forked child.
+            # Predict on one thread, since OpenMP's thread pool can hang in a forked process.
             with serial_openmp():
                 reliability[rows][cells] = np.ravel(fold["regressor"].predict(features))
     if np.isnan(reliability).any():

@@ -56,7 +56,7 @@ def _hinge(truth: np.ndarray, predicted: np.ndarray, _: float) -> tuple[np.ndarr
     return 1 + np.einsum("nk,nk->n", slopes, predicted), slopes
 
 
-#: Each loss, and the power of the target's unit that it carries.
+#: Each loss, and its degree: multiplying the target by c multiplies the loss by c ** degree.
 _EITHER_TASK: dict[str, tuple[RowLoss, int]] = {
     "mse": (_squared, 2),
     "squared_error": (_squared, 2),
@@ -176,7 +176,8 @@ class Criterion:
 
     def loss_and_slopes(self, bandwidths: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss, and its derivative by the logarithm of each bandwidth."""
-        # Where a scaled distance overflows, only the nearest rows count and nothing changes.
+        # If a scaled distance overflows, only the nearest rows have weight, so the derivative is 0.
+        # Non-finite values are therefore set to 0 below.
         with np.errstate(over="ignore", invalid="ignore"):
             means = self._means(bandwidths[None], slopes=True)[:, 0]
         predicted, *changes = np.where(np.isfinite(means), means, 0.0).swapaxes(0, 1)
@@ -184,7 +185,7 @@ class Criterion:
         return self.loss.value(predicted), np.array(slopes)
 
     def distance_range(self, term: int) -> tuple[float, float]:
-        """A small distance to a nearest row, and a typical distance between any two."""
+        """Return a low quantile of nearest-neighbour distances, and a typical pairwise distance."""
         pairs = max((trial.pairs for trial in self.trials), key=lambda pairs: len(pairs.queries))
         pairs = pairs.of_queries(_spread_over(len(pairs.queries), 128))
         nearest = np.quantile(pairs.nearest_distances(term), 0.1, method="lower")

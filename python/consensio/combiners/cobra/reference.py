@@ -18,7 +18,8 @@ from consensio._model.scaling import to_ranks
 from consensio.cluster.fitting import fit_kmeans
 from consensio.cluster.points import Points
 
-# Farther out than this many times the data's extent, rounding hides which row is the nearest.
+# New points are clipped at this many times the data's range outside it. Any farther out, rounding
+# would hide which training row is the nearest.
 _HORIZON = 1e9
 _LARGEST_UNSCALED = 1e100
 #: Named arrays with one entry for each reference point, or for each member.
@@ -29,9 +30,9 @@ _MEMBERS_PER_CELL = 16
 # Rows are summed in batches of this size, since wide summands for all would not fit in memory.
 BATCH = 32_768
 
-# Clusters need only be small, not optimal.
+# One k-means step is enough: compression needs compact clusters, not optimal ones.
 _LLOYD_STEPS = 1
-# Points this close have squared distances that vanish.
+# If the points span less than this, squared distances may underflow, so k-means is skipped.
 _NO_EXTENT = 1e-140
 
 
@@ -85,7 +86,7 @@ def standard_axes(
 def common_axes(
     values: np.ndarray, weights: np.ndarray, center: ArrayLike, shares: np.ndarray
 ) -> Axes:
-    """One unit for all columns, times the root of `shares`; the mean squared distance is 1."""
+    """Scale columns by one common unit and by √`shares`, to a mean squared distance of 1."""
     used = np.flatnonzero(shares)
     spreads = center_and_spread(values[:, used], weights)[1]
     unit = np.hypot.reduce(spreads * np.sqrt(2 * shares[used]), initial=0.0)
@@ -118,9 +119,9 @@ class TrainingRows:
 
     points: np.ndarray
     weights: np.ndarray
-    #: A function that gives the summands of the given rows, before they are weighted.
+    #: A function from row numbers to the values that the kernel sums over them, unweighted.
     payload: Callable[[np.ndarray], np.ndarray]
-    #: Whether the points hold labels, whose mean would mean nothing.
+    #: Whether the coordinates are class labels, which must not be averaged.
     discrete: bool = False
     #: The clusters' centres and each row's cluster, or None until the rows are compressed.
     centers: Any = None
@@ -179,7 +180,7 @@ class TrainingRows:
             "points": self.centers[cells] + (0.0 if self.discrete else offsets / mass),
             "payload": as_native(payload),
             "mass": as_native(mass[:, 0]),
-            # A square can underflow.
+            # `sizes` is Kish's effective sample size, or 1 if the squared weights underflow.
             "sizes": np.divide(mass**2, squares, out=np.ones_like(mass), where=squares > 0)[:, 0],
             "cells": cells,
         }
@@ -190,7 +191,8 @@ def choose_members(
 ) -> Arrays:
     """The training `rows` that represent each point of the reference set.
 
-    Each has its point (`places`), its target, its own weight, and its share of the point's `mass`.
+    For each row, the result has its reference point (`places`), its target, its own weight, and its
+    share of that point's `mass`.
     """
     rows = places = np.arange(len(targets))
     mass = training.weights.copy()
@@ -256,7 +258,7 @@ def _merge_equal(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _draw(masses: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The order of weighted draws without replacement, which is that of exponential clocks."""
+    """Order the items as weighted draws without replacement, by sorting Exp(1) / mass."""
     with np.errstate(over="ignore", divide="ignore"):
         return np.argsort(random.exponential(size=len(masses)) / masses)
 

@@ -14,11 +14,13 @@ from consensio.combiners.cobra.criterion import Criterion
 
 # Losses this close are a tie, which the wider kernel wins.
 _TIE = 1e-10
-# Losses that differ by less than this share are not worth another pass.
+# Refinement may stop once the quadratic fit predicts the loss to within this relative error.
 _LEVEL = 1.5e-3
-# A loss that falls by less than this share in the last step of a scan has levelled off.
+# A best bandwidth at the grid's edge gives a warning only if it beats the next grid point by more
+# than this share of the loss.
 _FLAT = 2e-4
-# If nearby losses span more than this share, a quadratic can be right at one point by luck.
+# Refinement goes on while nearby losses differ by more than this share, since the quadratic fit
+# could then match at one point by luck.
 _GENTLE = 0.1
 _MAX_REFINEMENTS = 4
 
@@ -85,9 +87,9 @@ def _best(losses: np.ndarray) -> int:
 
 
 def _ladder(objective: Criterion, term: int, step: float) -> np.ndarray:
-    """A geometric grid of bandwidths, from one that spans all rows to one that sees the nearest."""
+    """A geometric grid of bandwidths, from a kernel that covers all rows to the nearest only."""
     nearest, typical = objective.distance_range(term)
-    # With duplicate rows the nearest distance is 0, and says nothing about the others' spacing.
+    # Duplicate rows make the nearest distance 0, so assume 2**-14 of the typical one instead.
     span = np.log2(typical) - np.log2(nearest) if nearest else 14
     doublings = np.clip(span + 3, 8, 60) + 4
     return step ** np.arange(np.ceil(doublings / np.log2(step)) + 1) / 16 / typical
@@ -148,7 +150,7 @@ def _warn_at_edge(found: Search, given: dict[str, np.ndarray | None]) -> None:
         if len(grid) == 1 or grid[0] < found.best[term] < grid[-1]:
             continue
         lowest = found.best[term] <= grid[0]
-        # With two distances, the best bandwidth of one may well be zero.
+        # With two distances, one may be useless, so a bandwidth near zero needs no warning.
         if lowest and (grid[0] == 0 or (given[name] is None and len(given) > 1)):
             continue
         inward = found.surface[(*cell[:term], 1 if lowest else -2, *cell[term + 1 :])]

@@ -58,7 +58,7 @@ DISTANCES = [
     "agreement",
 ]
 
-# The stack only sets the experts' scales, for which this many values are enough.
+# The stacking weights only scale the distances, so they are fitted on at most this many targets.
 _MAX_STACKED = 200_000
 # Huber's usual threshold, and the median absolute error, in standard deviations of normal errors.
 _HUBER_DELTA, _MEDIAN_NORMAL_ERROR = 1.345, 0.6745
@@ -106,7 +106,7 @@ class Smoother(KernelCombiner):
         self._neutral = sample.mean_target if sample.n_classes else np.zeros(1)
         if not sample.n_classes:
             center, unit = map(float, center_and_spread(sample.y, weights))
-        # A positive epsilon draws predictions toward zero, so zero must stay where it is.
+        # A positive epsilon shrinks predictions toward zero, so the target is then not centred.
         self._origin = 0.0 if self._epsilon else float(center)
         self._unit = float(unit or abs(center) or 1.0)
         values = sample.predictions.reshape(len(weights), -1)

@@ -15,7 +15,8 @@ from consensio._model.kernel_sums import Kernel, Pairs, Term
 from consensio.combiners.base import Sample
 from consensio.combiners.cobra.reference import TrainingRows
 
-# More queries than this no longer move a bandwidth, and would make tuning quadratic in rows.
+# Tuning holds out at most this many rows. More would barely change the chosen bandwidth, and would
+# make the cost quadratic in the rows.
 _MAX_QUERIES = 16_384
 _MIN_QUERIES = 2048
 _MAX_PAIRS = 2**29
@@ -92,7 +93,7 @@ class Tuning:
     def _splits(self, budget: int) -> tuple[np.ndarray, list[Split]]:
         """Each row's group, and the splits. Rows of one group never count as neighbours."""
         rows = groups = np.arange(len(self.sample.y))
-        # If there is only one group, rows are all that can be held out.
+        # A single group cannot be held out, so each row is then treated as its own group.
         if self.sample.groups is not None and np.ptp(self.sample.groups):
             groups = np.unique(self.sample.groups, return_inverse=True)[1]
         if isinstance(self.folds, Iterable):
