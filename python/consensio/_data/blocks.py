@@ -57,7 +57,7 @@ def fit_dates(
     """Fit a block of dates, with those of the calendar's `parts` that vary in the training rows."""
     column = batch.columns[source]
     form, parsed = with_zone_of(form, column)
-    # The rows of a backtest may have no date at all.
+    # A backtest's training rows may have no date at all, so 1970-01-01 then stands in.
     present = np.zeros(1, "datetime64[s]") if np.isnat(parsed).all() else parsed[~np.isnat(parsed)]
     origin = int(present.max().astype("datetime64[s]").astype(np.int64))
     block = Dates((source,), np.empty(0), False, expected, form, origin, np.ones(4, bool))
@@ -150,7 +150,7 @@ def only_levels(levels: Levels, kept: np.ndarray, dropped_share: float) -> Level
     """The levels with those numbers, numbered in that order. The others then count as new."""
     names = list(levels.numbers)
     chosen = [names[number] for number in kept]
-    # Without its name, a level such as "NA" would be taken for a missing value.
+    # Levels such as "NA" are always kept, or they would later be read as missing values.
     chosen += [n for n in names if n.casefold() in MISSING_WORDS and n not in chosen]
     return levels_named(chosen, levels.spelled, max(levels.novelty, dropped_share))
 
@@ -158,8 +158,8 @@ def only_levels(levels: Levels, kept: np.ndarray, dropped_share: float) -> Level
 def with_hashed_names(levels: Levels) -> Levels:
     """The levels with hashed names. New levels are then expected, and cause no warning."""
     spellings = Counter(map(str.casefold, levels.numbers))
-    # A name is found in any letter case, unless another level differs from it in that alone.
-    # ONNX folds a name letter by letter, and so could not turn "ß" into "ss".
+    # Names are case-folded before hashing, so that any letter case matches. A name is left as it is
+    # if folding would merge two levels, or change its length ("ß" to "ss"), which ONNX cannot do.
     numbers = {}
     for name, number in levels.numbers.items():
         key = name.casefold()
@@ -215,7 +215,8 @@ def fit_indicators(
     levels = batch.levels[source]
     mass = np.bincount(levels, batch.weights, n_levels)[:n_levels]
     shown = np.flatnonzero(np.bincount(levels)[:n_levels] >= fewest_rows)[:most]
-    # A new level is like the rare ones or, if all are common, like the average row.
+    # A new level is encoded as zeros, like the levels that have no indicator. If every level has
+    # one, it is encoded as the levels' frequencies.
     unseen = mass[shown] / mass.sum() * (len(shown) == len(mass))
     # With two levels, the first indicator is redundant.
     kept = slice(1 if len(shown) == len(mass) == 2 else None)
@@ -238,7 +239,10 @@ def fit_unknown_levels(fitted: list[FittedBlock]) -> UnknownLevels | None:
 def _with_ranks(
     known: np.ndarray, own: FittedBlock, following: FittedBlock | None = None
 ) -> np.ndarray:
-    """Each known level's indicators, and its rank too unless a new level can have a rank."""
+    """Append each known level's rank to its indicators, if the column is ordered.
+
+    The rank is left out if a level that `fit` never saw can have its own, as a new bin does.
+    """
     if following is None or not isinstance(order := following[0], Order):
         return known
     if (

@@ -18,14 +18,14 @@ class Pace:
     #: Entries of the raw table that are read, and encoded values that a pool of experts gets.
     READ_ENTRIES = 2e5
     ENCODED_VALUES = 1e5
-    #: Scoring text at this pace takes about a third of the time.
+    #: Characters of free text. Scoring this many per second of budget uses about a third of it.
     TEXT_CHARACTERS = 7e5
     #: Rows times features, and for boosting times outputs too.
     LINEAR_VALUES = 5e5
     BOOSTING_VALUES = 1e5
     FOREST_ROWS = 10_000
     NEIGHBOR_PAIRS = 5e7
-    #: KFCKernel subsamples rows by the first rate, before its clusters shrink to half their size.
+    #: KFCKernel's rates, in rows. The first sizes its subsample, and the other two its clusters.
     KERNEL_ROWS = 15_000
     KERNEL_SOLVED_ROWS = 20_000
     KERNEL_EMBEDDED_ROWS = 2e5
@@ -44,7 +44,7 @@ class Paces(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Budget:
-    """A deadline on the monotonic clock. Another machine receives the seconds that remain."""
+    """A deadline on the monotonic clock. If pickled to another machine, it keeps its time left."""
 
     moment: float = math.inf
 

@@ -1,7 +1,7 @@
 """Fine detail in how the target follows one number, such as a wave of many cycles.
 
-Beside other columns, greedy splits and learned metrics miss such detail, since no broad step
-toward it pays. A smoother of that column alone finds it, and its value becomes a feature.
+Among other columns, trees and learned metrics miss such detail, since no single coarse split or
+step lowers the loss. A smoother of that column alone finds it, and its value becomes a feature.
 """
 
 from collections.abc import Iterator
@@ -20,11 +20,11 @@ _SCREENED_ROWS, _MIN_ROWS, _MAX_COLUMNS = 4000, 300, 100
 # The broad shape, which every model finds by itself, is linear between this many knots.
 _BROAD_KNOTS, _SWEEPS = 13, 3
 _ROWS_PER_KNOT, _MAX_KNOTS = 4, 1024
-# The smoother's widths in knots, and the weight of its pull toward zero in rows.
+# The smoother's candidate bandwidths in knots, and the prior weight in rows that shrinks it to 0.
 _WIDTHS, _PRIOR_ROWS = (0.6, 1.2, 2.5, 5.0), 0.5
 # The detail must explain this share of the variance that the numbers' broad shapes leave.
 _MATERIAL = 0.2
-# Broad shapes that leave less than this variance of the standardised target need no help.
+# No curve is fitted if the broad shapes leave less residual variance (of standardised y) than this.
 _NEGLIGIBLE = 0.02
 
 
@@ -34,7 +34,7 @@ def fit_curves(fitted: list[FittedBlock], target: Target) -> Iterator[FittedBloc
     n_rows, weights = len(target.y), target.weights
     if n_rows < max(_MIN_ROWS, 3 * _BROAD_KNOTS * len(numbers)) or len(numbers) > _MAX_COLUMNS:
         return
-    # The flags for missing values come first, or their effect would look like a spike.
+    # Fit each missing-value flag before its number, or the imputed value would look like a spike.
     columns = [column for encoded in numbers.values() for column in encoded.T[::-1]]
     rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _SCREENED_ROWS), replace=False)
     left = _less_broad_shapes([one[rows] for one in columns], target.outputs[rows], weights[rows])

@@ -96,7 +96,10 @@ class BoostingPasses(Protocol):
         """A few weighted targets that have the same mean, or class frequencies, as all the rows."""
 
     def passes(self, loss: tuple[str, float], start: np.ndarray) -> Callable[..., np.ndarray]:
-        """Start again from these scores. The result is the native core's `Remote::visit`."""
+        """Reset the rows' scores to `start`, and return a function that makes one round's pass.
+
+        The native core calls that function as `Remote::visit`.
+        """
 
 
 class WholeTable(Protocol):
@@ -111,7 +114,7 @@ class WholeTable(Protocol):
         """A regression's least and greatest target."""
 
     def total(self, statistics: Callable[..., tuple], /, *arguments: Any) -> tuple:
-        """A `Total` over every `EncodedBlock`."""
+        """Call `statistics(block, *arguments)` on every `EncodedBlock`, and sum the results."""
 
     def boosting(
         self, scaling: Scaling, target: TargetScale | None
@@ -129,7 +132,8 @@ class Dataset:
     classes: np.ndarray | None
     objective: Objective
     weights: np.ndarray | None
-    #: Whether `weights` come from `class_weight` alone. An expert may then go without them.
+    #: Whether `weights` come from `class_weight` alone. If so, an expert that takes no sample
+    #: weights may be fitted unweighted.
     only_class_weights: bool = False
     #: What `class_weight` has multiplied each class's weights by.
     class_factors: np.ndarray | None = None
@@ -194,7 +198,8 @@ class Dataset:
         weights = np.ones(len(self.y)) if self.weights is None else self.weights
         if isinstance(class_weight, dict):
             labels = self.classes.tolist()
-            # A part of the rows, as in cross-validation, may lack a class that has a weight.
+            # A cross-validation fold may lack a class, so extra keys are an error only if a class
+            # also has no weight.
             if class_weight.keys() - labels and labels - class_weight.keys():
                 raise ValueError(
                     f"class_weight names {list(class_weight)}, but the classes are {labels}."

@@ -13,7 +13,7 @@ _MIN_DISTINCT_ROWS = 20
 _CHANCE_MATCHES = 0.05
 # A non-integer value seen once is taken as continuous: its chance of a match is multiplied by this.
 _CONTINUOUS_CHANCE = 1e-3
-# Inputs recur by chance if over this share of the rows with repeated inputs differ in target.
+# Repeated inputs are put down to chance if over this share of such rows disagree in the target.
 _CONTRADICTED_SHARE = 1 / 3
 # Jitter is at most this share of a column's spread, and must be in this share of the rows.
 _MAX_JITTER, _MIN_JITTERED_SHARE = 1e-3, 0.02
@@ -32,7 +32,8 @@ def find_duplicates(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | No
     )
     inputs = _hash_inputs(columns, len(y))
     rows = _mixed(inputs, target)
-    # Where only the identifier tells observations apart, as a date may, equal rows prove nothing.
+    # If the inputs often repeat with other targets once identifiers (such as a date) are left out,
+    # equal rows are separate observations and not duplicates.
     if np.diff(np.sort(rows)).all() or (len(columns) < len(every) and _inputs_recur(inputs, rows)):
         return None
     _, firsts, distinct = np.unique(rows, return_index=True, return_inverse=True)
@@ -41,7 +42,7 @@ def find_duplicates(columns: Iterable[Column], y: np.ndarray) -> np.ndarray | No
     log_matches = np.log(len(y)) + sum(_log_chances(column.take(firsts)) for column in columns)
     if recurring := _inputs_recur(inputs, rows):
         log_matches = np.maximum(log_matches, 0)
-    # A target that the inputs determine is bound to match when they do.
+    # An equal target is further evidence of duplication only if the inputs do not determine it.
     if recurring or len(firsts) > 1.1 * len(np.unique(inputs)):
         log_matches = log_matches + _log_chances(target.take(firsts))
     duplicated = np.broadcast_to(log_matches < np.log(_CHANCE_MATCHES), firsts.shape)
@@ -130,7 +131,8 @@ def equal_rows_are_duplicates(sample: Iterable[Column], y: np.ndarray, n_rows: i
 def _inputs_recur(inputs: np.ndarray, rows: np.ndarray) -> bool:
     """Whether equal inputs often have different targets, which duplication cannot cause.
 
-    Columns that vary together, as one day's prices do, match far more often than independent ones.
+    This detects dependent columns, such as one day's prices, which match by chance far more often
+    than the product of their frequencies suggests.
     """
     by_inputs, by_row = _count_equal(inputs), _count_equal(rows)
     return bool(np.sum(by_inputs > by_row) > _CONTRADICTED_SHARE * np.sum(by_inputs > 1))
@@ -146,7 +148,7 @@ def _hash_inputs(columns: Iterable[Column], n_rows: int) -> np.ndarray:
 
 
 def _mixed(hashes: np.ndarray, column: Column) -> np.ndarray:
-    """The rows' hashes with one more column mixed in. A collision only joins two rows' folds."""
+    """Mix one more column into the rows' hashes. A collision merely puts two rows in one fold."""
     values = column.per_row_ids()
     bits = float_bits(values) if values.dtype.kind == "f" else values.astype(np.uint64, copy=False)
     return hash_step(hashes, bits)

@@ -191,7 +191,7 @@ def _choose_kinds(
             continue
         outputs = None if target is None else target.outputs
         if column.codes is not None and distinct is not None:
-            # Duplicates would make every value look like a level that repeats.
+            # Drop duplicate rows, which would make an identifier or a text look like a category.
             column, outputs = column.take(distinct), None if outputs is None else outputs[distinct]
         try:
             readings[position] = infer_kind(column, outputs)
@@ -240,7 +240,7 @@ class Planner:
         self.readings, self._batch, self._target = readings, batch, target
         self._ordered: set[int] = set()
         self._population = None if target is None else target.population
-        #: The columns that are read as words, and so in one spelling.
+        #: The category, text and identifier columns, whose strings are normalised before encoding.
         self.respelled = [
             source
             for source, reading in enumerate(readings)
@@ -291,7 +291,7 @@ class Planner:
             read = {s for block, _ in statistics if "count" in block.roles for s in block.sources}
             idle -= read
         indicators = [self._indicators(source, most, source in idle) for source in self.levels]
-        # A level's rank follows its indicators, so that both can be set for an unknown level.
+        # Put a column's rank right after its indicators, so `UnknownLevels` can set both at once.
         orders = [one for one in fitted if isinstance(one[0], Order)]
         fitted = [one for one in fitted if not isinstance(one[0], Order)] + indicators + orders
         for source in self.levels:
@@ -319,7 +319,7 @@ class Planner:
                 yield from (
                     self._text(source, WORDS) or self._text(source, LETTERS) or self._length(source)
                 )
-            # An identifier's digits may only say how the rows were sorted, but letters can matter.
+            # Score an identifier by its letters only, since its digits may just leak the row order.
             elif reading.note == IDENTIFIER:
                 yield from self._text(source, LETTERS)
 
@@ -329,7 +329,8 @@ class Planner:
     def _order(self, source: int, levels: Sequence[object]) -> Iterator[FittedBlock]:
         block = fit_order(source, self._batch, levels)
         ranks = block.encode(self._batch)
-        # An order stores every level's name, so with many rare levels it must prove useful.
+        # Ranks put every level's name in the model. So if the levels are many and rare, the ranks
+        # are kept only for bins, or if the target varies with them.
         common = len(levels) <= max(FEW_LEVELS, len(ranks) / (2 * MIN_NAMED_ROWS))
         target = self._target
         if common or block.middles is not None or (target and target.varies_with(ranks[:, 0])):
@@ -379,7 +380,8 @@ class Planner:
         levels = self.levels[source]
         if len(levels) <= FEW_LEVELS:
             return self._encoded(fit_indicators(source, self._batch, len(levels), len(levels), 1))
-        # An indicator stores its level's name, so a rare level gets one only in a useful column.
+        # An indicator puts its level's name in the model, so a rare level gets one only if a
+        # statistic stores the names anyway.
         fewest = min(MIN_NAMED_ROWS, len(self._batch.levels[source]) // 20) if idle else 0
         block = fit_indicators(source, self._batch, len(levels), most, max(fewest, 2))
         encoded = block.encode(self._batch)

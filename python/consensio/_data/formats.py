@@ -74,16 +74,16 @@ def _choose_multipliers(affixes: Counter[Affixes]) -> tuple[str, ...]:
         rest = " ".join(one.words)[len(first_word(one)) :].strip()
         if one.currency or (rest and is_currency(rest)):
             return True
-        # A lone "300 K" is a temperature, and "19M" is not in metres.
+        # If all values are like "300 K", they are temperatures. "19M" means millions, not metres.
         if one.words == ("K",) and one.spaced:
             return len(affixes) > 1
         return first_word(one) not in _DOUBTFUL or (one.words[0] == "M" and not one.spaced)
 
-    # Seats such as "12K" and "14B" stand among other letters.
+    # If other letters follow numbers too, as in the seats "12K" and "14C", none is a multiplier.
     letters = {first_word(one) for one in affixes if len(first_word(one)) == 1} - words
     if not any(map(is_sure, found)) or any(map(str.isalpha, letters)):
         return ()
-    # A later batch may reach a magnitude that the training rows did not.
+    # Always accept k, m and b, since a later batch may reach a magnitude that `fit` did not see.
     return tuple(sorted(words | {"k", "m", "b"}, key=lambda word: (MULTIPLIERS[word], word)))
 
 
@@ -99,7 +99,7 @@ def _choose_units(affixes: Counter[Affixes], multipliers: tuple[str, ...]) -> li
     named = [unit for unit in units if unit]
     if len(named) != 1:
         return units or [""]
-    # Bare numbers share a lone unit, unless it may be a suffix that sets "2A" apart from "2".
+    # With only one unit, bare numbers are assumed to have it, unless it may be a suffix as in "2A".
     unit = named[0]
     suffix = rows[unit] < rows[""] or (len(unit) == 1 and unit.isupper())
     return units if suffix and unit != "%" and not is_currency(unit) else named
@@ -120,7 +120,7 @@ def _choose_mark(digits: Counter[str], unit: str, multiplied: bool) -> tuple[str
         # Thousands are not grouped in this column. A comma may still be a typing error.
         mark, sure = ".", seen == "."
     elif whole and (price or any(text.endswith("0") for text in both)):
-        # Whatever wrote 950 without decimals would not pad 2.5 to 2.500.
+        # A column that has 950 without decimals would not pad 2.5 to 2.500, so this means 2500.
         mark, sure = other, True
     elif unit_key(unit) in ("$", "£", "₹", "¥"):
         mark, sure = ".", True
@@ -137,7 +137,7 @@ def infer_duration_format(column: Column) -> DurationFormat:
     texts = [value.strip() for value in column.values if isinstance(value, str)]
     clocks = [match for match in map(_CLOCK.fullmatch, texts) if match]
     pairs = [one for one in clocks if not one["third"]]
-    # A race's times gain a third field at the hour.
+    # Race times go from "59:30" to "1:00:10", so a few hours suggest that pairs are mm:ss.
     hours = [int(one["first"]) for one in clocks if one["third"]]
     timed = any(int(one["first"]) > 24 or one["fraction"] for one in pairs)
     return DurationFormat(
@@ -226,7 +226,7 @@ def _choose_order(rows: Counter[Fields], example: str) -> tuple[_FieldOrder, _Fi
     if (year_first.n_rows, likelier) > (best.n_rows, False):
         return year_first.order, None
     tied = (other.n_rows, other.is_monthly) == (best.n_rows, best.is_monthly)
-    # Those who separate a date by points put the day first.
+    # Dates with dots, such as 03.04.2021, put the day first by convention, so are not ambiguous.
     ambiguous = tied and other.dates != best.dates and "." not in example
     return best.order, other.order if ambiguous else None
 
@@ -234,7 +234,8 @@ def _choose_order(rows: Counter[Fields], example: str) -> tuple[_FieldOrder, _Fi
 def _starts_with_year(year_first: _Trial, year_last: _Trial) -> bool:
     """Whether a two-digit year comes first.
 
-    That is rare, but a day that is misread as the year shows itself by spanning up to 31 years.
+    That order is rare, so it is chosen only on evidence. Chiefly, misreading the day as the year
+    would spread the dates over up to 31 years.
     """
     if year_last.days == {1}:
         return False
@@ -251,12 +252,13 @@ def _choose_century(short: set[int], full: set[int]) -> int | None:
     if not short:
         return None
     now, years = datetime.date.today().year, sorted(short | {year % 100 for year in full})
-    # On the circle of 100 years, the run starts after the widest step. A tie goes to next year.
+    # Two-digit years wrap around, so the earliest is the one after the widest gap. Of equal gaps,
+    # the one that ends soonest after this year is taken.
     steps = zip(years, np.diff(years, prepend=years[-1] - 100).tolist(), strict=True)
     start, step = max(steps, key=lambda one: (one[1], -((one[0] - now - 1) % 100)))
     ahead = _YEARS_AHEAD if step > 50 else 0
     latest = sorted(full)[len(full) // 2] if full else min(now, now + ahead - (100 - step))
-    # Later batches may reach beyond the run at either end.
+    # Start the century in the middle of that gap, leaving room for earlier and later dates.
     return latest - (latest - start) % 100 - (step - 1) // 2
 
 
@@ -284,7 +286,7 @@ def _choose_zone(utc: np.ndarray, offsets: np.ndarray, names: Iterable[str | Non
         return name
     if len(distinct) == 1:
         return str(int(distinct[0])) if distinct[0] else "UTC"
-    # Two offsets may be one zone's summer and winter.
+    # Two offsets may be one zone's summer and winter time, so look for a zone that gives both.
     probes = np.union1d(firsts, np.linspace(0, len(utc) - 1, 50).astype(int))
     seconds = utc[probes].astype("datetime64[s]").astype(np.int64).tolist()
     for name in sorted(zoneinfo.available_timezones()) if len(distinct) == 2 else ():

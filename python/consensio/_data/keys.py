@@ -43,9 +43,9 @@ _MEASURES = re.compile(r"\b(age|year|quarter|month|week|weekday|day|hour|hr|minu
 _CALENDAR_NAMES = re.compile(
     r"(\w+ )?(yr|year|season|quarter|mo|mnth|month|week|weekday|day|dow|hour|hr)( of \w+| sold)?"
 )
-# A subject column needs this many levels: the first with other evidence, the second without.
+# A subject column needs 6 levels if other evidence supports it, such as its name, and 30 if not.
 _MIN_SUBJECTS, _MIN_PLAIN_SUBJECTS = 6, 30
-# At most this share of the rows may be alone in their level, again with evidence and without.
+# The largest share of rows that may be their subject's only row, with such evidence and without.
 _MAX_ALONE, _MAX_PLAIN_ALONE = 0.4, 0.01
 _MAX_EXAMINED, _PAIRS = 12, 400
 _MAX_SERIES_COLUMNS = 3
@@ -112,7 +112,7 @@ class Clock:
         if np.count_nonzero(self.times >= last[0]) >= 3 * len(last):
             return 0.0
         gaps = np.diff(last)
-        # Months differ in length, and a series of working days is regular despite its weekends.
+        # Evenly spaced times need no margin. The tolerances allow for unequal months and weekends.
         regular = np.median(gaps) < 1.2 * np.diff(self.distinct).min()
         return 0.0 if regular and gaps.mean() < 1.5 * gaps.min() else _MARGIN_GAPS * gaps.mean()
 
@@ -206,7 +206,7 @@ def likely_clocks(raw: RawTable, positions: Collection[int]) -> list[Clock]:
 
 
 def follows_calendar(column: Column) -> bool:
-    """Whether the column is a year, a month or the like, of which a batch has only the latest."""
+    """Whether the column is a year, a month or the like, and so is expected to shift over time."""
     name = words_of(column.name)
     return (
         _are_years(column, name)
@@ -284,7 +284,7 @@ def likely_subjects(raw: RawTable, positions: Collection[int], clock: Clock | No
     for named, n_levels, alone, position in sorted(repeated, reverse=True)[:_MAX_EXAMINED]:
         codes = level_codes(raw.columns[position])
         evidence = 3 * named + _trait_information(raw, position, codes)
-        # A panel has a row for each subject and time, and a file often lists subjects in turn.
+        # Further evidence: one row per level and time, as in a panel, and rows sorted by level.
         evidence += 2 * (clock is not None and _fills_panel(codes, clock.times))
         evidence += n_levels >= _MIN_PLAIN_SUBJECTS and np.sum(np.diff(codes) != 0) < 1.1 * n_levels
         many = n_levels >= _MIN_PLAIN_SUBJECTS
@@ -295,7 +295,10 @@ def likely_subjects(raw: RawTable, positions: Collection[int], clock: Clock | No
 
 
 def _trait_information(raw: RawTable, position: int, codes: np.ndarray) -> float:
-    """How surely the columns that are constant within a level tell two levels apart, in nats."""
+    """Return the evidence, in nats, that this column's levels are subjects with fixed traits.
+
+    Each other column that is constant within levels, as a birth date is, adds -log P(chance match).
+    """
     random = np.random.default_rng(0)
     order = np.lexsort((random.random(len(codes)), codes))
     pairs = np.flatnonzero(np.diff(codes[order]) == 0)

@@ -61,7 +61,7 @@ _THREE_PART_VERSION = re.compile(r"(?:\d|1[0-2])(?:\.(?:0|[1-9]\d?)){2}")
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read one column. A model stores the note, so it quotes only values kept anyway."""
+    """How to read one column. `note` is saved, so it may quote only values that the model keeps."""
 
     kind: str
     note: str = ""
@@ -69,7 +69,8 @@ class Reading:
     doubt: str = ""
     #: How its numbers or dates are written. A category that has one counts as both.
     format: Format | None = None
-    #: The keys of the values that get an indicator each, and of all that need no later warning.
+    #: `markers` are values like "refused" or "<10" that get an indicator each. `expected` are the
+    #: unparsable values that `predict` should not warn of. Both are in `marker_key` form.
     markers: Sequence[str] = ()
     expected: Sequence[str] = ()
     #: The levels of a category, lowest first.
@@ -212,7 +213,7 @@ def _of_numbers(column: Column) -> Reading:
     present = column.values[~column.missing]
     if column.order is None and are_digit_dates(present):
         return _DIGIT_DATES
-    # Two values make the same indicator either way.
+    # A categorical of 0 and 1 stays a number, since it is its own indicator.
     if column.categorical and not {*present} <= {0, 1}:
         return _as_category(column)
     return Reading(NUMBER, format=NumberFormat())
@@ -256,7 +257,7 @@ def _count_units(reading: Reading) -> int:
 
 
 def _has_few_units(reading: Reading, parsed: np.ndarray) -> bool:
-    """Whether the units are few. "1st", "2nd" and "3rd" have one each, and so are just levels."""
+    """Whether the suffixes recur enough to be units, unlike those of "1st", "2nd" and "3rd"."""
     n_units = _count_units(reading)
     return n_units == 1 or int(np.count_nonzero(~np.isnan(parsed))) >= 3 * n_units
 
@@ -272,7 +273,7 @@ def _are_digit_dates(column: Column, parsed: np.ndarray) -> bool:
 
 
 def _are_versions(column: Column) -> bool:
-    """Whether all values look like versions. Dates soon show a day past 12 or a leading zero."""
+    """Whether all values are like "1.2.10". Real dates would include a day past 12, or an "03"."""
     return all(
         _THREE_PART_VERSION.fullmatch(as_text(one)) for one in column.values[~column.missing]
     )
@@ -379,7 +380,7 @@ def _codes_or(
         return _unless_levels_merge(amounts, column, parsed)
     if column.categorical:
         return _as_words(column)
-    # Codes repeat though they are scattered over their range, and are not round numbers.
+    # Amounts that are sparse in their range and not round seldom repeat, so repeats suggest codes.
     low, high = np.quantile(parsed[read], [0.25, 0.75])
     scattered = 20 * len(texts) < high - low and np.mean(parsed[read] % 5 == 0) < 0.5
     if scattered and np.mean(counts > 1) > 0.2:

@@ -65,7 +65,7 @@ def level_order(column: Column) -> Sequence[object] | None:
     if len(bins) < 2 or len(names) - len(bins) > max(3, len(names) / 10):
         return None
     middles = {name: bin_middle(name, INTERVAL, RANGE, OPEN_END) for name in names}
-    # The numbers of "6-12 months" and "1-2 years" do not give their order.
+    # Bins in mixed units, such as "6-12 months" and "1-2 years", are left unordered.
     units = {_unit(name) for name in bins}
     units |= {_unit(name) for name in names if not math.isnan(middles[name])} - {""}
     if len(units) > 1:
@@ -135,7 +135,8 @@ def are_tags(column: Column, separator: str) -> bool:
         if len(as_text(value)) > 2
     ):
         return all(PRINTED_LIST.fullmatch(as_text(value)) for value in probes)
-    # The parts of "home|away" have roles, whichever words fill them.
+    # If lists of one length hold the same words in other orders, as "home|away" teams do, position
+    # matters and they are not tags.
     if len(set(map(len, lists))) == 1 and len(set(map(frozenset, lists))) < len(
         set(map(tuple, lists))
     ):

@@ -24,7 +24,8 @@ _MAX_ROWS = 3000
 _LEVELS, _MAX_LEVELS = np.r_[0.01, np.linspace(0.025, 0.975, 39), 0.99], 15
 # A number that this share of the rows have is set aside as the mode, if this many others remain.
 _MODE_SHARE, _MIN_OTHERS = 0.3, 20
-# With all the seasons, weekdays, months or hours, no new level is to be expected.
+# A calendar column with this many levels has every season, weekday, month or hour, so a new level
+# counts as drift.
 _WHOLE_CYCLES = (4, 7, 12, 24)
 
 
@@ -105,7 +106,8 @@ def _fit_screen(encoder: Encoder, columns: dict[int, Profile], dataset: Dataset)
         == blank
     ).mean(axis=0)
     watched: dict[int, int] = {}
-    # Each column is watched through its number, or else the feature that least often looks missing.
+    # Screen one encoded column per input: its number, or else the one that least often equals the
+    # encoding of a missing value.
     for feature in np.lexsort(
         (as_blank, encoder.roles != "number", np.ptp(encoder.sources, axis=1))
     ):

@@ -64,7 +64,8 @@ def fit_scaling(
     unscaled = Scaling(knots, ranks, binary, bool(clip), bounds, units, np.zeros(1), np.ones(1))
     raw = unscaled.ranks_and_values(values, unscaled.midranks(values))
     center, spread = center_and_spread(raw, weights)
-    # A rare indicator would be huge at unit variance, and so escape the penalty.
+    # Scale binary columns by half their range. At unit variance, a rare indicator would be huge and
+    # so escape the penalty.
     spread = np.where(np.tile(binary, 2), np.ptp(raw, axis=0) / 2, spread)
     gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
     return replace(unscaled, center=center, gain=gain)

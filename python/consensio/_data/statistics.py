@@ -25,7 +25,8 @@ _SIGNIFICANT_PAIR = 16.0
 # Models can find the interaction of two small categories from their indicators, so such a pair must
 # also explain this share of the residual variance.
 _SMALL_PAIR_SHARE = 0.05
-# A training row whose level has this many other rows gets noise of this many standard errors.
+# If a training row's level has 8 or more other rows, its statistic gets noise of 0.8 standard
+# errors. `_LevelSums._noise` says why.
 _RECOGNISABLE_ROWS, _NOISE = 8, 0.8
 
 

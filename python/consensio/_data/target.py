@@ -109,7 +109,7 @@ class Tally(Protocol):
 
 
 class AllRows(Protocol):
-    """What an encoder asks of a `Population`."""
+    """Statistics of a whole Dask table, for an encoder that is fitted on a sample of its rows."""
 
     @property
     def n_rows(self) -> int: ...

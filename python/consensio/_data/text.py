@@ -90,7 +90,7 @@ def fit_text_score(
             held_out[test] = (design @ fold.coefficients)[codes[test]]
         else:
             held_out[test] = fold.score(texts[codes[test]].tolist())
-    # Beside a statistic, the score is of use if the mean of the two beats the statistic.
+    # If the column has a target statistic, keep the score only if their average beats it alone.
     step = held_out if known is None else (held_out - known) / 2
     residuals = target.residuals if known is None else target.residuals - known
     if not target.is_significant(target.gains(step, residuals)):

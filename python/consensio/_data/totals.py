@@ -15,7 +15,7 @@ from consensio._parsing.numbers import NumberFormat, may_be_number
 _MIN_ROWS = 6
 # Totals are first looked for among this many rows at each end.
 _END_ROWS = 24
-# Printed totals are sums of unrounded values.
+# A total may differ from the sum by this share, since it was computed before the rows were rounded.
 _TOLERANCE = 1e-3
 
 
@@ -101,6 +101,6 @@ def _are_totals(row: np.ndarray, others: np.ndarray) -> bool:
     filled = np.isfinite(row) & (counts > 0)
     summed = filled & np.isclose(row, sums, _TOLERANCE, 0)
     averaged = filled & np.isclose(row, sums / counts, 10 * _TOLERANCE, 0)
-    # A doubling series also ends in the sum of its earlier terms, but not far beyond them.
+    # A total must exceed twice the largest entry, or the end of 1, 1, 2, 4, 8 would pass for one.
     sure = summed & (np.abs(row) > 2 * np.fmax.reduce(np.abs(others), axis=0))
     return bool(sure.any() and 2 * (summed | averaged).sum() >= filled.sum())

@@ -19,7 +19,7 @@ from consensio._data.dataset import Dataset
 from consensio._data.duplicates import find_duplicates, find_equal_inputs
 from consensio._parsing.column import Column
 
-# The user's splits are left alone if under this share of test rows have a duplicate to train on.
+# A user's split is left alone if under this share of its test rows have a duplicate in training.
 _HARMLESS_DUPLICATES = 0.02
 _MAX_FEATURE_FOLDS = 20
 _PER_ROW = "y", "weights", "groups", "given_groups", "input_groups", "originals"
@@ -155,10 +155,10 @@ class Validation:
         return replace(self, groups=windows, input_groups=None)
 
     def feature_folds(self) -> list[Split]:
-        """Disjoint sets of the weighted rows, each with the rows that its features may learn from.
+        """Return the (train, test) folds on which features that use the target are cross-fitted.
 
-        Rows are numbered among the weighted ones. The sets follow `splits`. Rows that those never
-        hold out get folds of their own, which look only at earlier rows if the splits do.
+        Rows are numbered among those of non-zero weight. The test sets are disjoint, and follow
+        `splits`. Rows that those never test get extra folds, in time order if the splits are.
         """
         rows = self.weighted_rows
         splits = [tuple(np.flatnonzero(np.isin(rows, side)) for side in one) for one in self.splits]
@@ -226,7 +226,7 @@ def _five_parts(rows: np.ndarray, units: np.ndarray, in_time: bool) -> list[np.n
 
 
 def _joined(groups: np.ndarray | None, firsts: np.ndarray) -> np.ndarray | None:
-    """Merge each row's group with that of its row in `firsts`. None if most rows end in one."""
+    """Merge the groups of rows i and `firsts[i]`. None if that puts most rows in a single group."""
     given = firsts if groups is None else groups
     size = given.max() + 1
     links = sparse.coo_array((np.ones(len(given)), (given, given[firsts])), shape=(size, size))

@@ -59,7 +59,7 @@ class AdaptedCombiner(Combination):
         return self.takes_nan
 
     def inputs(self, table: PreparedTable | None) -> object:
-        """A built-in combiner shares the prepared table. Any other gets X as it came."""
+        """Return the combiner's `inputs`: the encoded table if it is built in, or else raw X."""
         return table.X if table is not None and self.reads_raw_rows else table
 
     def combine(self, predictions: np.ndarray, table: PreparedTable | None) -> np.ndarray:

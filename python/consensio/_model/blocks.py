@@ -53,10 +53,10 @@ class Block(ABC):
         return None
 
     def alternatives(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """The known values to average over, if the block encodes an unknown value as their mean.
+        """Return the known values to average over, if an unknown value is encoded as their mean.
 
-        `encoded` holds its training values. The result is a matrix, whose rows are that mean and
-        then each known value, and the known values' shares. Other blocks return None.
+        `encoded` is the block's encoding of the training rows. The result is a matrix (the mean,
+        then a row for each known value) and those values' frequencies. Other blocks return None.
         """
         return None
 
@@ -78,7 +78,8 @@ class Filled(Block):
 
     fills: np.ndarray
     flags_missing: bool
-    #: The keys of the unparsable values that need no warning. If it is None, no value warns.
+    #: The `marker_key` of each unparsable value that `fit` saw and `predict` should not warn of.
+    #: None turns off the warning for all values.
     expected: list[str] | None
     format: Format
 

@@ -15,7 +15,7 @@ from consensio._model.stacks import softmax
 from consensio._model.table import PreparedTable
 
 SHUFFLED, DUPLICATE, NEW_SUBJECT, FUTURE = "shuffled", "duplicate", "new_subject", "future"
-#: The horizons, in spans of the training dates, at which a forecast's paths are tabulated.
+#: The horizons at which a forecast's trends are tabulated, as multiples of the training period.
 HORIZONS = np.array([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.7, 1, 2])
 LARGEST_STEPS, LONGEST_HORIZON, SERIES_BITS = 2.0**52, 1e6, 21
 LEAST_PROBABILITY = 1e-12
@@ -25,7 +25,10 @@ TREND_DOUBT = 0.75
 
 @part("duplicates")
 class Duplicates(Case):
-    """If training rows of weight c and target sum S match, the answer is (S + m p) / (c + m)."""
+    """Predicts a row that repeats training inputs from the targets of those training rows.
+
+    If they have total weight c and weighted target sum S, the prediction is (S + m p) / (c + m).
+    """
 
     name = DUPLICATE
 
@@ -150,16 +153,17 @@ class ForecastErrors:
 
 @part("forecast")
 class Forecast:
-    """A blend of the ordinary prediction and a detrended `shape`, each extrapolated along a path.
+    """A blend of the ordinary prediction and a detrended model's (`shape`), each with a trend.
 
     A *series* is one combination of the categories that, with the date, identify a row.
     """
 
-    #: Whether paths are logarithms of factors. Otherwise they are added.
+    #: If True, a prediction is multiplied by exp(trend). Otherwise the trend is added to it.
     multiplies: bool
-    #: (2, series + 1, `HORIZONS`, outputs), for the two predictions. Unknown series share the last.
+    #: The trends of the two predictions, as (2, series + 1, `HORIZONS`, outputs). The extra, last
+    #: series stands for all those that `fit` did not see.
     paths: np.ndarray
-    #: The weight of the shape in the blend, for a known series.
+    #: The weight of the detrended model in the blend. A new series gives it no weight.
     share: float
 
     def moves(self, series: np.ndarray, horizon: np.ndarray) -> np.ndarray:
@@ -186,7 +190,7 @@ class Forecast:
 
 @part("tempering")
 class Tempering:
-    """Probabilities in proportion to p^sharpness frequencies^(1 - sharpness)."""
+    """Recalibrates each probability p in proportion to p^sharpness · frequency^(1 - sharpness)."""
 
     sharpness: float
     frequencies: np.ndarray
@@ -212,7 +216,7 @@ class TimeScale:
 
 @part("future")
 class Future(Case):
-    """Rows that are dated after the training rows. Its keys are their horizon and their series."""
+    """Predicts rows dated after the training rows. `keys` holds each row's horizon and series."""
 
     name = FUTURE
 

@@ -34,7 +34,7 @@ def as_number_text(text: str) -> str:
 
 
 def hash_name(name: str) -> str:
-    """A polynomial hash of 64 bits. Words for a missing value identify no one, and are kept."""
+    """Return a 64-bit hash of the name. Words such as "NA" identify no one, so stay unhashed."""
     if not name or name.casefold() in MISSING_WORDS:
         return name
     total = 0
@@ -261,10 +261,11 @@ class UnknownLevels:
     predictions are weighted by the levels' frequencies.
     """
 
-    #: Each such column has its first encoded column here, and the value there of an unknown level.
+    #: For each such input column: the position of its first encoded column, and the value that an
+    #: unknown level has in that encoded column.
     starts: np.ndarray
     means: np.ndarray
-    #: Each also has its encoded known values, and their cumulative shares without the final 1.
+    #: For each: the encodings of its known levels, and their cumulative frequencies but the last.
     options: list[np.ndarray]
     cuts: list[np.ndarray]
 
@@ -273,7 +274,11 @@ class UnknownLevels:
         return values[:, self.starts] == self.means
 
     def scenarios(self, values: np.ndarray) -> Scenarios | None:
-        """One version of a row for each part of [0, 1] in which its imputed levels are constant."""
+        """List the imputations of the rows with unknown levels, or return None if no row has any.
+
+        The cumulative level frequencies cut [0, 1] into intervals. Each interval is one imputation,
+        weighted by its width.
+        """
         if not (unknown := self.find(values)).any():
             return None
         rows = np.flatnonzero(unknown.any(axis=1))

@@ -30,7 +30,8 @@ class Costs:
 class SetBounds:
     """Prediction sets: the likeliest class, and every class whose probability reaches a bound."""
 
-    #: Both arrays rise from 0. Each bound omits the true class from at most that share of the sets.
+    #: With `bounds[i]` as the bound, at most the share `misses[i]` of the sets omit the true class.
+    #: Both arrays rise from 0.
     misses: np.ndarray
     bounds: np.ndarray
 

@@ -84,12 +84,12 @@ class Finding(NamedTuple):
 
 @part("distribution")
 class Distribution:
-    """A column's values. Numbers are ordered, and level numbers are not."""
+    """A column's distribution in `fit`. It is `ordered` for numbers and dates, not categories."""
 
     n_values: int
     ordered: bool
-    #: Some sorted values. For numbers, `shares` is (2, values): the shares below each value, and at
-    #: or below it. For levels, it has each one's own share, and last the share of all others.
+    #: A sorted grid of values. If ordered, `shares` is (2, values): P(X < value) and P(X ≤ value).
+    #: Otherwise it holds the frequency of each of these levels, and then that of all the others.
     values: np.ndarray
     shares: np.ndarray
 
@@ -174,7 +174,7 @@ class Profile:
         return Finding(name, bool(notes), missing, unseen, distance, "; ".join(notes), bool(broken))
 
     def _has_other_unit(self, values: np.ndarray) -> bool:
-        """Whether the values seem to be in another unit, which no choice of subjects explains."""
+        """Whether the values are so much larger or smaller than in `fit` that the unit changed."""
         low, high = self.usual_range
         if not np.isfinite(low) or low == high or len(np.unique(values)) < _MIN_VALUES:
             return False
@@ -184,7 +184,7 @@ class Profile:
         return bool(lower / _OTHER_UNIT > largest or upper < least / _OTHER_UNIT)
 
     def _is_no_time(self, values: np.ndarray) -> bool:
-        """Whether the shift is too large for passing time, as with hours in the hundreds."""
+        """Whether a time column moved too far to be merely later, such as an hour of day of 500."""
         if self.distribution is None or not self.distribution.ordered:
             return False
         first, last = self.distribution.at(0.01, 0.99)
@@ -221,8 +221,8 @@ class Screen:
     #: The positions of the input `columns`, and of the encoded column that is watched for each.
     columns: np.ndarray
     features: np.ndarray
-    #: Both are (2, columns). `ranges` holds the usual range, and `commonest` holds the mode and the
-    #: encoding of a missing value.
+    #: Both are (2, columns). `ranges` holds each `Profile.usual_range`. `commonest` holds the mode,
+    #: and the value that a missing entry is encoded as.
     ranges: np.ndarray
     commonest: np.ndarray
     #: (2, columns): the limits on the shares of rows that are out of range, and that seem missing.
@@ -248,7 +248,7 @@ class Profiles:
     subject: int | None
     #: The mean size of the groups of `fit`, or 1. The rows of one group are not independent either.
     group_size: float
-    #: This is None if a prediction need not encode its rows.
+    #: None if the encoder is lenient, since `predict` may then have no encoded values to screen.
     screen: Screen | None
 
     def check(self, X: Table, positions: Collection[int]) -> list[Finding]:

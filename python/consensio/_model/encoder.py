@@ -53,7 +53,8 @@ class Encoder:
     asked: dict[Hashable, str]
     #: Whether unreadable values silently count as missing, since users' experts check X themselves.
     lenient: bool
-    #: The positions of the columns whose strings are put in their levels' spelling, or tidied.
+    #: The positions of the columns whose strings are normalised (spaces, Unicode form and, for a
+    #: category, letter case) before they are encoded.
     respelled: list[int]
     levels: dict[int, Levels]
     blocks: list[Block]
@@ -203,7 +204,10 @@ class Encoder:
                 values[:, (self.sources == block.sources).all(axis=1)] = block.encode(batch)
 
     def blank_missing(self, derived: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """`derived`, with NaN put in place wherever its encoded `values` are flagged as missing."""
+        """Undo the imputation: set `derived` to NaN, in place, where `values` flags a missing one.
+
+        `derived` is a columnwise transform of the encoded `values`, such as their ranks.
+        """
         for flag, columns in self.flagged:
             if (rows := np.flatnonzero(values[:, flag])).size:
                 derived[rows[:, None], columns] = np.nan

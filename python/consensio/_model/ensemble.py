@@ -94,7 +94,7 @@ class Ensemble(Predictor):
     weights: np.ndarray
     #: If the combiner is linear in the experts' values or logits: their weights and its intercept.
     linear_form: tuple[np.ndarray, np.ndarray] | None
-    #: This maps the output of a combiner that ignores the loss to the best prediction under it.
+    #: If the combiner does not minimise the model's loss, this recalibrates its output to do so.
     recalibration: Stack | None
 
     def ask(self, table: PreparedTable, experts: np.ndarray) -> np.ndarray:

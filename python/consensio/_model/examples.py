@@ -1,4 +1,4 @@
-"""The few training rows that a model keeps to explain itself, whose columns can be recombined."""
+"""Training rows kept for explanations, and the swaps of columns that Shapley values need."""
 
 import contextlib
 from collections.abc import Collection, Hashable
@@ -56,7 +56,7 @@ class EncodedRows:
         return differs
 
     def mix(self, rows: np.ndarray, other: Self, others: np.ndarray, own: np.ndarray) -> Self:
-        """Rows with the columns `own` from these `rows`, and the rest from `other`'s `others`."""
+        """Build hybrid rows: from `self`'s `rows` where `own` is True, else `other`'s `others`."""
         own_features = own[:, self.encoder.sources[:, 0]]
         values = np.where(own_features, self.values[rows], other.values[others])
         levels = np.where(own, self.levels[rows], other.levels[others])
@@ -109,7 +109,8 @@ class ColumnType:
             return pandas.Series(pandas.Categorical(values, levels, self.ordered))
         column = pandas.Series(values, dtype=values.dtype)
         if values.dtype == object:
-            # New rows may hold what the type of `fit` cannot, such as NaN among integers.
+            # New rows may not suit the training dtype, as with NaN among integers. The column then
+            # keeps the object dtype.
             with contextlib.suppress(TypeError, ValueError):
                 return column.astype(self.name)
         return column
@@ -199,7 +200,7 @@ def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @part("examples")
 class Examples:
-    #: A column that is left out of a coalition takes its value from one of these.
+    #: The background rows of Shapley values, which supply the columns outside a coalition.
     background: EncodedRows | RawRows
     #: The rows over which contributions are averaged into importances.
     sample: EncodedRows | RawRows

@@ -11,7 +11,7 @@ from consensio._model.table import PreparedTable
 from consensio._model.trees import Trees
 from consensio._objective.objective import Objective, TargetScale
 
-# A local mean can be zero, whose logarithm is infinite, so the baseline gets this share of it.
+# A local mean of zero has no logarithm, so means are shrunk by this share toward the best constant.
 BASELINE_SHARE = 1e-3
 
 
@@ -58,7 +58,7 @@ class Linear(EncodedPredictor):
     alpha: float
 
     def predict_encoded(self, table: PreparedTable) -> np.ndarray:
-        # Unlike BLAS, einsum adds a row's terms in one order, whatever the batch.
+        # Unlike BLAS, einsum sums in a fixed order, so a row's result does not depend on its batch.
         scores = np.einsum("nf,of->no", table.features(self.scaling), self.slopes)
         return self.output.from_scores(scores + self.intercept)
 
@@ -73,7 +73,7 @@ class ReferenceRows:
     points: np.ndarray
     #: Each row's summands: its weight, and then its weight times its targets.
     payload: np.ndarray
-    #: The summands of an average row.
+    #: The `payload` of an average row, toward which local means are shrunk.
     prior: np.ndarray
 
     def sums(

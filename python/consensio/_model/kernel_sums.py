@@ -19,7 +19,7 @@ GAUSSIAN: Kernel = ("gaussian", 1.0)
 
 
 def terms_over(blocks: list[np.ndarray], distance: str) -> list[Term]:
-    """One term for each block of columns, once they stand side by side."""
+    """Return a distance term for each block, with its column range in the stacked blocks."""
     stops = np.cumsum([block.shape[1] for block in blocks]).tolist()
     return [
         (distance, start, stop, 0.0, 1) for start, stop in zip([0, *stops], stops, strict=False)
@@ -53,10 +53,10 @@ class Pairs:
         return replace(self, queries=self.queries[rows], groups=groups)
 
     def shifted_sums(self, *, slopes: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Sums (queries, candidates, layers, payload) that are exp(shifts) times too large.
+        """Return the sums times exp(shifts), which avoids underflow, and the shifts.
 
-        The first layer is the sum. With `slopes`, the others are its derivatives in the logarithm
-        of each term's bandwidth.
+        The sums are (queries, candidates, layers, payload). The first layer is the sum itself. With
+        `slopes`, the others are its derivatives in the logarithm of each term's bandwidth.
         """
         sums, shifts = native.sums(self, self.payload, slopes, thread_count())
         return sums.reshape(*shifts.shape, -1, self.payload.shape[1]), shifts

@@ -20,7 +20,7 @@ from consensio._objective.objective import TargetScale
 LOG_SCORES = -100, 100
 _BLOCK_ROWS = 7680
 
-# Over a smaller step than this, the slope of a secant is mostly rounding error.
+# `through` divides by a step of at least this size, as a smaller one gives mostly rounding error.
 _LEAST_STEP = 1e-9
 
 
@@ -123,7 +123,7 @@ def add_local_models(
     clustered: np.ndarray,
     relevance: np.ndarray,
 ) -> None:
-    """Add each row's local model, of (rows, outputs, terms), to the (columns, rows, outputs).
+    """Add the terms of `models` (rows, outputs, terms) to `contributions` (columns, rows, outputs).
 
     A slope times its input goes to that input's column. The intercept comes from being in this
     cluster, so the `clustered` columns share it in proportion to their relevance.

@@ -97,7 +97,7 @@ class Calibration:
     intercepts: np.ndarray
 
     def indicators(self, scores: np.ndarray) -> np.ndarray:
-        """A prediction for each class, though two classes have one output."""
+        """Return each class's predicted indicator. Two classes share one score, of either sign."""
         return self.frequencies + (scores * [-1, 1] if scores.shape[1] == 1 else scores)
 
     def to_values(self, scores: np.ndarray) -> np.ndarray:
@@ -114,7 +114,7 @@ def calibration_terms(indicators: np.ndarray) -> np.ndarray:
 
 @part("kfc_kernel")
 class KernelModel(EncodedPredictor):
-    """The mean of some sets of processes. Each set holds all the rows, in a metric of its own."""
+    """The mean of several clusterwise Gaussian process models, each under its own metric."""
 
     metrics: list[Metric]
     processes: list[Processes]

@@ -25,7 +25,8 @@ class StackBase:
     stack: Any
     #: The experts that the correction looks at.
     experts: np.ndarray
-    #: A regression keeps the scales of the experts' differences from the stack, and of y.
+    #: For regression, `features` scales the experts' differences from the stack, and `unit` is the
+    #: scale of y.
     features: Axes | None = None
     unit: float = 1.0
 

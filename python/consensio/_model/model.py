@@ -60,7 +60,7 @@ class HeldOut:
 
 @part("target_label")
 class TargetLabel:
-    """The name and the class order that the container of `y` gave."""
+    """The name of `y` and the order of its classes, as a pandas Series, say, declares them."""
 
     name: Hashable | None
     #: The positions of the classes, lowest first. Of two, the last is the positive class.
@@ -72,7 +72,10 @@ class TargetLabel:
 
 
 class Case(ABC):
-    """A kind of row that has an answer of its own. `rest` is the model without this case."""
+    """A kind of new row, such as a later date, that is predicted by a method of its own.
+
+    In the methods, `rest` is the model without this case.
+    """
 
     name: ClassVar[str]
 
@@ -83,7 +86,7 @@ class Case(ABC):
 
     @abstractmethod
     def find(self, table: PreparedTable) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows are of this kind, and for every row the `keys` that its answer needs."""
+        """Return a mask of the rows of this kind, and per-row `keys` to pass on to `predict`."""
 
     @abstractmethod
     def predict(self, rest: "Model", table: PreparedTable, keys: np.ndarray) -> np.ndarray: ...
@@ -98,7 +101,8 @@ class Case(ABC):
 class Model(Predictor):
     """raw table → `encoder` → `predictor` → values or probabilities → `intervals`.
 
-    That is the ordinary prediction. A row that matches any `cases` is predicted by the last match.
+    That is the *ordinary* prediction. A row that belongs to some of the `cases` is instead
+    predicted by the last of them.
     """
 
     #: None if only users' experts read X.
@@ -118,7 +122,7 @@ class Model(Predictor):
     #: An expert inside an ensemble has neither `validation` nor `held_out`.
     validation: Sequence[CaseLoss] = ()
     held_out: HeldOut | None = None
-    #: The remaining fields belong to the outermost model. Models of earlier formats lack them.
+    #: The remaining fields are unset in a model nested in another, and in older model files.
     target: TargetLabel | None = None
     decision: Threshold | Costs | None = None
     #: The first bounds are for the ordinary rows, and the others for each of the `cases`.
@@ -234,7 +238,8 @@ class Model(Predictor):
     def _in_batches(
         self, answer: Callable[[PreparedTable], np.ndarray], table: PreparedTable
     ) -> np.ndarray:
-        # Users' experts need X whole, and the built-in ones beside them make their own batches.
+        # A batch holds only encoded columns, so X is not split if an expert needs the raw ones.
+        # The built-in experts of such a model split the rows themselves.
         return answer(table) if self.reads_raw_rows else table.in_batches(answer)
 
     @property

@@ -30,7 +30,8 @@ class TreeSum:
     inputs: Callable[[PreparedTable], np.ndarray]
     #: This maps the sum to values or probabilities.
     output: Callable[[np.ndarray], np.ndarray]
-    #: The weight of its score in the model's. As a control variate, it is unbiased for any weight.
+    #: The weight of these trees in the model's score. They serve as a control variate for sampled
+    #: Shapley values, so an inexact weight adds variance but no bias.
     weight: float = 1.0
 
 

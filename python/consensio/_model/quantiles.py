@@ -13,8 +13,8 @@ from consensio._model.scaling import to_ranks
 _LOWER = np.array([0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])
 LEVELS = np.concatenate([_LOWER, [0.5], 1 - _LOWER[::-1]])
 LARGEST_LOG, _BATCH_ROWS = 30.0, 20_000
-# Leave-one-out predictions fall a little as the row's own target rises. Differences of prediction
-# under this share of a typical error are blurred, so that nothing can learn from that.
+# Leave-one-out predictions fall a little as the row's own target rises. To hide that leak, the fit
+# of the intervals adds noise to them, with a standard deviation of this share of a typical error.
 BLUR = 0.4
 
 
@@ -45,7 +45,7 @@ class PredictionTerms:
     typical: float
     #: Evenly spaced quantiles of the blurred predictions.
     knots: np.ndarray
-    #: (2, 2): the least and greatest of the two logarithms among the terms.
+    #: (2, 2): the lower and then the upper limits to which `logs` clips its two columns.
     bounds: np.ndarray
 
     def ranks(self, prediction: np.ndarray) -> np.ndarray:
@@ -146,7 +146,7 @@ class Quantiles:
     input_knots: np.ndarray
     input_ranks: np.ndarray
     shapes: Shapes
-    #: (4, levels): the weights of the shapes' estimates.
+    #: (4, levels): the weights with which the four `Shapes.estimates` are averaged.
     mixture: np.ndarray
     #: For each level, the multiple of the scale that calibration adds.
     shifts: np.ndarray
@@ -193,5 +193,5 @@ def at_levels(grid: np.ndarray, levels: np.ndarray) -> np.ndarray:
     fractions = (wanted - known[below]) / np.diff(known)[below]
     low, high = grid[:, below], grid[:, below + 1]
     found = low + fractions * (high - low)
-    # Rounding must not carry a quantile past the next on the grid.
+    # Clip at the next grid quantile, so that rounding error cannot make quantiles cross.
     return np.where(fractions < 1, np.minimum(found, high), np.maximum(found, high))

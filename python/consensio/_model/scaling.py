@@ -35,7 +35,7 @@ class Scaling:
     #: Whether values are winsorised to `bounds`, which are (2, columns).
     clip: bool
     bounds: np.ndarray
-    #: What the values are divided by, before `center` is subtracted and `gain` multiplies.
+    #: A feature is (midrank - center) * gain, or (value / units - center) * gain.
     units: np.ndarray
     center: np.ndarray
     gain: np.ndarray

@@ -65,7 +65,7 @@ class PreparedTable:
     @classmethod
     def read(cls, X: Table, header: Header | None, encoder: Encoder | None) -> "PreparedTable":
         X = as_rows(X) if header is None else header.arrange(as_rows(X))
-        # A lenient encoder refuses nothing, so it can wait until its columns are asked for.
+        # A strict encoder runs now, to check X. A lenient one runs only if `values` is needed.
         return cls(X, encoder, None if encoder is None or encoder.lenient else encoder.transform(X))
 
     def under(self, encoder: Encoder | None) -> "PreparedTable":
@@ -94,7 +94,7 @@ class PreparedTable:
 
     def ranks(self, scaling: Scaling) -> np.ndarray:
         """The midranks, which experts share and must not change."""
-        # All the scalings of one training table share its array of knots.
+        # Scalings fitted to one table share an array of knots, so its id is the cache key.
         if (key := id(scaling.knots)) not in self._ranks:
             self._ranks[key] = scaling.midranks(self.values), scaling
         return self._ranks[key][0]

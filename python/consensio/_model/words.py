@@ -1,4 +1,4 @@
-"""Blocks that read words: markers and units among numbers, tags, and free text."""
+"""Blocks that read words: units, tags, free text, and *markers* such as "refused" among numbers."""
 
 import re
 from abc import abstractmethod
@@ -83,7 +83,8 @@ class TagIndicators(Mentions):
         return tags_in(value, self.separator)
 
     def encode(self, batch: Batch) -> np.ndarray:
-        # A file reader turns a batch of single numeric tags into numbers.
+        # If each row has one numeric tag, a CSV reader gives a numeric column, which
+        # `Mentions.encode` would skip. Convert it to objects so that its tags are still found.
         column = batch.columns[self.sources[0]].as_objects()
         return super().encode(Batch({self.sources[0]: column}, None))
 

@@ -26,7 +26,7 @@ _TIME = re.compile(
 )
 _ZONE_AFTER_DATE = re.compile(rf"(?:(?<=\d[-/.]\d\d)|(?<=\D\d{{4}})) (?:UTC|{_ABBREVIATION})$")
 _DAY, _EPOCH = 86_400, datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-# Python's dates end in the years 1 and 9999.
+# Times are clipped to these seconds since 1970, as Python's dates cover only the years 1 to 9999.
 _LIMITS = -62_135_000_000, 253_402_000_000
 
 _SECOND = np.timedelta64(1, "s")
@@ -125,7 +125,7 @@ class DurationFormat:
         rest, time = split_time(text)
         if time and not rest and (self.smallest == "minutes" or text.count(":") != 1):
             return time.seconds
-        # ISO 8601 writes PT2H50M. Only after the T does M mean minutes.
+        # Strip the "PT" of an ISO 8601 duration such as PT2H50M. Without the T, M means months.
         seconds = pytimeparse.parse(text.removeprefix("PT"), granularity=self.smallest)
         return math.nan if seconds is None else float(seconds)
 

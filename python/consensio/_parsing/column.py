@@ -39,8 +39,8 @@ class Vector(bytes):
 @dataclass(frozen=True)
 class Column:
     name: Hashable
-    #: These are a number, datetime64 or timedelta64 for each row. For any other type they are the
-    #: distinct objects, with None for a missing value.
+    #: A column of numbers, datetime64 or timedelta64 has one value per row. Any other column has
+    #: only its distinct objects, with None for a missing value.
     values: np.ndarray
     #: If `values` are distinct objects, this is each row's position among them.
     codes: np.ndarray | None = None
@@ -86,7 +86,7 @@ class Column:
         return per_value if self.codes is None else per_value[self.codes]
 
     def per_row_ids(self) -> np.ndarray:
-        """Numbers or dates that are equal where the rows' values are."""
+        """Return a number or date for each row, such that rows of equal value get the same one."""
         return self.values if self.codes is None else self.codes
 
     def take(self, rows: np.ndarray | slice) -> Self:

@@ -77,7 +77,7 @@ def columns_by_label(X: Table, labels: Sequence[Hashable]) -> list[Table]:
         names = frame.columns
         return [frame.get_column(names[place]) for place in places]
     every = [column for _, column in X.items()]
-    # Wrapping a column takes longer than reading it, if it is a NumPy array already.
+    # Columns with a NumPy dtype skip narwhals, whose wrapper would cost more than reading them.
     return [
         one.to_numpy() if isinstance(one.dtype, np.dtype) else nw.from_native(one, series_only=True)
         for one in map(every.__getitem__, places)
@@ -195,7 +195,7 @@ def _read_series(name: Hashable, series: nw.Series[Table]) -> Column:
     values = series.to_numpy()
     if dtype.is_nested():
         return Column.of_objects(name, list(values))
-    # A missing value turns integers into floats, which would merge long codes.
+    # A missing value turns integers into floats, which would merge long codes, so use Python ints.
     if (
         dtype.is_integer()
         and values.dtype.kind == "f"

@@ -19,7 +19,7 @@ from consensio._parsing.column import DATES, NUMBERS, STRINGS, Column, as_text, 
 from consensio._parsing.date_fields import QUARTER, Fields, in_century, may_be_day, month_of
 from consensio._parsing.spelling import tidy
 
-#: The order of dates that are one run of digits, such as 20210304.
+#: Special values of `DateFormat.order`: dates such as 20210304, and times of day with no date.
 DIGITS = "digits"
 TIMES = "times"
 LONGEST_DATE = 80
@@ -72,7 +72,7 @@ class DateFormat:
         days: dict[str, datetime.datetime | None] = {}
         dates = [self._read_one(value, days) for value in column.values.tolist()]
         if NUMBERS in column.holds and self.order != DIGITS:
-            # Digits such as 20210304 can be a date. Any other number has no known unit or origin.
+            # Accept digits such as 20210304. Refuse other numbers, whose unit is unknown.
             pairs = zip(dates, column.values, strict=True)
             if any(date is None and sort_of(value) == NUMBERS for date, value in pairs):
                 column.check_holds(DATES, {DATES, STRINGS})
