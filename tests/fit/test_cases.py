@@ -22,6 +22,7 @@ from consensio import (
     KFCRegressor,
     TableWarning,
 )
+from consensio._fit import future
 from consensio._learn.trends import History, Trend
 from tests.io.models import as_file
 
@@ -224,6 +225,17 @@ def test_classes_are_calibrated_on_new_subjects_and_later_dates():
         assert log_loss(truth > 0.8, probabilities) < 1.25 * claim(model, case)
         assert_allclose(model.decision_function(rows), np.diff(np.log(probabilities))[:, 0])
         assert_array_equal(model.predict(rows), probabilities[:, 1] > 0.5)
+
+
+def test_a_backtest_counts_no_class_after_its_origin_where_dates_are_uneven(monkeypatch):
+    days = np.repeat([*range(36), 1000, 2000, 3000, 4000], 20)
+    X = pd.DataFrame({"x": np.random.default_rng(0).normal(size=len(days))})
+    X["date"] = pd.Timestamp("2001-01-01") + pd.to_timedelta(days, "D")
+    counted, tempering = [], future.Tempering
+    monkeypatch.setattr(future, "Tempering", lambda *a: counted.append(a[1]) or tempering(*a))
+    KFCBoostClassifier(max_iter=5, time="date", random_state=0).fit(X, (days > 36) | (X.x > 1))
+    *backtested, final = counted
+    assert max(one[1] for one in backtested) < 0.25 < 0.9 < final[1]
 
 
 @pytest.mark.slow

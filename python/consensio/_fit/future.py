@@ -117,6 +117,7 @@ class _Candidates(NamedTuple):
 
 
 class _Backtest(NamedTuple):
+    origin: float
     candidates: _Candidates
     #: The rows after the origin. Their times are horizons, and rows of a series with no past are
     #: put in one extra series.
@@ -294,8 +295,9 @@ def _backtests(
             candidates = _fit_candidates(before, plan, own)
             series = np.where(candidates.seen[after.series], after.series, after.n_series)
             shape = after.rows.predicted_by(candidates.shape)
+            after = replace(after, series=series)
             backtests.append(
-                _Backtest(candidates, replace(after, series=series), ordinary, shape, blocks)
+                _Backtest(distinct[origin], candidates, after, ordinary, shape, blocks)
             )
     return backtests
 
@@ -377,7 +379,7 @@ def _fit_tempering(
             total += later.unit_weights @ later.objective.row_losses(later.y, tempered)
         return total
 
-    known_then = [frequencies(-_WINDOW * back) for back in range(1, len(backtests) + 1)]
+    known_then = [frequencies(backtest.origin) for backtest in backtests]
     return Tempering(float(min(np.linspace(0.1, 1.1, 21), key=loss)), frequencies(0.0))
 
 
