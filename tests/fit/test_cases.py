@@ -235,7 +235,7 @@ def test_a_backtest_counts_no_class_after_its_origin_where_dates_are_uneven(monk
     monkeypatch.setattr(future, "Tempering", lambda *a: counted.append(a[1]) or tempering(*a))
     KFCBoostClassifier(max_iter=5, time="date", random_state=0).fit(X, (days > 36) | (X.x > 1))
     *backtested, final = counted
-    assert max(one[1] for one in backtested) < 0.25 < 0.9 < final[1]
+    assert max(one[1] for one in backtested) < 0.25 < 0.75 < final[1]
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ class BoostRows:
     fold_masks: np.ndarray
     #: (folds, outputs): the scores before the first round.
     start: np.ndarray
-    #: The model is the mean of this many folds' models, from the first on.
+    #: The final model is the mean of the models of the first `n_averaged` folds.
     n_averaged: int
     #: Each column's sampling weight.
     column_prior: np.ndarray

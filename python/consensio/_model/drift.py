@@ -34,7 +34,7 @@ _OTHER_UNIT = 20
 class Observed(NamedTuple):
     """One column, with an entry for each row."""
 
-    #: Numbers, seconds since 1970 or level numbers. Any other entry, or kind of column, has NaN.
+    #: A date is held as seconds since 1970, a level as its index, and any other text as NaN.
     values: np.ndarray
     missing: np.ndarray
     #: Whether the entry is a new level or an unparsable value.

@@ -198,7 +198,7 @@ def _step_name(key: object) -> str:
 
 
 def _shuffles(blocks: list[Delayed]) -> set[str]:
-    """The steps behind these blocks, all of one collection, that put rows in an arbitrary order."""
+    """The names of the shuffle steps in the blocks' graph. The blocks are of one collection."""
     return {name for name in map(_step_name, blocks[0].dask) if name.startswith(_SHUFFLES)}
 
 

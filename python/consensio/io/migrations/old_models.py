@@ -28,7 +28,7 @@ class _Axes:
     unit: np.ndarray
     factors: np.ndarray
     bounds: np.ndarray
-    #: Only for the inputs: which of them are ranked, and their rank table.
+    #: The input columns to rank, and their rank table. None if the axes are not the inputs.
     inputs: np.ndarray | None = None
     knots: np.ndarray | None = None
     ranks: np.ndarray | None = None
