@@ -1,6 +1,7 @@
 //! The native core of `consensio`. Only `bindings` knows of Python.
 //!
-//! Imports run one way: `bindings`, the algorithms, `objective`, `numeric` and `runtime`, `error`.
+//! Each layer imports only from later ones: `bindings`, then the algorithms, then `objective`, then
+//! `numeric` and `runtime`, then `error`.
 //!
 //! Terms used throughout the crate:
 //!

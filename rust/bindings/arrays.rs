@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 
 pub type Flat<'py, T> = Bound<'py, PyArray1<T>>;
 
-/// The values in C order. rust-numpy's own `as_slice` would also accept Fortran order.
+/// Borrows the values as a slice, and fails unless they are in C (row-major) order. The order is
+/// checked here because rust-numpy's `as_slice` also accepts Fortran order.
 pub fn slice<'a, T: Element, D: Dimension>(
     array: &'a PyReadonlyArray<'_, T, D>,
 ) -> PyResult<&'a [T]> {

@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 use crate::numeric::simd::best_level;
 use crate::runtime::Runtime;
 
-/// Looking for Ctrl-C takes the GIL, which a busy Python thread may hold for milliseconds.
+/// The least time between checks for Ctrl-C. Each check needs Python's global interpreter lock
+/// (GIL), which a busy Python thread may hold for milliseconds.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Runs `work` without the GIL, on up to `threads` threads, until it ends or Ctrl-C is pressed.

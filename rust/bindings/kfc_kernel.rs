@@ -41,10 +41,12 @@ impl SampleArrays<'_> {
     }
 }
 
-/// The flattened warps, the flattened mixing matrix, the smoothness and the ridge.
+/// The learned parameters: the inputs' monotone transforms (*warps*) and the mixing matrix, both
+/// flattened, then the kernel's smoothness and ridge.
 type Learned = (Vec<f32>, Vec<f32>, f32, f32);
 
-/// A problem is a training sample, a validation sample, and each warp's rise at the start.
+/// Each problem is a training sample, a validation sample, and each input's initial inverse length
+/// scale (`rises`).
 #[pyfunction]
 fn learn(
     py: Python<'_>,

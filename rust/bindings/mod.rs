@@ -34,7 +34,7 @@ fn add_family(
     let path = format!("consensio._consensio_native.{name}");
     let family = PyModule::new(parent.py(), &path)?;
     register(&family)?;
-    // `import` finds an extension's submodules only in `sys.modules`.
+    // Register the submodule in `sys.modules`, the only place where `import` can find it.
     parent
         .py()
         .import("sys")?

@@ -22,13 +22,13 @@ use super::sums::{Data, UNASSIGNED, pass_plan};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// The most rows in a block of the first pass, in which every row moves, or of a quantized pass.
-/// Short blocks keep the list of moves under 64 kB, which the allocator reuses, and keep quantized
-/// rows in the cache.
+/// The maximum block size in the first pass, where every row is newly assigned, and in quantized
+/// passes. Short blocks keep the list of label changes under 64 kB, so that the allocator reuses
+/// its memory, and keep quantized rows in the cache.
 const SHORT_BLOCK: usize = 576;
 
-/// The fewest columns for which 16-bit scores are faster: `NARROWEST` with AVX2, and `WIDE` with
-/// AVX-512 or when bounds are kept between passes.
+/// Scoring in 16-bit integers pays from `NARROWEST` columns on with AVX2. It needs `WIDE` columns
+/// with AVX-512, or when bounds are kept between passes.
 const NARROWEST: usize = 28;
 const WIDE: usize = 48;
 
@@ -139,7 +139,8 @@ impl<'a> Assignment<'a> {
         (self.labels, self.sums, self.peaks)
     }
 
-    /// The rows' labels under `centers`, which costs nothing if the last pass used them.
+    /// Returns the rows' labels under `centers`. It reuses the last pass's labels if that pass had
+    /// the same centres.
     pub fn into_labels(mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<Vec<u32>> {
         if self.last.as_ref().is_none_or(|(last, _)| last != centers) {
             self.assign(runtime, centers)?;
@@ -188,13 +189,15 @@ impl<'a> Assignment<'a> {
         Ok(Pruner { threats, ruler })
     }
 
-    /// Whether to keep a bound for each row and panel, which needs no more memory than the rows.
+    /// Whether to keep a score bound for each row and panel. The limit on the number of clusters
+    /// keeps the bounds from taking more memory than the rows.
     fn should_bound_panels(&self) -> bool {
         let (width, n_clusters) = (self.data.points.n_columns(), self.data.n_clusters);
         self.algorithm != Algorithm::Lloyd && width >= WIDE && n_clusters <= 8 * width
     }
 
-    /// Quantizes the rows once that is faster, and drops the quantized copy once it is not.
+    /// Makes a 16-bit copy of the rows when scoring it would be faster, and otherwise drops
+    /// the copy.
     fn prepare_quantized(&mut self, runtime: &Runtime) -> Result<()> {
         let Data {
             points,
@@ -232,7 +235,8 @@ impl<'a> Assignment<'a> {
         Ok(())
     }
 
-    /// Returns false, with nothing done, if the rows or the scores are not quantized.
+    /// Assigns the rows using their 16-bit copy. Returns false, and changes no label, if there is
+    /// no such copy or the scores cannot be quantized.
     fn assign_quantized(&mut self, runtime: &Runtime, scores: &Scores) -> Result<bool> {
         let Some(quantized) = self.quantized.take() else {
             return Ok(false);

@@ -93,7 +93,7 @@ impl<T: Real> Points for Dense<'_, T> {
         labels: &[u32],
         out: &mut [f64],
     ) {
-        // Vectorising along a short row would leave most SIMD lanes idle.
+        // Short rows get one SIMD lane each, since vectorising along them would leave lanes idle.
         if self.0.width >= 16 || self.0.width == 8 {
             dispatch!(level, simd => divergences_along_rows(simd, &self.0, to, rows, labels, out));
         } else {
@@ -104,8 +104,8 @@ impl<T: Real> Points for Dense<'_, T> {
 
 #[simd]
 fn survey<S: Simd, T: Real>(simd: S, values: &[T], n_columns: usize) -> Survey {
-    // Read stretches that are whole numbers of both rows and vectors, so that each SIMD lane always
-    // sees the same column.
+    // Read chunks whose length is a multiple of both the row length and the vector length, so that
+    // each SIMD lane always sees the same column.
     let lanes = Vector::<T, S>::LEN;
     let n_vectors = n_columns >> n_columns.trailing_zeros().min(lanes.ilog2());
     // Use at least four vectors, to hide the latency of each operation.

@@ -1,4 +1,5 @@
-//! The SIMD bodies of [`super::Dense`]'s methods, apart from scoring.
+//! The SIMD implementations of [`super::Dense`]'s methods. Scoring against all centres is
+//! in `tile`.
 
 use std::ops::Range;
 

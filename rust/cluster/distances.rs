@@ -1,4 +1,5 @@
-//! Divergences themselves, computed from differences rather than from scores.
+//! Computes divergences directly from the rows and centres, which is more precise than deriving
+//! them from the scores.
 
 use std::ops::Range;
 
@@ -11,7 +12,8 @@ use crate::error::{Result, require};
 use crate::numeric::sum::CompensatedSum;
 use crate::runtime::{Runtime, block_rows, blocks, memory};
 
-/// The cost of one column's term in multiply-adds: a logarithm, or a move into a SIMD lane.
+/// The rough cost, in multiply-adds, of one column's term of a divergence. It covers taking a
+/// logarithm or moving the value into a SIMD lane.
 const TERM_COST: usize = 16;
 
 /// Computes divergences from fixed centres, and caches the parts that are the same for every row.
@@ -85,7 +87,8 @@ impl<'a> Ruler<'a> {
         }
     }
 
-    /// For each set of labels in turn, the divergence of every one of `rows` from its centre.
+    /// For each set of labels, computes the divergence of each of `rows` from the centre that the
+    /// set assigns to it. `take` receives the set's index and those divergences.
     fn measure<L: AsRef<[u32]>>(
         &self,
         runtime: &Runtime,
@@ -152,7 +155,8 @@ impl<'a> Ruler<'a> {
         (height - self.heights[center] - rise).clamp(0.0, f64::INFINITY)
     }
 
-    /// Hands `summarise` each block's rows and their divergences from their own centres.
+    /// Calls `summarise` on each block's rows and their divergences from their assigned centres,
+    /// and passes the results to `merge` in block order.
     pub fn reduce<S: Send>(
         &self,
         runtime: &Runtime,
@@ -203,7 +207,8 @@ pub fn inertia(
     total.is_finite().then_some(total).ok_or_else(overflow)
 }
 
-/// The divergence of every row from every centre, infinity included.
+/// The divergence of every row from every centre. An infinite divergence is returned, not treated
+/// as an error.
 pub fn pairwise(
     runtime: &Runtime,
     points: &dyn Points,

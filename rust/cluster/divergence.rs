@@ -39,7 +39,8 @@ pub trait Generator: Sync {
 }
 
 impl Divergence<'_> {
-    /// The named divergence with the same domain. A user's is assumed to accept any finite value.
+    /// The built-in divergence with the same domain as this one. A user's divergence is assumed to
+    /// accept any finite value.
     pub(super) fn with_same_domain(&self) -> Named {
         match *self {
             Self::Named(named) => named,
@@ -47,7 +48,8 @@ impl Divergence<'_> {
         }
     }
 
-    /// `centers`, with each coordinate on the boundary moved a little toward their mean.
+    /// Returns a copy of `centers` in which each coordinate on the domain's boundary is moved
+    /// slightly toward the mean of the centres, so that the gradient is finite.
     pub fn inside(&self, centers: ArrayView2<f64>) -> Result<Array2<f64>> {
         match self {
             Self::Named(Named::Euclidean) => Ok(centers.to_owned()),
@@ -116,7 +118,7 @@ impl Named {
         }
     }
 
-    /// The least and greatest value allowed, and the same in words.
+    /// The least and greatest value allowed, and a description of that range for error messages.
     pub(super) fn domain(self) -> (f64, f64, &'static str) {
         match self {
             Self::Euclidean => (f64::MIN, f64::MAX, "finite values"),

@@ -12,7 +12,8 @@ use crate::runtime::Runtime;
 
 /// The operations that Lloyd's iteration needs from the rows, wherever they are stored.
 pub trait Rows {
-    /// Assigns the rows. For each cluster: the weighted sum of `x - origin`, then the weight.
+    /// Assigns each row to its nearest centre. Returns one row for each cluster, which holds the
+    /// weighted sum of `x - origin` and then the total weight.
     fn sums(&mut self, runtime: &Runtime, centers: ArrayView2<f64>) -> Result<Array2<f64>>;
 
     /// After `sums`, the `count` rows of positive weight that are farthest from their centres,
@@ -169,7 +170,8 @@ fn refill(
             row.cluster < centers.nrows() && row.values.len() == width,
             "a far row does not fit",
         )?;
-        // A row that differs from its centre by rounding alone would be traded back and forth.
+        // Skip a row that equals its centre up to rounding. It would otherwise alternate between
+        // the two clusters.
         let mut cells = row.values.iter().zip(centers.row(row.cluster)).zip(origin);
         let apart = cells.any(|((x, center), origin)| {
             (x - center).abs() > 1e-12 * (x - origin).abs() + 2.0 * f64::EPSILON * x.abs()

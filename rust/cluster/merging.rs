@@ -1,9 +1,9 @@
 //! Ward's agglomeration under a divergence.
 //!
-//! Merging clusters of weights v and w and means a and b into their mean m raises the inertia by
-//! `v D(a, m) + w D(b, m)`. In a mixture it also saves coding which of the two a row is from, which
-//! takes `v ln((v + w) / v) + w ln((v + w) / w)`. A merge costs the first less a multiple of the
-//! second, so that the halves of a large cluster merge before a small cluster is lost.
+//! Merging two clusters with weights v, w and means a, b into their mean m raises the inertia by
+//! `v D(a, m) + w D(b, m)`. In a mixture it also lowers the total entropy of the labels by
+//! `v ln((v + w) / v) + w ln((v + w) / w)`. The cost of a merge is that rise minus `entropy_weight`
+//! times that fall, so two halves of a large cluster merge before a small cluster is absorbed.
 
 use ndarray::{Array1, Array2, Axis, Zip};
 
@@ -44,8 +44,8 @@ pub fn merge_down(
     let mut changed = left.clone();
     while left.len() > n_clusters {
         while let Some(a) = changed.pop() {
-            // Skip the clusters still in `changed`, the first of `left`: they compute their cost
-            // with `a` later.
+            // Skip the clusters still in `changed`, which are the first entries of `left`. Each
+            // computes its cost with `a` when its own turn comes.
             let others = left[changed.len()..].iter().filter(|&&b| b != a);
             let others: Vec<_> = others.copied().collect();
             for (&b, cost) in others

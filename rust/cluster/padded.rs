@@ -7,15 +7,16 @@ use crate::numeric::simd::{MAX_LANES, Real, Vector, prefetch};
 
 /// Columns transposed at once.
 pub const STRIP: usize = 8;
-/// The least prefetch distance. A tile of narrow rows is scored faster than memory responds, so
-/// looking one tile ahead is not enough.
+/// Data is prefetched at least this many bytes ahead. One tile ahead is not enough for narrow rows,
+/// because their tile is scored faster than memory responds.
 const PREFETCH_BYTES: usize = 6144;
 
 /// A matrix whose rows may each be read past their end, up to the next whole vector.
 pub struct Padded<'a, T> {
     pub values: &'a [T],
     pub width: usize,
-    /// The last values, followed by zeros, for the reads that would leave `values`.
+    /// A copy of the last values, followed by zeros. Reads that would run past the end of `values`
+    /// use it instead.
     tail: [T; 2 * MAX_LANES],
 }
 

@@ -39,7 +39,8 @@ pub struct Block {
     pub rows: Range<usize>,
     /// For each row, `base` minus a centre's score is the divergence from that centre.
     base: Vec<f64>,
-    /// Each row's divergence from its nearest centre. It may ignore the newest one until `settle`.
+    /// Each row's divergence from its nearest centre. The newest centre may not be counted until
+    /// `settle` is called.
     pub nearest: Vec<f64>,
     /// For each row, a bit mask of the candidates that could win it. It is empty if no candidate
     /// has been ruled out.
@@ -47,10 +48,10 @@ pub struct Block {
     last_step: Step,
 }
 
-/// What a step's trials would do to a block.
+/// How the candidates of the latest seeding step would change a block's divergences.
 #[derive(Default)]
 enum Step {
-    /// Nothing: `nearest` is up to date.
+    /// No change is pending: `nearest` is up to date.
     #[default]
     Settled,
     /// Parallel lists of a row, a trial that could win it, and the divergence between them.
@@ -76,7 +77,7 @@ impl Block {
         }
     }
 
-    /// Clears the marks of the last pool of candidates, and returns the block's potential.
+    /// Clears the `may_win` masks of the previous pool, and returns the block's potential.
     pub fn start_pool(&mut self, level: Level, weights: Option<&[f64]>) -> f64 {
         self.may_win.clear();
         match self.last_step {
@@ -85,7 +86,7 @@ impl Block {
         }
     }
 
-    /// After `settle`, marks the rows that each candidate of a pool may win.
+    /// Records in `may_win` the rows that each candidate of a pool could win. Call `settle` first.
     pub fn mark(&mut self, level: Level, rows: &QuantizedRows, pool: &[Panel]) {
         dispatch!(level, simd => mark(simd, self, rows, pool));
     }
@@ -140,7 +141,7 @@ impl Block {
         self.last_step = Step::Potentials(potentials);
     }
 
-    /// After `try_out`, makes a centre of one of the trials.
+    /// Records that the trial numbered `winner` is the next centre. Call `try_out` first.
     pub fn record(&mut self, winner: usize) {
         match std::mem::take(&mut self.last_step) {
             Step::Potentials(potentials) => self.last_step = Step::Pending(potentials[winner]),
@@ -162,7 +163,8 @@ impl Block {
         })
     }
 
-    /// The pairs of a row and a trial that may win it, unless scoring all pairs is quicker.
+    /// Lists the (row, trial) pairs in which the trial could win the row. Returns None if scoring
+    /// all pairs would be quicker.
     fn few_pairs(&self, slots: &[usize]) -> Option<(Vec<usize>, Vec<u32>)> {
         if self.may_win.is_empty() {
             return None;

@@ -1,4 +1,5 @@
-//! Exact pruning, with no triangle inequality.
+//! Skips rows whose label cannot have changed. The bound does not use the triangle inequality,
+//! which Bregman divergences do not satisfy.
 //!
 //! When the scores change by Δs_k(x) = Δa_k·(x - o) + Δb_k, the *margin* of a row of cluster j (its
 //! best score minus its second best) shrinks by at most
@@ -23,7 +24,7 @@ use super::scores::Scores;
 use crate::error::Result;
 use crate::runtime::{Runtime, block_rows, blocks};
 
-/// What is known of a row without scoring it.
+/// The bounds that decide whether a row must be scored again.
 #[derive(Clone, Copy, Default)]
 pub struct Bound {
     /// A lower bound on the row's margin.
@@ -184,7 +185,8 @@ fn largest_changes<S: Simd>(
     )
 }
 
-/// Loosens a block's bounds by one centre update. Returns the rows whose label may have changed.
+/// Widens a block's bounds to allow for one update of the centres. Returns the rows whose label may
+/// have changed.
 fn in_doubt(
     first_row: usize,
     labels: &[u32],

@@ -20,7 +20,7 @@ use crate::runtime::{Runtime, block_rows, blocks, memory};
 
 /// The norm of a quantized vector. Its values fit in `i16`, and a dot product in `i32`.
 pub const NORM: f64 = 32_000.0;
-/// Between these norms, nothing overflows or underflows in `f32`.
+/// For norms from `MIN_NORM` to `MAX_NORM`, nothing overflows or underflows in `f32`.
 const MIN_NORM: f64 = 1e-12;
 const MAX_NORM: f64 = 1e15;
 /// Rows scored together. With two vectors of centres, the sums and operands fit in 16 registers.
@@ -43,7 +43,8 @@ pub struct Panel {
     offsets: Vec<f32>,
     /// The bound on an integer dot product's error.
     error: i32,
-    /// A score is within `slack[0] + slack[1] * step` of its upper bound, for the row's step.
+    /// A score is at most `slack[0] + slack[1] * step` below its upper bound, where `step` is the
+    /// row's quantization step.
     pub slack: [f32; 2],
 }
 
@@ -63,7 +64,8 @@ pub fn rounding(n_columns: usize) -> f64 {
 /// Quantizes `values - origin`, which have an even length. The step is NaN if they are too large.
 #[inline(always)]
 fn quantize<S: Simd>(simd: S, values: &mut [f64], origin: &[f64], words: &mut [i32]) -> f32 {
-    /// Adding this leaves the nearest integer in the low bits of the sum.
+    /// Adding this constant rounds a float to the nearest integer, which can then be read from the
+    /// low bits of the sum.
     const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
     for (value, origin) in values.iter_mut().zip(origin) {
         *value -= origin;

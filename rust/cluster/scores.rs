@@ -84,7 +84,7 @@ pub(super) fn anchor(
     origin: &[f64],
 ) -> Result<Array1<f64>> {
     if let Divergence::Named(Named::Euclidean) = divergence {
-        // The origin is a median, which an outlier cannot drag away.
+        // Use the origin as the anchor. It is a median, so it is robust to outliers.
         return Ok(aview1(origin).to_owned());
     }
     Ok(divergence
@@ -133,7 +133,8 @@ fn own_scores(
     origin: ArrayView1<f64>,
     anchor: &Array1<f64>,
 ) -> Result<(Array2<f64>, Array1<f64>)> {
-    // A gradient that is still infinite belongs to a column on which all centres agree.
+    // A gradient can still be infinite only in a column where all centres agree. Such a column
+    // cannot affect the choice of centre, so its gradient is set to 0.
     let gradients_at = |rows| -> Result<Array2<f64>> {
         Ok(generator
             .gradients(rows)?

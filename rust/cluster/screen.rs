@@ -12,7 +12,8 @@ use super::tile::TileScorer;
 use crate::error::Result;
 use crate::numeric::simd::Real;
 
-/// Below this many multiply-adds for each row, reading the row dominates and `f32` saves nothing.
+/// Screening is skipped below this many multiply-adds per row. Reading the row then takes most of
+/// the time, so `f32` saves nothing.
 const WORTH_SCREENING: usize = 200;
 /// Rows screened between checks of how many needed `f64`. Screening stops if a quarter did.
 const BATCH: usize = 768;
@@ -22,13 +23,14 @@ struct Screen<'a, T> {
     exact: TileScorer<'a, T, T>,
 }
 
-/// The quickest scorer that gives the labels of arithmetic in `T`.
+/// Returns the fastest scorer whose labels equal those computed in the precision of `T`.
 pub fn scorer<'a, T: Real>(matrix: &'a Padded<T>, scores: &Scores) -> Result<Box<dyn Scorer + 'a>> {
     let exact = TileScorer::new(matrix, scores)?;
     if size_of::<T>() == size_of::<f32>() || scores.slopes.len() < WORTH_SCREENING {
         return Ok(Box::new(exact));
     }
-    // Within these bounds, a score cannot overflow unless the row's squared norm does too.
+    // Skip screening if the slopes or offsets are extreme. Otherwise an `f32` score can overflow
+    // only if the row's squared norm does too, and that row is rescored in `f64`.
     let (steepest, highest) = scores.extremes();
     if !(1e-15..1e15).contains(&steepest) || highest > 1e30 {
         return Ok(Box::new(exact));

@@ -24,7 +24,7 @@ const BLOCKS_PER_TASK: usize = 8;
 /// Candidates are drawn in pools once this many centres have been chosen.
 const POOL_FROM: usize = 16;
 
-/// How to seed.
+/// The settings of k-means++ initialisation.
 #[derive(Clone, Copy)]
 pub struct Seeding<'a> {
     pub origin: &'a [f64],

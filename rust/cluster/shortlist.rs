@@ -1,4 +1,4 @@
-//! Exact labels from quantized rows.
+//! Finds each row's exact nearest centre from a 16-bit (*quantized*) copy of the rows.
 //!
 //! Integer arithmetic bounds every score. A centre whose upper bound is below another's lower bound
 //! is ruled out. Nearly always one *contender* remains; if several do, they are scored exactly.
@@ -68,8 +68,8 @@ impl<'a> Shortlister<'a> {
         }))
     }
 
-    /// The block's new labels, and how many exact scores they took. `kept` holds the block's upper
-    /// bounds from pass to pass, or is empty.
+    /// Returns the block's new labels, and the number of scores that had to be computed exactly.
+    /// `kept` carries the block's upper bounds between passes, and is empty without pruning.
     pub fn label(
         &self,
         runtime: &Runtime,

@@ -17,7 +17,8 @@ pub struct Sparse<'a> {
     n_columns: usize,
 }
 
-/// An origin is zero except in columns that most rows store, so `x - origin` is still sparse.
+/// The point that is subtracted from each row. It is zero except in columns where most rows are
+/// non-zero, so `x - origin` is still sparse.
 struct Origin {
     values: Vec<f64>,
     /// The columns in which the origin is not zero.

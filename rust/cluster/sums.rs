@@ -17,7 +17,8 @@ pub const UNASSIGNED: u32 = u32::MAX;
 /// is recomputed.
 const CANCELLED: f64 = 1e-6;
 
-/// A block's update to the sums: a list of moves or a dense increment, whichever is cheaper.
+/// A block's update to the sums. It is either a list of rows to add or remove, or a dense matrix to
+/// add, whichever is cheaper.
 pub enum Change {
     Entries(Vec<Entry>),
     Sums(Array2<f64>),

@@ -19,7 +19,7 @@ impl Survey {
             8 * n_rows * points.width(),
             |runtime, rows| {
                 let part = points.survey(runtime.level, rows.clone());
-                // A minimum or maximum can ignore NaN, but a sum propagates it.
+                // Detect NaN from the sum, because the minimum and maximum can ignore it.
                 let sound = |j: usize| {
                     least <= part.low[j] && part.high[j] <= greatest && !part.sum[j].is_nan()
                 };
@@ -52,7 +52,7 @@ fn check_row(points: &dyn Points, named: Named, row: usize) -> Result<()> {
     };
     let place = format!("row {row}, column {column}");
     Err(Error::Invalid(if value.is_finite() {
-        // scikit-learn's checks look for these words.
+        // scikit-learn's estimator checks expect the words "Negative values in data".
         let opening = if value < 0.0 {
             "Negative values in data: the"
         } else {
@@ -80,7 +80,8 @@ pub fn origin(points: &dyn Points, divergence: Divergence, low: &[f64]) -> Resul
     }
     let rows = (0..points.n_rows()).step_by(points.n_rows().div_ceil(63));
     let (count, mut values) = (rows.len(), memory::filled(&[points.n_columns()], 0.0)?);
-    // Zeros are left out until the end, since sparse rows may have millions of columns.
+    // Collect only the non-zero entries, since sparse rows may have millions of columns. A column's
+    // zeros are put back when its median is taken.
     let mut cells = Vec::new();
     for row in rows {
         points.write_row(row, &mut values);

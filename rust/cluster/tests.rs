@@ -1,4 +1,4 @@
-//! Every kernel against obvious scalar code, at every SIMD level.
+//! Tests each routine against plain scalar code, on every available SIMD instruction set.
 
 use ndarray::{Array2, ArrayView1, Axis, s};
 use proptest::prelude::*;
@@ -112,7 +112,7 @@ proptest! {
 
     #[test]
     fn pruning_and_threads_change_nothing(seed: u64, d in 1..12_usize, k in 1..40_usize, kind in 0..4_usize, steps in 2..50_usize) {
-        // A coarse grid is full of ties.
+        // Use a coarse grid, so that many scores tie.
         let x = sample(seed, (4000, d), steps);
         let single = x.mapv(|value| value as f32);
         let (double, single) = (Dense::new(x.as_slice().unwrap(), d).unwrap(), Dense::new(single.as_slice().unwrap(), d).unwrap());

@@ -1,8 +1,9 @@
 //! The inner loop of scoring. It scores a *tile* of rows, one in each SIMD *lane* (vector element),
 //! against a *panel* of four centres at a time.
 //!
-//! A tile of rows is transposed in registers as it is read, so the data is never copied, a row's
-//! best centre needs no work across lanes, and scattered rows cost no more than consecutive ones.
+//! A tile is transposed in registers as it is read, so the full matrix is never copied. Each row's
+//! best centre is then found within its own lane, and scattered rows cost no more than
+//! consecutive ones.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
@@ -21,7 +22,7 @@ const PANEL: usize = 4;
 /// One column of a tile, or one value for each of its rows.
 type Column<T, S> = [Vector<T, S>; HEIGHT];
 
-/// Scores rows of `T` by arithmetic in `C`.
+/// Scores rows that are stored as the float type `T`, computing in the float type `C`.
 pub struct TileScorer<'a, T, C> {
     matrix: &'a Padded<'a, T>,
     /// The origin, padded with zeros so that a whole vector can be read at any column.

@@ -1,5 +1,5 @@
 //! Distances from a *tile* of queries (a batch with one in each SIMD lane) to a chunk of reference
-//! rows. They are computed from coordinate differences, since expanding a square would cancel.
+//! rows. They use coordinate differences, since expanding a square loses precision to cancellation.
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
@@ -176,7 +176,8 @@ fn fold<S: Simd, F: Step>(simd: S, queries: &[Tile<S>], rows: Rows, out: &mut [T
     }
 }
 
-/// On entry, `out` holds the largest absolute difference. Dividing by it keeps any power finite.
+/// Computes the Minkowski distance. On entry, `out` holds the largest absolute difference. The
+/// differences are divided by it so that their powers cannot overflow.
 #[inline(always)]
 fn minkowski<S: Simd>(simd: S, queries: &[Tile<S>], rows: Rows, power: f64, out: &mut [Tile<S>]) {
     for (index, tile) in out.iter_mut().enumerate() {

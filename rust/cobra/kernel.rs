@@ -10,8 +10,8 @@ use super::tile::{Tile, VECTORS, pow};
 use crate::error::{Error, Result, require};
 use crate::numeric::elementary::{decay, exp, ln};
 
-/// Added to each squared weight, so that squaring it again never gives a subnormal number, which is
-/// a hundred times slower.
+/// This is added to each squared weight, so that squaring it again never gives a subnormal float.
+/// Arithmetic on subnormal floats is a hundred times slower.
 const NEGLIGIBLE: f64 = 1e-150;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,9 +1,9 @@
 //! Summaries of a query's individual weights: the largest, the sum of squares, and quantiles.
 //!
-//! A reference row's `mass` is the total weight of the training rows that it stands for. Its *unit
-//! weight* is its kernel weight divided by the query's sum of kernel weight × `mass`, averaged over
-//! the candidate bandwidths with the weights `shares`. If every kernel weight of a query is zero,
-//! all rows get the same unit weight.
+//! A reference row may stand for several training rows, and its `mass` is their total weight. Its
+//! *unit weight* is its kernel weight divided by the query's sum of kernel weight × `mass`. Unit
+//! weights are averaged over the candidate bandwidths, weighted by `shares`. If every kernel weight
+//! of a query is zero, all rows get the same unit weight.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -42,7 +42,8 @@ pub fn heaviest(
     )?;
     let mut rows = memory::zeros(pairs.n_queries(), count)?;
     let mut weights = memory::zeros(pairs.n_queries(), count)?;
-    // Non-negative floats sort in the same order as their bits. Ties go to the first row.
+    // The heap compares bit patterns, since non-negative floats sort in the same order as their
+    // bits. Ties go to the first row.
     let see = |heap: &mut BinaryHeap<(Reverse<u64>, usize)>, row: usize, weight: f64| {
         let entry = (Reverse((weight * own[row]).to_bits()), row);
         if heap.len() < count {
@@ -61,7 +62,8 @@ pub fn heaviest(
 }
 
 /// For each query, the sum over the reference rows of (unit weight × `mass`)² / `sizes`. Its
-/// reciprocal is the effective sample size.
+/// reciprocal is the query's effective sample size. `sizes` holds the effective number of training
+/// rows that each reference row stands for.
 pub fn squared_weights(
     runtime: &Runtime,
     pairs: &Pairs,
@@ -89,7 +91,8 @@ pub fn quantiles(
     mass: &[f64],
     levels: &[f64],
 ) -> Result<Array2<i64>> {
-    /// Keeps rounding from missing a level that the cumulative weight meets exactly.
+    /// Levels are multiplied by this, so that a cumulative weight that equals a level still reaches
+    /// it after rounding.
     const SLACK: f64 = 1.0 - 1e-12;
     require(levels.is_sorted(), "levels must rise")?;
     let mut rows = memory::zeros(pairs.n_queries(), levels.len())?;

@@ -1,4 +1,4 @@
-//! What defines the weight of every pair of a query and a reference row.
+//! The data and settings that determine the kernel weight between each query and reference row.
 
 use std::ops::Range;
 
@@ -9,7 +9,8 @@ use super::{Distance, Kernel};
 use crate::error::{Error, Result, require};
 use crate::runtime::block_rows;
 
-/// Squaring doubles a weight's relative error, so a chain of squares restarts after this many.
+/// The most squarings in a row before Gaussian weights are computed directly again. Each squaring
+/// doubles a weight's relative error.
 const MAX_SQUARINGS: u32 = 12;
 
 /// One distance, over some of the columns.

@@ -56,7 +56,8 @@ fn block<S: Simd>(
         for i in 0..size {
             gram[triangle(i) + i] += penalty;
         }
-        // A feature that is always zero has no pivot, and drops out.
+        // With no penalty, a feature that is always zero has a zero pivot and gets a coefficient
+        // of 0.
         factor(simd, gram, size);
         solve::<S>(gram, coefficients);
         for (lane, row) in rows.enumerate() {

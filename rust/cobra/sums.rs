@@ -122,7 +122,8 @@ pub(super) fn add_up<S: Simd>(
     Ok(())
 }
 
-/// totals = fade * totals + weights * summands, two columns of summands at a time.
+/// Sets `totals` to `fade * totals + weights * payload`, two columns at a time. `fade` rescales the
+/// earlier sums to the current log-sum-exp shift.
 #[simd]
 fn accumulate<S: Simd>(
     simd: S,

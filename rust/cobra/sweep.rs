@@ -109,8 +109,8 @@ impl<'a, S: Simd> Sweep<'a, S> {
         self.chunk = chunk;
     }
 
-    /// The bandwidth, if the kernel is Gaussian with a single distance. The exponential then
-    /// applies it at no extra cost.
+    /// Returns the bandwidth if the kernel is Gaussian with a single distance. `exponentiate` then
+    /// multiplies by it, which saves a separate step to scale the distances.
     #[inline(always)]
     fn rate(&self, candidate: usize) -> Option<f64> {
         match (self.pairs.kernel, self.pairs.candidate(candidate)) {
@@ -119,7 +119,8 @@ impl<'a, S: Simd> Sweep<'a, S> {
         }
     }
 
-    /// The shift of the query in `lane`: its stored weights are exp(shift) times the true ones.
+    /// The log-sum-exp shift of the query in `lane`. Its stored weights are exp(shift) times the
+    /// true ones.
     pub fn shift(&self, candidate: usize, lane: usize) -> f64 {
         match self.squarings[candidate] {
             0 => get::<S>(&self.least[candidate], lane) * self.rate(candidate).unwrap_or(1.0),

@@ -1,4 +1,4 @@
-//! Every SIMD level against scalar formulas written straight from the definitions.
+//! Tests every available SIMD instruction set against scalar versions of the formulas.
 
 use ndarray::{Array2, ArrayView1, array, s};
 

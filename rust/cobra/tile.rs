@@ -4,7 +4,8 @@ use fearless_simd::prelude::*;
 
 use crate::numeric::elementary::{exp, ln};
 
-/// Four vectors side by side hide the latency of a multiply-add.
+/// The number of SIMD vectors in a tile. With four independent vectors, the processor need not wait
+/// for one multiply-add to finish before it starts the next.
 pub const VECTORS: usize = 4;
 /// The number of queries in a tile with the widest SIMD vectors. Every other tile size divides it.
 pub const MAX_HEIGHT: usize = 8 * VECTORS;

@@ -18,7 +18,8 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    /// `values` is (rows, layers, columns). `confidence` has a row for each row, or one for all.
+    /// `values` is (rows, layers, columns). `confidence` is (rows, columns), or (1, columns) if all
+    /// rows share the same weights.
     pub fn new(
         values: ArrayView3<'a, f64>,
         confidence: ArrayView2<'a, f64>,
@@ -42,8 +43,8 @@ impl<'a> Cells<'a> {
         })
     }
 
-    /// The values from `column` on. The slice extends past the row, so that a whole
-    /// vector can load.
+    /// The values from `column` on. The slice runs past the end of the row, so that a full SIMD
+    /// vector can be read from it.
     #[inline(always)]
     pub(super) fn values_from(&self, row: usize, layer: usize, column: usize) -> &[f64] {
         &self.values[(row * self.n_layers + layer) * self.n_columns + column..]

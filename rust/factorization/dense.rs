@@ -28,8 +28,8 @@ const MIN_BLOCK_ROWS: usize = 6 * MAX_TILE_HEIGHT;
 /// The sufficient statistics of the columns' regressions, from a set of rows. All fields but
 /// `factors` are additive over disjoint sets of rows.
 pub struct Equations {
-    /// The weighted squared residuals plus the factors' penalty. For a posterior sweep, also
-    /// each layer's log-determinant.
+    /// The weighted squared residuals plus the factors' ridge penalty. With `posterior`, it also
+    /// includes the log-determinant of each row's posterior precision, once for each layer.
     pub loss: f64,
     /// (columns, rank, rank): the factors' outer products, weighted by confidence.
     pub grams: Array3<f64>,
@@ -38,7 +38,7 @@ pub struct Equations {
     /// (rank, rank): the factors' outer products, unweighted.
     pub factor_gram: Array2<f64>,
     /// (columns, layers, rank): the sum of the factors, weighted by confidence. It is empty unless
-    /// the sweep is posterior.
+    /// `posterior` was set.
     pub totals: Array3<f64>,
     /// (rows, layers, rank): each row's factors. It is empty unless `keep_factors` was set.
     pub factors: Array3<f64>,

@@ -29,7 +29,7 @@ pub fn group<S: Simd>(simd: S, cells: &Cells, rows: Range<usize>, fewest: usize)
 }
 
 fn sort(masks: &[u64], words: usize, first: usize, fewest: usize) -> Groups {
-    // The first 64 bits of the mask are a key of their own, so most comparisons need no loop.
+    // Sort on the mask's first 64 bits before the rest, so that most comparisons need no loop.
     let mut order: Vec<_> = masks
         .chunks_exact(words)
         .zip(first..)

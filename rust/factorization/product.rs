@@ -1,4 +1,4 @@
-//! The one matrix product behind every normal equation.
+//! The matrix product that builds all the normal equations of this module.
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
@@ -6,7 +6,8 @@ use fearless_simd_macros::simd;
 /// Output rows computed together. With three vectors each, they fill the registers of AVX2.
 const HEIGHT: usize = 4;
 
-/// `n_rows` rounded up to a multiple of `HEIGHT`. A left operand is padded with zero rows to this.
+/// Rounds `n_rows` up to a multiple of `HEIGHT`. The left operand of [`add_product`] must be padded
+/// with rows of zeros to that size.
 pub fn padded(n_rows: usize) -> usize {
     n_rows.next_multiple_of(HEIGHT)
 }

@@ -1,7 +1,8 @@
-//! Half an ALS sweep over compressed sparse rows, at a cost proportional to the stored entries.
+//! One half-step of alternating least squares on compressed sparse rows: it solves for the rows'
+//! factors, at a cost proportional to the stored entries.
 //!
-//! Summing every column's equations in every block would cost more than reading the entries, so the
-//! other half runs this same routine on the transpose.
+//! The loadings are solved by running the same routine on the transpose. Summing every column's
+//! equations in every block, as the dense code does, would cost more than reading the entries.
 
 use std::ops::Range;
 
@@ -90,8 +91,8 @@ impl SparseCells<'_> {
         self.starts[row]..self.starts[row + 1]
     }
 
-    /// The loadings of an entry's column. The slice extends past them, so that a whole
-    /// vector can load.
+    /// The loadings of an entry's column. The slice runs past them, so that a full SIMD vector can
+    /// be read from it.
     #[inline(always)]
     fn loadings_from<'a>(&self, cell: usize, all: &'a [f64], rank: usize) -> &'a [f64] {
         if let Some(column) = self.columns.get(cell + AHEAD) {

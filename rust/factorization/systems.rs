@@ -30,7 +30,7 @@ pub fn lane<S: Simd>(lanes: &mut Lanes<S>, system: usize) -> &mut f64 {
     &mut lanes[system / S::f64s::LEN][system % S::f64s::LEN]
 }
 
-/// Rows per block: whole tiles, however costly a row is.
+/// The number of rows in a block, rounded up to whole tiles so that no SIMD lane is idle.
 pub fn whole_tiles(n_rows: usize, row_cost: usize) -> usize {
     block_rows(n_rows, row_cost).next_multiple_of(MAX_TILE_HEIGHT)
 }
@@ -63,8 +63,8 @@ impl<S: Simd> Systems<S> {
         })
     }
 
-    /// Factors the matrices plus `ridge` times the identity. Fails with the first of the leading
-    /// `count` systems that is singular.
+    /// Computes the Cholesky factor of each matrix plus `ridge` times the identity. If any of the
+    /// first `count` systems is singular, the error holds the lowest such index.
     #[inline(always)]
     pub fn factor(&mut self, ridge: f64, count: usize) -> std::result::Result<(), usize> {
         for k in 0..self.rank {

@@ -1,4 +1,4 @@
-//! Each kernel against the definitions, at every SIMD level.
+//! Tests each routine against its definition, on every available SIMD instruction set.
 
 use ndarray::{Array1, Array2, Array3, Axis, s};
 use proptest::prelude::*;

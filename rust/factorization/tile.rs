@@ -24,7 +24,7 @@ pub enum Gather {
     Posterior,
 }
 
-/// A block's share of the columns' equations, with the column as the last axis.
+/// One block's contribution to the columns' normal equations, with the column as the last axis.
 pub struct Sums {
     pub loss: f64,
     /// The packed lower triangle of the factors' outer products, weighted by confidence. A
@@ -105,7 +105,8 @@ pub struct Tile<'a, S: Simd> {
     pub systems: Systems<S>,
     /// Each lane's sum of moments since the last factorisation, not yet weighted by confidence.
     pending: Vec<Lanes<S>>,
-    /// Scratch in which vectors are stored as scalars, to be the left operand of a product.
+    /// A buffer that holds SIMD vectors as plain `f64` values, the form that `add_product` needs
+    /// for its left operand.
     scalars: Vec<f64>,
     loss: S::f64s,
     moments: Vec<S::f64s>,
@@ -290,7 +291,8 @@ impl<'a, S: Simd> Tile<'a, S> {
             for (moment, &entry) in moments.iter_mut().zip(self.systems.values.as_flattened()) {
                 *moment += entry;
             }
-            // The Cholesky factor stores the reciprocals of its diagonal.
+            // Subtract the logarithms, because the Cholesky factor stores its diagonal
+            // as reciprocals.
             for (&inverse, scale) in self.systems.matrix[triangle(i) + i].iter().zip(scale) {
                 self.loss -= ln(self.simd, inverse) * (scale + scale);
             }
@@ -345,7 +347,7 @@ impl<'a, S: Simd> Tile<'a, S> {
 
 #[inline(always)]
 fn write_out<'a, S: Simd>(lanes: &[Lanes<S>], scalars: &'a mut [f64]) -> &'a [f64] {
-    // A store that straddles two cache lines takes twice as long.
+    // Start at an aligned address, because a store that spans two cache lines takes twice as long.
     let start = scalars.as_ptr().align_offset(size_of::<S::f64s>()) % S::f64s::LEN;
     let scalars = &mut scalars[start..][..lanes.len() * tile_height::<S>()];
     for (vector, out) in lanes

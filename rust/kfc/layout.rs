@@ -119,7 +119,7 @@ impl<'a> Layout<'a> {
         Ok(terms)
     }
 
-    /// What each view adds to the offset, as (rows, views, outputs).
+    /// Each view's correction to the global model's score, as (rows, views, outputs).
     ///
     /// `coefficients` is (clusters, outputs, terms).
     pub fn predict(&self, runtime: &Runtime, coefficients: ArrayView3<f64>) -> Result<Array3<f64>> {

@@ -7,7 +7,8 @@ use super::moments::{CHUNK, Response, gather};
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, memory};
 
-/// The scores are exact for ridge, and one Newton step for logistic models. They are (views, rows).
+/// Returns the leave-one-out scores as (views, rows). They are exact for ridge models, and a
+/// one-step Newton approximation for logistic models.
 ///
 /// `inverses` holds the inverse penalised Hessians, and `cross` comes from [`super::moments`].
 /// `drifts` is (rows, design columns): how the global coefficients move when the row is left out.
@@ -29,8 +30,8 @@ pub fn leave_one_out(
     let moves: Vec<_> = (0..layout.n_rows)
         .map(|row| dot(layout.row(row), drift(row)))
         .collect();
-    // A floor under 1 - leverage: one Newton step overshoots where one row dominates a
-    // logistic fit.
+    // Bound 1 - leverage from below, because the one-step approximation overshoots when a single
+    // row dominates a logistic fit.
     let least_rest = if response.logistic { 0.02 } else { 1e-12 };
     let mut scores = memory::zeros(layout.views.len(), layout.n_rows)?;
     let cost = scores.len().saturating_mul(n_terms * n_columns);

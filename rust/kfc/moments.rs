@@ -13,7 +13,7 @@ use crate::numeric::spans::{split_rows, zeros};
 use crate::objective::link::{log_loss, sigmoid};
 use crate::runtime::{Runtime, memory};
 
-/// Members of a cluster that are copied out and multiplied together.
+/// The number of a cluster's rows that are gathered for one matrix product.
 pub const CHUNK: usize = 256;
 
 /// The local models' offsets, targets and weights, and their current coefficients.

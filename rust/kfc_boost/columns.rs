@@ -6,11 +6,12 @@ use crate::runtime::Random;
 
 /// The decay of the exponential moving averages of gains.
 const DECAY: f64 = 0.9;
-/// The share of the sampling weight that follows the prior.
+/// The mixing weight of the prior in a column's sampling weight. The rest goes to the
+/// column's importance.
 const PRIOR_SHARE: f64 = 0.4;
 /// Added to the total importance, so that the first few rounds barely move the weights.
 const IMPORTANCE_SMOOTHING: f64 = 3.0;
-/// The floor under a relative gain, so that a column that was useless early is tried again.
+/// The minimum relative gain, so that a column that did not help in early rounds is still drawn.
 const MIN_RELATIVE_GAIN: f64 = 0.2;
 
 #[derive(Clone, Copy)]

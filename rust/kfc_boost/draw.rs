@@ -22,7 +22,8 @@ pub struct RoundSampler<'a> {
     domain: &'a [[f64; 2]],
     divergences: &'a [Named],
     max_clusters: usize,
-    /// Whether local models may read ranks, which are flat beyond the training data.
+    /// Whether local models may use ranks as inputs. Ranks are constant outside the training range,
+    /// so a model of them does not extrapolate.
     ranked_inputs: bool,
     seed: u64,
 }
@@ -127,7 +128,8 @@ impl<'a> RoundSampler<'a> {
 
 /// One Lloyd step from the first `n_clusters` distinct points, or from all if there are fewer.
 ///
-/// A k-means++ start costs more than the rest of a small round, and boosts no better.
+/// k-means++ is not used: it costs more than the rest of a small round, and does not improve the
+/// boosted model.
 fn cluster(
     runtime: &Runtime,
     points: &Array2<f64>,

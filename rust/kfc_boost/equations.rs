@@ -1,7 +1,7 @@
 //! The normal equations of a local model, and the Newton step that they give. Each SIMD *lane*
 //! (vector element) holds one fold's model.
 
-// Fixed bounds on plain indices are what lets the compiler keep these sums in registers.
+// Index loops with constant bounds let the compiler keep these sums in registers.
 #![allow(clippy::needless_range_loop)]
 
 use fearless_simd::prelude::*;

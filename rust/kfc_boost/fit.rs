@@ -61,7 +61,8 @@ impl Fitted {
         Ok(())
     }
 
-    /// Keeps the mean of the fold models, which is again one linear model in each cluster.
+    /// Appends a round, with its coefficients averaged over the first `n_folds` folds. The folds
+    /// share their clusters, so the average is still one linear model in each cluster.
     fn push<S: Simd>(&mut self, step: &Step<S>, n_outputs: usize, n_folds: usize) -> Result<()> {
         let round = &step.round;
         self.features
@@ -183,7 +184,7 @@ fn visit_all<S: Simd>(
     (last, next): (Option<&Step<S>>, &Round),
     error_scale: f64,
 ) -> Result<PassSums<S>> {
-    // Each task has its own equations to clear and merge, so tasks are kept few.
+    // Use few tasks, because each has its own copy of the equations to clear and merge.
     let tiles_per_task = tiles.len().div_ceil(8).clamp(3, 64);
     let (mut equations, mut held_out) = (Vec::new(), HeldOutSums::default());
     runtime.reduce(

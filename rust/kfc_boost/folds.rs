@@ -15,7 +15,8 @@ use super::sample::{Folds, Sample};
 use crate::error::Result;
 use crate::runtime::{blocks, memory};
 
-/// The rows in a *tile*, a batch whose scratch stays in cache while it is read cluster by cluster.
+/// The number of rows in a *tile*. A tile is small enough that its working arrays stay in the cache
+/// while they are read cluster by cluster.
 pub const TILE: usize = 768;
 
 /// What a pass sums over its rows. The sums of different rows merge by addition.
@@ -25,7 +26,8 @@ pub struct PassSums<S: Simd> {
     pub held_out: HeldOutSums,
 }
 
-/// A round and its step for every fold, in the order of [`PassSums::equations`].
+/// A round, and the coefficients of its Newton step for every fold. They are in the order
+/// of [`PassSums::equations`].
 pub struct Step<S: Simd> {
     pub round: Round,
     pub coefficients: Vec<Coefficients<S>>,
@@ -146,7 +148,7 @@ impl<S: Simd> Tile<S> {
     }
 }
 
-/// One pass over some tiles: its scratch, and its sums so far.
+/// The working arrays and running sums of one pass over some tiles.
 pub struct Pass<'a, 'rows, S: Simd> {
     sample: &'a Sample<'rows>,
     /// The round whose equations are summed.

@@ -83,13 +83,13 @@ pub struct Partition<'a> {
     pub folds: &'a [u8],
     /// (rows, outputs, padded folds).
     pub scores: &'a mut [f64],
-    /// Each row's cluster in the last visit's `next` round.
+    /// Each row's cluster in the round that the previous call to `visit` had as `next`.
     pub labels: &'a mut [u32],
 }
 
 impl Partition<'_> {
-    /// Applies `steps` to the scores; the first step must belong to the last visit's `next` round.
-    /// Returns the normal equations of this `next` round as (clusters, outputs, entries, padded
+    /// Applies `steps` to the scores. The first step must be for the round that the previous call
+    /// had as `next`. Returns the normal equations of `next` as (clusters, outputs, entries, padded
     /// folds), followed by the out-of-fold sums.
     ///
     /// A step's coefficients are (clusters, outputs, terms, padded folds).

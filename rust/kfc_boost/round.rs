@@ -61,7 +61,7 @@ fn assign_by<S: Simd, const N: usize>(
     features: [&[f32]; N],
     labels: &mut [u32],
 ) {
-    // Two vectors of points at a time hide the latency of the running maximum.
+    // Process two SIMD vectors of rows at a time, so that their running maxima overlap in time.
     let lanes = S::f32s::LEN;
     for (index, labels) in labels.chunks_mut(2 * lanes).enumerate() {
         let middle = lanes.min(labels.len());

@@ -180,7 +180,8 @@ fn sum_rounds<S: Simd>(
         for (output, sums) in sums.chunks_mut(n_vectors).enumerate() {
             let models = &stages.models[clusters.start * n_outputs + output..];
             for (start, sum) in (0..TILE).step_by(lanes).zip(sums) {
-                // Loading each row's model whole and transposing is faster than gathering terms.
+                // Load each row's coefficients together and transpose them, which is faster than
+                // fetching one coefficient at a time.
                 for first in (0..N_TERMS).step_by(lanes) {
                     let mut square = [zero; MAX_LANES];
                     for lane in 0..lanes {

@@ -10,7 +10,8 @@ use super::sample::Sample;
 use crate::error::{Result, require};
 use crate::runtime::{Runtime, memory};
 
-/// A leaf of this size is solved in a fraction of a second, which bounds the wait for Ctrl-C.
+/// The most rows in a leaf. A leaf of this size is solved in a fraction of a second, which limits
+/// how long Ctrl-C takes to act.
 pub const MAX_CELL_SIZE: usize = 2560;
 /// Leaves solved between two reports of progress.
 const CELLS_PER_REPORT: usize = 128;
@@ -33,8 +34,8 @@ pub struct Fitted {
     pub bounds: Vec<u32>,
     pub members: Vec<u32>,
     pub coefficients: Vec<f32>,
-    /// The leave-one-group-out predictions. A row gets NaN if it was not wanted, or if its group is
-    /// most of its leaf: the rest of the leaf would then represent the rest of the data poorly.
+    /// The leave-one-group-out predictions. A row gets NaN if [`Plan::wanted`] excludes it. It also
+    /// gets NaN if its group is over half its leaf, as the rest would be unrepresentative.
     pub held_out: Array2<f32>,
 }
 

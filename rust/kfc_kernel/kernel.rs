@@ -25,10 +25,10 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The least noise variance of any row. Below it, rounding in float32 is larger than the noise.
+    /// This is added to every row's noise variance, so that the noise exceeds `f32` rounding error.
     const MIN_NOISE: f32 = 5e-5;
-    /// The floor under a row's weight. A lighter row has no effect anyway, and its noise variance
-    /// could overflow.
+    /// Smaller row weights are raised to this, so that the noise variance cannot overflow. Such
+    /// rows have a negligible effect anyway.
     pub const MIN_WEIGHT: f32 = 1e-10;
 
     pub fn noise(&self, weight: f32) -> f32 {
@@ -47,7 +47,8 @@ const HORIZON: f32 = 40.0;
 /// exp(-x) = 2^n 2^r with n an integer, for x from 0 to [`HORIZON`].
 #[inline(always)]
 pub fn decay<S: Simd>(x: f32x16<S>) -> f32x16<S> {
-    // Adding this leaves the nearest integer in the low bits of the sum.
+    // Adding this constant rounds a float to the nearest integer, which can then be read from the
+    // low bits of the sum.
     const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     // The minimax polynomial for 2^r on |r| <= 1 / 2 that is exact at 0, lowest degree first.
     #[allow(clippy::approx_constant)]
@@ -106,7 +107,7 @@ impl Panel {
     }
 }
 
-/// Fills a panel by squares of four points and four coordinates, which it transposes in registers.
+/// Fills a panel by transposing 4 × 4 submatrices of points and coordinates in registers.
 #[simd]
 fn by_coordinate<S: Simd>(simd: S, points: &[&[f32]], width: usize, out: &mut [[f32; BLOCK]]) {
     for (points, out) in points.chunks(BLOCK).zip(out.chunks_mut(width)) {
@@ -114,7 +115,8 @@ fn by_coordinate<S: Simd>(simd: S, points: &[&[f32]], width: usize, out: &mut [[
         let whole = if width < 4 { 0 } else { 4 * fours.len() };
         for (place, four) in (0..whole).step_by(4).zip(fours) {
             for first in (0..width).step_by(4) {
-                // The last square overlaps the one before.
+                // If the width is not a multiple of 4, the last submatrix overlaps the
+                // previous one.
                 let first = first.min(width - 4);
                 let [a, b, c, d] = four.map(|point| &point[first..first + 4]);
                 let (ac, ac_high) =
@@ -137,7 +139,8 @@ fn by_coordinate<S: Simd>(simd: S, points: &[&[f32]], width: usize, out: &mut [[
 
 /// A square matrix with room below it for the padding of a [`Panel`] of `size` points.
 pub fn padded_square(size: usize) -> Mat<f32> {
-    // The 16 extra rows keep columns from starting a power of two apart, in the same cache sets.
+    // Add 16 rows so that columns do not start a power of two apart, which would make them compete
+    // for the same slots in the cache.
     Mat::zeros(size.next_multiple_of(BLOCK) + 16, size)
 }
 

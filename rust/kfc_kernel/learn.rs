@@ -14,7 +14,8 @@ const BATCH_ROWS: usize = 256;
 const N_ROUNDS: usize = 10;
 /// A search goes on for up to this many rounds in all, while its validation loss keeps falling.
 const MAX_ROUNDS: usize = 26;
-/// To go on, the validation loss must have fallen by this fraction in this many rounds.
+/// (fraction, rounds): after `N_ROUNDS`, a search continues only if the validation loss has fallen
+/// by this fraction over this many rounds.
 const PROGRESS: (f64, usize) = (0.004, 4);
 const VALIDATION_BATCHES: usize = 6;
 /// The decay of the exponential moving average of the parameters.
@@ -27,7 +28,7 @@ const REFRESH_STEPS: usize = 10;
 /// One metric to learn. Here the samples' `points` hold inputs between 0 and 1, not yet embedded.
 pub struct Problem<'a> {
     pub training: Sample<'a>,
-    /// The rows whose loss chooses the round whose parameters are kept.
+    /// The validation rows. The parameters are kept from the round with the least loss on them.
     pub validation: Sample<'a>,
     pub start: Parameters,
 }
@@ -67,7 +68,7 @@ pub fn learn(
     let mut searches: Vec<_> = (problems.iter().zip(0..))
         .map(|(problem, stream)| Search::new(problem, loss, Random::new(schedule.seed, stream)))
         .collect();
-    // The searches advance together, so that a deadline cuts them short alike.
+    // Run the searches round by round together, so that a deadline stops them at a similar stage.
     for round in 0..MAX_ROUNDS {
         if !schedule.has_time() || (round >= N_ROUNDS && !is_improving(&searches)) {
             break;
@@ -186,7 +187,8 @@ fn learning_rates(progress: f32, training: Rows) -> [f32; 4] {
         ..0.45 => [0.15, 0.15, 0.04, 0.0],
         _ => [0.06, 0.06, 0.04, 0.08 / (training.width as f32).sqrt()],
     };
-    // With few rows, a metric that moves at full speed overfits before the kernel has settled.
+    // With few rows, lower the metric's learning rates. It would otherwise overfit before the
+    // kernel's parameters converge.
     let pace = (training.count() as f32 / 2500.0).sqrt().clamp(0.4, 1.0);
     [scalars, pace * scales, pace * shapes, pace * map]
 }
@@ -221,7 +223,7 @@ impl<'a> Batches<'a> {
         }
     }
 
-    /// Sets the metric in which neighbours are found.
+    /// Embeds every row with `parameters`, so that `draw` finds neighbours in that metric.
     fn place(&mut self, runtime: &Runtime, parameters: &Parameters) -> Result<()> {
         let rows: Vec<_> = (0..self.shuffled.len() as u32).collect();
         self.points = parameters

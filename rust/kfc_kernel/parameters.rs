@@ -1,4 +1,4 @@
-//! What metric learning adjusts, in unconstrained form, and the chain rule back to it.
+//! The unconstrained parameters of metric learning, and the loss's gradient with respect to them.
 
 use faer::MatRef;
 use fearless_simd::Level;

@@ -22,8 +22,9 @@ const MAX_SHARE: f64 = 0.85;
 pub struct Region {
     /// The rows that belong to this node.
     pub own: Vec<u32>,
-    /// Nearby rows of other nodes, as (margin, row). At each split above this node, the margin adds
-    /// the row's distance from the centre on this branch, minus its distance from the nearest one.
+    /// Nearby rows of other nodes, as (margin, row). The margin sums, over the splits above this
+    /// node, the row's distance from this branch's centre minus its distance from the
+    /// nearest centre.
     pub halo: Vec<(f32, u32)>,
 }
 
@@ -66,7 +67,8 @@ impl Partition {
                 let children = region.split(runtime, points, cell_size, &mut random)?;
                 Ok((Region::default(), children))
             };
-            // The root is alone on its level, so it uses the threads within its own split.
+            // Split the root on the calling thread, so that the split itself can use all the
+            // threads. Lower levels run their nodes in parallel instead.
             let outcomes = if tree.regions.is_empty() {
                 nodes.map(|node| divide(runtime, node)).collect()
             } else {
@@ -175,7 +177,8 @@ fn cluster(
     if let Some(division) = divide(k_means(runtime, points, rows, count, random)?) {
         return Ok(division);
     }
-    // Nearly all rows coincide, and k-means drew none of the others.
+    // k-means found one cluster, because nearly all rows are identical and its subsample missed the
+    // rest. Use the common row and some of the other rows as centres instead.
     let common = point(&rows[random.below(rows.len())]);
     let others: Vec<_> = rows
         .iter()

@@ -22,8 +22,8 @@ const TILE_ROWS: usize = 4;
 const USUAL_CELL_SIZE: usize = 1000;
 const CENTERS_ON_A_PATH: usize = 100;
 
-/// A fitted model. It may come from a damaged file, so each index is checked where it is used,
-/// which keeps the cost of one row independent of the model's size.
+/// A fitted model. It may come from a damaged file, so its indices need checking. Each is checked
+/// on use, so that predicting one row does not scan the whole model.
 pub struct Cells<'a> {
     pub smoothness: f32,
     /// The training rows in the learned space.
@@ -103,7 +103,7 @@ impl Cells<'_> {
             if children.is_empty() {
                 return Ok(node);
             }
-            // Children follow their parent, so the descent ends.
+            // Require children to be numbered after their parent, so that the loop cannot cycle.
             require(
                 node < children.start && children.end <= self.centers.count(),
                 DAMAGED,

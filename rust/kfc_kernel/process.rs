@@ -30,7 +30,8 @@ pub struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    /// Conditions on the given `rows` of `sample`, with more noise if rounding leaves K indefinite.
+    /// Fits the process to `rows` of `sample`. If rounding makes K indefinite, it retries with
+    /// increasing jitter on the diagonal.
     pub fn fit(level: Level, sample: &Sample<'a>, rows: &[u32], kernel: Kernel) -> Result<Self> {
         let size = rows.len();
         let row = |index: usize| rows[index] as usize;
@@ -124,7 +125,8 @@ fn widen(matrix: MatRef<f32>) -> Mat<f64> {
     Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| matrix[(i, j)].into())
 }
 
-/// Overwrites the lower triangle with its Cholesky factor. False unless it is positive definite.
+/// Overwrites the lower triangle with its Cholesky factor. Returns false if the matrix is not
+/// positive definite.
 fn cholesky<T: RealField>(matrix: MatMut<T>) -> bool {
     // On leaves of 1,200 rows, this block size measured 5% faster than the default of 128.
     let settings = LltParams {

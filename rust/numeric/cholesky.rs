@@ -13,8 +13,8 @@ pub const fn triangle(size: usize) -> usize {
 
 /// Overwrites `matrix` with its Cholesky factor, storing the reciprocals of the diagonal.
 ///
-/// Returns a bit for each lane whose matrix is not positive definite to working precision. A bad
-/// pivot's unknown is left out of the system, so that lane's solution stays finite.
+/// Returns a bit mask of the lanes whose matrix is not positive definite to working precision. An
+/// unknown whose pivot is too small is fixed at 0, so that lane's solution stays finite.
 #[inline(always)]
 pub fn factor<S: Simd>(simd: S, matrix: &mut [S::f64s], size: usize) -> u64 {
     factor_interleaved::<S, 1>(simd, matrix.as_chunks_mut().0, size)

@@ -4,7 +4,8 @@ use std::f64::consts::{LN_2, LOG2_E, SQRT_2};
 
 use fearless_simd::prelude::*;
 
-/// Adding this leaves the nearest integer in the low bits of the sum.
+/// Adding this constant rounds a float to the nearest integer, which can then be read from the low
+/// bits of the sum.
 const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
 
 #[inline(always)]
@@ -69,7 +70,8 @@ pub fn decay<S: Simd, const N: usize>(simd: S, gaps: [S::f64s; N], rate: f64) ->
     }
     let mut values = rest;
     for i in 0..N {
-        // Estrin's scheme has half as many dependent operations as Horner's.
+        // Evaluate the polynomial by Estrin's scheme, which has half as many sequentially dependent
+        // operations as Horner's rule.
         let (x, square) = (rest[i], rest[i] * rest[i]);
         let low =
             (x.mul_add(MINIMAX[3], MINIMAX[2])).mul_add(square, x.mul_add(MINIMAX[1], MINIMAX[0]));
@@ -89,7 +91,7 @@ pub fn decay<S: Simd, const N: usize>(simd: S, gaps: [S::f64s; N], rate: f64) ->
 pub struct LogRatio<S: Simd> {
     /// log2(x / y), rounded to the nearest integer.
     pub doublings: S::f64s,
-    /// (x - y) / (x + y), after y has been doubled that many times.
+    /// (x - y) / (x + y), after y has been multiplied by 2^`doublings`.
     pub contrast: S::f64s,
     /// 2 atanh(contrast) - 2 contrast.
     pub tail: S::f64s,

@@ -1,4 +1,5 @@
-//! Numerical building blocks. Each SIMD routine is one generic body, compiled for every level.
+//! Numerical building blocks. Each SIMD routine is written once, and compiled for every
+//! instruction set.
 
 pub mod adam;
 pub mod cholesky;

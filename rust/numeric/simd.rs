@@ -13,7 +13,8 @@ pub const MAX_LANES: usize = 16;
 
 /// The best level that this processor runs.
 ///
-/// `Level::new` refuses AVX-512 without `xsaves`, which many hypervisors hide.
+/// AVX-512 is detected here because `Level::new` also requires the `xsaves` processor feature,
+/// which many virtual machines hide.
 pub fn best_level() -> Level {
     #[cfg(target_arch = "x86_64")]
     {
@@ -25,8 +26,8 @@ pub fn best_level() -> Level {
                 "avx512ifma" "avx512vbmi" "avx512vbmi2" "avx512vl" "avx512vnni" "avx512vpopcntdq"
                 "gfni" "pclmulqdq" "rdrand" "rdseed" "sha" "vaes" "vpclmulqdq" "xsavec" "xsaveopt")
         {
-            // SAFETY: every feature of the level is present but `xsaves`, whose instructions are
-            // privileged, and which a compiler emits only for their own intrinsics.
+            // SAFETY: the processor has every feature of the level, except perhaps `xsaves`. Its
+            // instructions are privileged, and a compiler emits them only on explicit request.
             return Level::Avx512(unsafe { fearless_simd::Avx512::assume_supported() });
         }
     }
@@ -52,7 +53,8 @@ pub fn available_levels() -> Vec<Level> {
 pub trait Real: SimdFloatElement + Sub<Output = Self> + Into<f64> + Send + Sync + 'static {
     const EPSILON: f64;
     fn round_from(value: f64) -> Self;
-    /// Carries an index in a float's bits, so that one mask selects both a score and its index.
+    /// Stores an index in a float's bits, so that one SIMD mask can select both a score and
+    /// its index.
     fn from_index(index: u32) -> Self;
     fn to_index(self) -> u32;
 }
@@ -95,7 +97,8 @@ pub fn load<S: Simd, V: SimdBase<S>>(simd: S, values: &[V::Element]) -> V {
     match values.get(..V::LEN) {
         Some(whole) => V::from_slice(simd, whole),
         None => {
-            // This path is inlined: even a call that never runs makes a loop spill its vectors.
+            // Keep this rare path inline. A function call here, even if it never runs, would make
+            // the calling loop move its vectors out of registers.
             let mut vector = V::splat(simd, Default::default());
             for (lane, slot) in vector.as_mut_slice().iter_mut().enumerate() {
                 *slot = values.get(lane).copied().unwrap_or_default();

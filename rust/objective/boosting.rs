@@ -95,8 +95,8 @@ pub fn huber<S: Simd>(error: S::f64s, threshold: f64) -> Expansion<S> {
 
 /// The deviance of the mean μ = exp(score).
 ///
-/// The curvature μ^(1-p) (y + μ) / 2 has the expectation of the Hessian, and unlike the Hessian it
-/// keeps a row's Newton step, 2 (y - μ) / (y + μ), between -2 and 2.
+/// The curvature μ^(1-p) (y + μ) / 2 has the same expected value as the Hessian. It is used instead
+/// because it keeps a row's Newton step, 2 (y - μ) / (y + μ), between -2 and 2.
 #[inline(always)]
 pub fn tweedie<S: Simd>(simd: S, score: S::f64s, target: f64, power: f64) -> Expansion<S> {
     let score = score.max(-MAX_LOG_MEAN).min(MAX_LOG_MEAN);

@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-/// A multiple of the number of rows that a SIMD loop processes together (a *tile*), so that a block
-/// of whole grains has no partial tile.
+/// Block sizes are normally rounded up to a multiple of this. It is a multiple of the number of
+/// rows that a SIMD loop processes together (a *tile*), so such a block has no partial tile.
 const GRAIN: usize = 192;
 
 /// Rows per block, for `n_rows` rows that each cost about `row_cost` multiply-adds.

@@ -23,8 +23,8 @@ static PASSES: AtomicUsize = AtomicUsize::new(0);
 
 /// What a routine may use: a SIMD instruction set, some threads, and a check for interrupts.
 ///
-/// It is not `Sync`, which keeps every outer loop on the calling thread, the only one that can see
-/// Ctrl-C. Each task gets a one-thread `Runtime` of its own.
+/// It is not `Sync`, so it cannot be shared between threads. That keeps every outer loop on the
+/// calling thread, the only one that can see Ctrl-C. Each task gets its own one-thread `Runtime`.
 #[derive(Clone, Copy)]
 pub struct Runtime<'a> {
     pub level: Level,
@@ -53,8 +53,9 @@ impl<'a> Runtime<'a> {
 
     /// Runs `work` on every task and hands the results to `merge` in task order.
     ///
-    /// `cost` is the whole pass in multiply-adds, roughly. The first task in order to fail gives
-    /// the error. Tasks may carry disjoint `&mut` slices of an output.
+    /// `cost` is the rough number of multiply-adds in the whole pass. If several tasks fail, the
+    /// error of the earliest in task order is returned. Tasks may carry disjoint `&mut` slices of
+    /// an output.
     pub fn reduce<T: Send, S: Send>(
         &self,
         tasks: impl Iterator<Item = T> + Send,
@@ -68,7 +69,8 @@ impl<'a> Runtime<'a> {
         };
         let queue = Mutex::new(tasks.enumerate());
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-        // Erasing the closures' types keeps one copy of the machinery per result type.
+        // `share` takes the closures as `dyn` references, so it is compiled once for each result
+        // type, not once for each caller.
         let run_next = |runtime: &Runtime| next().map(|(index, task)| (index, work(runtime, task)));
         if self.threads > 1 && cost >= WORTH_THREADS {
             return self.share(&run_next, &mut merge);
@@ -117,7 +119,7 @@ impl<'a> Runtime<'a> {
             PASSES.fetch_add(1, Relaxed) + 1,
         );
         let outcome = pool.in_place_scope(|scope| {
-            // The bound keeps unmerged results from piling up in memory.
+            // Limit the channel's capacity, so that unmerged results do not pile up in memory.
             let (sender, receiver) = mpsc::sync_channel(8 * n_workers);
             for _ in 0..n_workers {
                 let sender = sender.clone();
@@ -135,7 +137,8 @@ impl<'a> Runtime<'a> {
             failed.store(outcome.is_err(), Relaxed);
             outcome
         });
-        // Another pass usually follows at once, and a sleeping worker would be late for it.
+        // Keep the workers awake briefly: another pass usually follows at once, and waking them
+        // is slow.
         pool.spawn_broadcast(move |_| {
             let idle_since = Instant::now();
             while PASSES.load(Relaxed) == pass && idle_since.elapsed() < SPIN {

@@ -1,8 +1,8 @@
 //! Worker threads that survive `fork`.
 //!
-//! Rayon's global pool hangs in a forked child, whose workers no longer exist. This pool is keyed
-//! by process id. It is also thread-local, so there is no lock for a child to inherit and no caller
-//! queues behind another.
+//! Rayon's global pool hangs in a forked child process, where its worker threads do not exist. This
+//! pool is rebuilt when the process id changes. It is also thread-local, so a child inherits no
+//! held lock and concurrent callers do not wait for each other.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -19,7 +19,8 @@ struct Owned {
 impl Drop for Owned {
     fn drop(&mut self) {
         if self.process != std::process::id() {
-            // Shutting down would take locks that the parent's workers may have held.
+            // In a forked child, leak the pool. Shutting it down could wait forever on locks that
+            // the parent's workers held at the fork.
             std::mem::forget(Rc::clone(&self.pool));
         }
     }

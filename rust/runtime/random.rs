@@ -3,7 +3,8 @@
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-/// One stream of a seed. Give each task its own, so that no draw depends on scheduling.
+/// A random number generator, set by a seed and a stream number. Give each task its own stream, so
+/// that no draw depends on thread scheduling.
 pub struct Random(ChaCha8Rng);
 
 impl Random {

@@ -11,7 +11,7 @@ pub(super) const WALK_COST: usize = 64;
 /// This bit of a split's feature number is set if missing values (NaN) go right.
 const MISSING_GO_RIGHT: u16 = 1 << 15;
 
-/// Trees stored end to end, as they come from a saved model: nothing is known to be consistent.
+/// The trees' concatenated arrays, as read from a saved model. [`Ensemble::new`] validates them.
 #[derive(Clone, Copy)]
 pub struct TreeArrays<'a> {
     /// For each tree: its number of splits, its number of leaves, and the first output it adds to.
@@ -141,7 +141,8 @@ impl Tree<'_> {
         let Ok(n_nodes) = u16::try_from(self.n_splits() + n_leaves) else {
             return false;
         };
-        // No early exit, so that the loop vectorises: it runs before every prediction.
+        // This check runs before every prediction, so it has no early exit, which lets
+        // it vectorise.
         let in_order = (self.children.iter().zip(0..n_nodes)).fold(true, |valid, (pair, split)| {
             valid & (pair[0].min(pair[1]) > split) & (pair[0].max(pair[1]) < n_nodes)
         });

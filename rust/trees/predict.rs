@@ -6,10 +6,12 @@ use super::ensemble::{Ensemble, Tree, WALK_COST};
 use crate::error::Result;
 use crate::runtime::{Runtime, memory};
 
-/// Rows that go down a tree together: enough to reuse the tree, few enough to stay in cache.
+/// The number of rows that descend a tree together. They reuse the tree while it is in the cache,
+/// and are few enough to stay there themselves.
 const BLOCK: usize = 256;
 
-/// The predictions, as (rows, outputs). Each row adds its trees in order, whatever the batch.
+/// The predictions, as (rows, outputs). The trees are always summed in the same order, so a row's
+/// result does not depend on the other rows.
 pub fn predict(runtime: &Runtime, ensemble: &Ensemble, x: ArrayView2<f32>) -> Result<Array2<f64>> {
     let (rows, n_features, n_outputs) = (ensemble.rows(x)?, x.ncols(), ensemble.n_outputs);
     let mut sums = memory::zeros(x.nrows(), n_outputs)?;
@@ -48,8 +50,8 @@ impl Walk {
         }
     }
 
-    /// Moves all rows one level at a time. The steps of a level are independent and free of
-    /// branches, so the processor overlaps them, where a row-by-row walk mispredicts at each split.
+    /// Moves all rows down one level at a time. These steps are independent and branchless, so the
+    /// processor overlaps them. A row-by-row walk would suffer branch mispredictions at the splits.
     fn descend(&mut self, tree: &Tree, rows: &[&[f32]]) {
         self.nodes[..rows.len()].fill(0);
         for (slot, row) in self.active[..rows.len()].iter_mut().zip(0..=u8::MAX) {

@@ -18,7 +18,7 @@ type RowSet = u64;
 /// Explained rows in one task.
 const BLOCK: usize = 16;
 
-/// For each row of `x`, an array of players by outputs, flattened.
+/// Returns the Shapley values. Each row of `x` gets a flattened (players, outputs) array.
 ///
 /// `players` holds each feature's player. A row's values add up to its prediction less the mean
 /// prediction of the background.
@@ -99,7 +99,8 @@ enum Side {
     Background,
 }
 
-/// A node that some background rows reach with the same players on the same sides.
+/// A node, with the background rows that reach it under the same assignment of players to
+/// a [`Side`].
 #[derive(Clone, Copy)]
 struct Visit {
     node: usize,
@@ -121,7 +122,8 @@ struct Search<'a> {
     sides: Vec<Option<Side>>,
     /// The players that have taken a side, from the root down.
     path: Vec<usize>,
-    /// Branches still to follow, each with the player that takes a side on entering it.
+    /// The branches still to visit. Each has the player that is assigned a [`Side`] on entry,
+    /// if any.
     pending: Vec<(Visit, Option<(usize, Side)>)>,
 }
 

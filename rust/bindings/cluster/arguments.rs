@@ -1,4 +1,4 @@
-//! Python's rows and divergences, as the core's traits.
+//! Adapts the rows and divergences that Python passes to the traits that the Rust code uses.
 
 use ndarray::{Array1, Array2, ArrayView2};
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods, ToPyArray};
@@ -40,7 +40,8 @@ impl PyPoints<'_> {
     }
 }
 
-/// A name, or functions for the generator's values and gradients.
+/// A built-in divergence's name, or two Python functions that give the values and the gradients of
+/// a user's convex generator.
 #[derive(FromPyObject)]
 pub enum PyDivergence {
     Named(String),
@@ -86,8 +87,8 @@ impl Generator for Callbacks {
     }
 }
 
-/// Rows that only Python can reach: the callbacks for `sums` and `farthest`, and
-/// whether the rows are `f32`.
+/// Rows that are stored elsewhere, such as on Dask workers. The fields are the Python callbacks for
+/// `sums` and `farthest`, and whether the rows are `f32`.
 #[derive(FromPyObject)]
 pub struct Remote(Py<PyAny>, Py<PyAny>, bool);
 
