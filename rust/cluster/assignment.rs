@@ -263,6 +263,8 @@ impl<'a> Assignment<'a> {
         // tiny compared with their distance from the origin.
         self.may_quantize = 32 * n_exact.into_inner() < points.n_rows() * scores.n_centers();
         (self.quantized, self.panel_bounds) = (Some(quantized), kept);
+        // This pass did not update the rows' pruning bounds, so a later one must not trust them.
+        self.bounds.clear();
         Ok(true)
     }
 

@@ -75,6 +75,18 @@ def test_pruning_changes_nothing(seed, n_columns, k, name, dtype):
         np.testing.assert_array_equal(other.cluster_centers_, plain.cluster_centers_)
 
 
+@pytest.mark.parametrize("max_iter", [2, 5])
+def test_pruning_changes_nothing_when_tiny_clusters_end_the_quantized_passes(max_iter):
+    rows = np.pad(np.random.default_rng(0).normal(size=(3000, 2)), [(0, 0), (0, 46)])
+    rows[:1500] = 1 + rows[:1500] / 1000
+    start = np.vstack([rows[:90], 4 * rows[1500:1510]])
+    plain, pruned = (
+        BregmanKMeans(100, init=start, algorithm=algorithm, max_iter=max_iter, tol=0).fit(rows)
+        for algorithm in ("lloyd", "pruned")
+    )
+    np.testing.assert_array_equal(pruned.labels_, plain.labels_)
+
+
 @pytest.mark.parametrize("name", reference.TERMS)
 def test_inertia_never_rises(name):
     fits = (BregmanKMeans(9, divergence=name, init=X[:9], max_iter=n) for n in range(1, 12))
