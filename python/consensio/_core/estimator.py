@@ -109,11 +109,17 @@ def check_format(version: int, subject: str) -> None:
 
 
 def _get_state(self: BaseEstimator) -> dict[str, object]:
-    return BaseEstimator.__getstate__(self) | {FORMAT_KEY: FORMAT_VERSION}
+    state = BaseEstimator.__getstate__(self) | {FORMAT_KEY: FORMAT_VERSION}
+    for name, value in state.items():
+        if type(value) is dict and any(type(key) is tuple for key in value):
+            state[name] = _DictItems(list(value.items()))
+    return state
 
 
 def _set_state(self: BaseEstimator, state: dict[str, Any]) -> None:
-    state = dict(state)
+    state = {
+        name: dict(one.items) if type(one) is _DictItems else one for name, one in state.items()
+    }
     check_format(version := state.pop(FORMAT_KEY), f"This {type(self).__name__}")
     if version < FORMAT_VERSION:
         state = MIGRATIONS[version](self, state)
@@ -142,6 +148,13 @@ def _restore(tag: str, version: int, values: dict[str, object] | None = None) ->
 
 # Pickles store this function's module and name, so both must stay the same if the file moves.
 _restore.__module__ = "consensio"
+
+
+@part("dict_items")
+class _DictItems:
+    """A dict whose keys are tuples, such as costs. skops cannot save it as a dict."""
+
+    items: list[tuple[object, object]]
 
 
 def aligned(state: Any) -> Any:
