@@ -64,6 +64,8 @@ def test_bins_are_ordered_only_in_one_unit(bins, ordered):
 
 @pytest.mark.parametrize("hold", [pa.Table.from_pandas, pl.from_pandas])
 def test_the_bins_of_cut_survive_another_library(hold):
+    if hold is pl.from_pandas:
+        pytest.importorskip("polars", "1.36", "An earlier polars cannot hold pandas' intervals.")
     x = random.uniform(size=200)
     X = pd.DataFrame({"x": pd.cut(x, 50)})
     assert fitted(hold(X), x).score(hold(X), x) > 0.95

@@ -69,7 +69,7 @@ def _without_arrow_views(X: Table) -> Table:
     X = X.copy(deep=False)
     for place, (_, column) in enumerate(X.items()):
         if kind := getattr(column.dtype, "pyarrow_dtype", None):
-            X.isetitem(place, type(column.array)(arrow.chunked_array(column).cast(plain(kind))))
+            X.isetitem(place, type(column.array)(column.array.__arrow_array__().cast(plain(kind))))
     return X
 
 

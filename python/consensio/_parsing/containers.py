@@ -142,7 +142,8 @@ def read_column(name: Hashable, native: Table) -> Column:
         return Column.of_array(name, native)
     own = native.to_native()
     if hasattr(getattr(own, "dtype", None), "pyarrow_dtype"):
-        own = nw.Implementation.PYARROW.to_native_namespace().chunked_array(own)
+        # Before Arrow 25, `chunked_array` crashes on a series of string views.
+        own = own.array.__arrow_array__()
     if nw.dependencies.is_pyarrow_chunked_array(own):
         return read_arrow(name, own)
     if native.implementation.is_pandas() and own.dtype == "category":

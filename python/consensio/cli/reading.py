@@ -293,7 +293,9 @@ def _read_csv(
     first = reader.read_next_batch()
     names = [column[0].as_py() or "" for column in first.columns[:-1]]
     last = max((place for place, name in enumerate(names) if name.strip()), default=0)
-    batches = _text_rows(itertools.chain([first[1:]], reader), last)
+    # The rows are copied, since `if_else` corrupts a slice of strings in earlier versions of Arrow.
+    below = first.take(np.arange(1, len(first)))
+    batches = _text_rows(itertools.chain([below], reader), last)
     return Source(names, batches if n_cells == 1 else _without_empty_rows(batches))
 
 
