@@ -67,16 +67,17 @@ def run(exported, X):
     return session.run(None, {one.name: typed(X[one.name]) for one in session.get_inputs()})
 
 
-def assert_agrees(model, X=NEW):
+def assert_agrees(model, X=NEW, rows=slice(None)):
+    """The graph gets only `rows`, but the tolerance comes from the spread over all of X."""
     if is_classifier(model):
-        labels, found = run(consensio.to_onnx(model), X)
-        assert labels.tolist() == model.predict(X).tolist()
+        labels, found = run(consensio.to_onnx(model), X[rows])
+        assert labels.tolist() == model.predict(X)[rows].tolist()
         pairs = [(found, model.predict_proba(X))]
     else:
         expected = model.predict(X), model.predict_quantiles(X, LEVELS)
-        pairs = zip(run(consensio.to_onnx(model, LEVELS), X), expected, strict=True)
+        pairs = zip(run(consensio.to_onnx(model, LEVELS), X[rows]), expected, strict=True)
     for found, expected in pairs:
-        np.testing.assert_allclose(found, expected, 0, 1e-3 * np.std(expected), strict=True)
+        np.testing.assert_allclose(found, expected[rows], 0, 1e-3 * np.std(expected), strict=True)
 
 
 def of_kind(name, target):
@@ -89,7 +90,7 @@ def of_kind(name, target):
 def test_a_table_model_and_each_of_its_experts(name, target):
     model = of_kind(name, target)(**SETTINGS).fit(X, TARGETS[target])
     assert_agrees(from_file(as_file(model)))
-    assert_agrees(model, NEW[1:3])
+    assert_agrees(model, rows=slice(1, 3))
     assert not len(run(consensio.to_onnx(model), NEW[:0])[0])
     for expert in getattr(model, "named_estimators_", {}).values():
         found = run(consensio.to_onnx(expert), NEW)[-1]
