@@ -40,12 +40,13 @@ def check(seed):
     share = (0, 0.03, 0.3)[seed // len(SPELLINGS) % 3]
     old = [{"x": garbled(spelling, share, random)} for _ in range(60)]
     new = [{"x": garbled(spelling, 0.6, random)} for _ in range(30)]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        with clear_refusal(["Column 'x'"], must_succeed=not share):
-            encoder, values = fit_encoder(RawTable.read(old))
-            assert np.isfinite(values).all()
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+        clear_refusal(["Column 'x'"], must_succeed=not share),
+    ):
+        encoder, values = fit_encoder(RawTable.read(old))
+        assert np.isfinite(values).all()
         with clear_refusal(["Column 'x'"], must_succeed=False):
-            encoder = fit_encoder(RawTable.read(old))[0]
             whole = encoder.transform(new)
             assert np.isfinite(whole).all()
             np.testing.assert_array_equal(whole[:3], encoder.transform(new[:3]))

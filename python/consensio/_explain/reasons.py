@@ -39,14 +39,16 @@ def explain(model: Model, table: PreparedTable) -> Bunch:
 def importances(model: Model, most_rows: int | None = None) -> np.ndarray:
     """Each input column's share of the mean absolute contribution, over the model's examples."""
     sample = _examples(model).sample
-    if model in _IMPORTANCES and (most_rows or len(sample)) >= len(sample):
+    rows = _evenly_spaced(len(sample), most_rows or len(sample))
+    whole = len(rows) == len(sample)
+    if whole and model in _IMPORTANCES:
         return _IMPORTANCES[model].copy()
-    some = sample.take(_evenly_spaced(len(sample), most_rows or len(sample)))
+    some = sample.take(rows)
     contributions = _split(replace(model, cases=()), _as_table(model, some.for_model()))[1]
     sizes = np.abs(contributions).mean(axis=(0, 2))
     # If every contribution is zero, the columns get equal importances.
     sizes = sizes if sizes.any() else np.ones(len(sizes))
-    if len(some) == len(sample):
+    if whole:
         _IMPORTANCES[model] = sizes / sizes.sum()
     return sizes / sizes.sum()
 

@@ -348,10 +348,7 @@ def _read_json(text: IO[str], staged: Path, connection: duckdb.DuckDBPyConnectio
     # These types are read as text: DuckDB's JSON, which holds mixed types, and those Arrow lacks.
     as_text = {"JSON": " ->> '$'"} | dict.fromkeys(["TIME", "UUID", "HUGEINT"], "::VARCHAR")
     parts = [f"#{place}{as_text.get(str(kind), '')}" for place, kind in enumerate(rows.types, 1)]
-    query = f"SELECT {', '.join(parts)} {_READ_JSON}"
-    reader = _query(connection, query, {"path": str(staged)}).to_arrow_reader(
-        _batch_rows(len(parts))
-    )
+    reader = rows.project(", ".join(parts)).to_arrow_reader(_batch_rows(len(parts)))
     return Source(rows.columns, (batch.columns for batch in reader))
 
 
